@@ -1,0 +1,41 @@
+"""Running Melisma's commands as a user does, and measuring them from outside."""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from melisma.devices import core_count
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_gb: float  # resident memory
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.peak_gb:.2f} GB"
+
+
+def melisma_command(*arguments: object) -> list[str]:
+    return [sys.executable, "-m", "melisma", *map(str, arguments)]
+
+
+def melisma(*arguments: object) -> Cost:
+    began = time.monotonic()
+    process = subprocess.Popen(melisma_command(*arguments))
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"melisma {arguments[0]} failed")
+    return Cost(time.monotonic() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    name = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    return f"{core_count()} cores of {name}"

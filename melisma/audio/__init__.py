@@ -1,0 +1,1 @@
+"""Reading, writing and plain signal processing."""

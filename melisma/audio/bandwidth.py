@@ -1,0 +1,31 @@
+"""How high a recording really goes. An upsampled or lossy file stops well short of what its header says."""
+
+import numpy as np
+
+RESAMPLER_PASSBAND = 0.94  # of the lower Nyquist frequency
+LOWEST_CUTOFF_HZ = 3200.0
+STEP_HZ = 100.0
+CLIFF_STEPS = 8
+CLIFF_DB = 15.0
+FLAT_DB = 8.0
+# Against the spectrum's peak. A voice's own plateau above its formants lies near -30 dB.
+FLOOR_DB, NOTHING_DB = -55.0, -85.0
+
+
+def bandwidth_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float:
+    """From a long-term power spectrum [bins] at `sample_rate`, of audio that was stored at `source_rate`.
+
+    A cut-off is a cliff with nothing above it but a low, flat floor. A voice's own valleys have more voice above them.
+    """
+    nyquist = sample_rate / 2
+    limit = nyquist if source_rate >= sample_rate else RESAMPLER_PASSBAND * source_rate / 2
+    steps = (np.linspace(0, nyquist, len(power)) // STEP_HZ).astype(int)
+    level = 10 * np.log10(np.bincount(steps, power) / np.maximum(np.bincount(steps), 1) + 1e-30)
+    level = np.maximum(level - level.max(), NOTHING_DB - CLIFF_DB - FLAT_DB)[: int(limit / STEP_HZ)]
+    for step in range(int(LOWEST_CUTOFF_HZ / STEP_HZ), len(level) - CLIFF_STEPS - 3):
+        below, above = level[step - 5 : step].max(), level[step + CLIFF_STEPS :]
+        floor, ceiling = np.percentile(above, [10, 98])
+        if below - ceiling > CLIFF_DB and ceiling < (FLOOR_DB if ceiling - floor < FLAT_DB else NOTHING_DB):
+            edge = level[step - 5 : step + CLIFF_STEPS]
+            return float(step - 5 + np.flatnonzero(edge > below - CLIFF_DB / 2)[-1]) * STEP_HZ
+    return limit

@@ -1,0 +1,82 @@
+"""Working through a signal of any length in bounded memory. Time is always the first axis."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import soxr
+
+Blocks = Iterator[np.ndarray]
+
+
+class Tape:
+    """Reads ranges from a stream of blocks. Starts may not go backwards, and what lies past the end is zero."""
+
+    def __init__(self, blocks: Iterable[np.ndarray]) -> None:
+        self._blocks = iter(blocks)
+        self._held: list[np.ndarray] = []
+        self._start = self._stop = 0
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        if start < self._start:
+            raise ValueError(f"the tape is at {self._start} and cannot go back to {start}")
+        while self._stop < stop and (block := next(self._blocks, None)) is not None:
+            self._stop += len(block)
+            if self._stop <= start:
+                self._held, self._start = [block[:0]], self._stop
+            else:
+                self._held.append(block)
+        held = np.concatenate(self._held or [np.zeros(0, np.float32)])[start - self._start :]
+        self._held, self._start = [held], min(start, self._stop)
+        part = held[: stop - start]
+        return np.pad(part, [(0, stop - start - len(part))] + [(0, 0)] * (part.ndim - 1))
+
+
+def overlapped(
+    make: Callable[[int, int], np.ndarray], total: int, size: int, context: int, fade: int = 0, scale: int = 1
+) -> Blocks:
+    """Cover `total` units with even blocks of at most `size`, each made with `context` more on both sides.
+
+    `make(start, stop)` returns `scale` rows for each unit. The context is thrown away, except for `fade` units
+    after each join, over which one block gives way to the next.
+    """
+    count = -(-total // size)
+    tail = None
+    for index in range(count):
+        start, stop = total * index // count, total * (index + 1) // count
+        first = max(start - context, 0)
+        made = make(first, min(stop + context, total))
+        block = made[(start - first) * scale : (stop - first) * scale].copy()
+        if tail is not None and (length := min(len(tail), len(block))):
+            rise = ((np.arange(length, dtype=np.float32) + 0.5) / length).reshape(-1, *[1] * (block.ndim - 1))
+            block[:length] = rise * block[:length] + (1 - rise) * tail[:length]
+        tail = made[(stop - first) * scale :][: fade * scale]
+        yield block
+
+
+def regrouped(blocks: Iterable[np.ndarray], size: int) -> Blocks:
+    """The same samples in blocks of exactly `size`, the last one aside."""
+    held: list[np.ndarray] = []
+    length = 0
+    for block in blocks:
+        held.append(block)
+        length += len(block)
+        if length >= size:
+            joined = np.concatenate(held)
+            length %= size
+            yield from np.split(joined[: len(joined) - length], len(joined) // size)
+            held = [joined[len(joined) - length :]]
+    if length:
+        yield np.concatenate(held)
+
+
+def resampled(blocks: Iterable[np.ndarray], source_rate: int, rate: int, channels: int = 1) -> Blocks:
+    """Without delay, and untouched if the rates are equal."""
+    if source_rate == rate:
+        yield from blocks
+        return
+    stream = soxr.ResampleStream(source_rate, rate, channels, dtype="float32")
+    block = None
+    for block in blocks:
+        yield stream.resample_chunk(np.ascontiguousarray(block, np.float32))
+    if block is not None:
+        yield stream.resample_chunk(np.zeros_like(block[:0], np.float32), last=True)

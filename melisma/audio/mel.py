@@ -1,0 +1,72 @@
+"""The one STFT and log-mel definition. Frame t is centred on sample (t + 1/2) * hop."""
+
+import functools
+import math
+
+import librosa.filters
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from melisma.config import MelConfig
+
+MEL_FLOOR = 1e-5
+LOG_FLOOR = math.log(MEL_FLOOR)
+POWER_EPSILON = 1e-9
+
+
+@functools.cache
+def band_edges_hz(config: MelConfig) -> Tensor:
+    """[M + 2]: band b rises from edge b, peaks at edge b + 1 and ends at edge b + 2."""
+    high = config.high_hz or config.sample_rate / 2
+    return torch.from_numpy(librosa.mel_frequencies(config.bands + 2, fmin=config.low_hz, fmax=high)).float()
+
+
+def live_bands(config: MelConfig, bandwidth_hz: float) -> Tensor:
+    """[M] bool: the bands that a recording of this bandwidth fills."""
+    return band_edges_hz(config)[1:-1] <= bandwidth_hz
+
+
+class MelTransform(nn.Module):
+    """Reflect-padded and uncentred, so n samples give n // hop frames."""
+
+    window: Tensor
+    filters: Tensor
+
+    def __init__(self, config: MelConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.padding = (config.fft_size - config.hop) // 2
+        window = torch.hann_window(config.window_size or config.fft_size)
+        spare = config.fft_size - len(window)
+        filters = librosa.filters.mel(
+            sr=config.sample_rate, n_fft=config.fft_size, n_mels=config.bands, fmin=config.low_hz, fmax=config.high_hz
+        )
+        self.register_buffer("window", F.pad(window, (spare // 2, spare - spare // 2)), persistent=False)
+        self.register_buffer("filters", torch.from_numpy(filters).T.contiguous(), persistent=False)  # [bins, M]
+
+    def forward(self, audio: Tensor) -> Tensor:
+        """[samples] to the log-mel [T, M]."""
+        return self.bands(self.stft(audio)).clamp(min=MEL_FLOOR).log()
+
+    def bands(self, spectrum: Tensor) -> Tensor:
+        """A complex [T, bins] to mel magnitudes [T, M]."""
+        return (spectrum.real.square() + spectrum.imag.square() + POWER_EPSILON).sqrt() @ self.filters
+
+    def stft(self, audio: Tensor) -> Tensor:
+        mode = "reflect" if len(audio) > self.padding else "constant"
+        padded = F.pad(audio.float()[None], (self.padding, self.padding), mode)[0]
+        return torch.fft.rfft(padded.unfold(0, self.config.fft_size, self.config.hop) * self.window)
+
+    def istft(self, spectrum: Tensor) -> Tensor:
+        """A complex [T, bins] to [T * hop] samples, by least squares."""
+        frames = torch.fft.irfft(spectrum, self.config.fft_size) * self.window
+        return self._overlap_add(frames) / self._overlap_add(self.window.square().expand_as(frames))
+
+    def _overlap_add(self, frames: Tensor) -> Tensor:
+        count, hop = len(frames), self.config.hop
+        parts = frames.split(hop, dim=1)
+        total = frames.new_zeros(count + len(parts), hop)
+        for index, part in enumerate(parts):
+            total[index : index + count, : part.shape[1]] += part
+        return total.flatten()[self.padding : self.padding + count * hop]

@@ -1,0 +1,30 @@
+"""A band-limited pulse train: every harmonic of a pitch curve at one amplitude."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from melisma.config import MelConfig
+
+
+def pulse_train(pitch: Tensor, config: MelConfig, phase: float = 0.0) -> Tensor:
+    """[T] Hz to [T * hop] samples of about unit power. `phase` is in cycles, at the first sample."""
+    hz = F.interpolate(pitch.cpu().double()[None, None], scale_factor=config.hop, mode="linear")[0, 0]
+    cycles = phase + torch.cumsum(hz / config.sample_rate, 0)
+    angle = (2 * math.pi * (cycles - cycles.round())).float()
+    room = (config.sample_rate / 2 / hz - 1).clamp(min=1).float()
+    whole = room.floor()
+    # The sum of the first `whole` cosines in closed form. The next fades in, so that a glide does not click.
+    half = torch.where(angle.abs() < 1e-6, 1e-6, angle) / 2
+    pulses = torch.sin((2 * whole + 1) * half) / (2 * torch.sin(half)) - 0.5
+    pulses += (room - whole) * torch.cos((whole + 1) * angle)
+    return (pulses * (2 / room).sqrt()).to(pitch.device)
+
+
+def start_phases(pitch: Tensor, config: MelConfig) -> np.ndarray:
+    """For each frame, the `phase` with which a train that starts there runs in step with one that started at 0."""
+    per_frame = pitch.cpu().numpy().astype(np.float64) / config.frame_rate
+    return (np.cumsum(per_frame) - per_frame) % 1

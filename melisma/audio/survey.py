@@ -1,0 +1,109 @@
+"""A first pass over a recording: is it whole, how loud is it, and how do its channels become one voice?"""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from melisma.audio.blocks import Blocks, regrouped, resampled
+from melisma.audio.reading import Source, check_limits
+from melisma.errors import AudioError
+
+FRAME_SECONDS = 0.02
+SILENT_RMS = 1e-6
+MAX_PEAK = 1e12  # a float file may be scaled like integers, but above this it is garbage
+COHERENT = 0.9  # channels that correlate less would comb-filter each other when added
+SOLO_POWER_RATIO = 10.0
+SOLO_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Survey:
+    source: Source
+    samples: int
+    weights: np.ndarray  # [channels] the downmix
+    offset: float  # the downmix's DC
+    levels: np.ndarray  # the downmix's RMS in frames of `frame_samples`
+    frame_samples: int
+    clipped_share: float  # of samples that sit in a flat run at the peak
+    digest: str  # of the decoded samples
+
+    @property
+    def seconds(self) -> float:
+        return self.samples / self.source.sample_rate
+
+    @property
+    def active_rms(self) -> float:
+        """The level while there is singing, however long the rests: frames within 20 dB of the loud ones."""
+        sounding = self.levels[self.levels > SILENT_RMS]
+        if not len(sounding):
+            return 0.0
+        loud = np.sort(sounding)[-min(10, len(sounding) // 20 + 1)]  # not the very loudest, which may be a click
+        return float(np.sqrt(np.mean(np.minimum(sounding[sounding >= loud / 10], loud).astype(float) ** 2)))
+
+    def gain_to(self, level: float | None) -> float:
+        return level / active if level and (active := self.active_rms) else 1.0
+
+    def length_at(self, rate: int) -> int:
+        return -(-self.samples * rate // self.source.sample_rate)
+
+    def mono(self, rate: int | None = None, gain: float = 1.0) -> Blocks:
+        """Read the recording again as one channel, resampled once."""
+        blocks = (((block * self.weights).sum(1) - self.offset) * gain for block in self.source.blocks())
+        return resampled(blocks, self.source.sample_rate, rate or self.source.sample_rate)
+
+
+def survey(source: Source) -> Survey:
+    """Decode all of `source`, keeping only a few numbers for each 20 ms."""
+    frame = round(source.sample_rate * FRAME_SECONDS)
+    digest = hashlib.sha256(str(source.sample_rate).encode())
+    samples, clipped, peak = 0, 0, 0.0
+    powers: list[np.ndarray] = []
+    sums, products = np.zeros(1), np.zeros(1)
+    for block in regrouped(source.blocks(), 100 * frame):
+        samples += len(block)
+        check_limits(source.name, source.sample_rate, block.shape[1], samples / source.sample_rate)
+        block_peak = float(np.abs(block).max())
+        if not block_peak < MAX_PEAK:
+            raise AudioError(source.name, "it holds NaN or infinite samples; export it again")
+        digest.update(np.ascontiguousarray(block).data)
+        clipped = 0 if block_peak > 1.01 * peak else clipped
+        peak = max(peak, block_peak)
+        clipped += _flat_tops(block, peak)
+        channels = block.T.astype(np.float64, order="C")
+        sums, products = sums + channels.sum(1), products + np.einsum("it,jt->ij", channels, channels)
+        framed = np.pad(channels, [(0, 0), (0, -len(block) % frame)], "symmetric").reshape(len(channels), -1, frame)
+        powers.append(framed.var(2).T.astype(np.float32))
+    if not samples:
+        raise AudioError(source.name, "it holds no samples")
+    power, means = np.concatenate(powers), sums / samples
+    weights = _downmix(products / samples - np.outer(means, means), power)
+    levels = (np.sqrt(power) * np.abs(weights)).sum(1)
+    offset = float(means @ weights)
+    is_dc = abs(offset) > 1e-3 and samples > source.sample_rate // 2  # a short sound has a mean of its own
+    return Survey(source, samples, weights, offset * is_dc, levels, frame, clipped / samples, digest.hexdigest())
+
+
+def _flat_tops(block: np.ndarray, peak: float) -> int:
+    """Samples equal to both neighbours at the peak. The crest of a low note, finely sampled, still curves."""
+    top = np.abs(block[1:-1]) > 0.99 * peak
+    flat = (block[1:-1] == block[:-2]) & (block[1:-1] == block[2:])
+    return int((top & flat).any(1).sum()) if peak > 0.05 else 0
+
+
+def _downmix(covariance: np.ndarray, power: np.ndarray) -> np.ndarray:
+    """Average the channels that carry the loudest one's signal, in its polarity, and add any that sings alone."""
+    variance = np.maximum(np.diag(covariance), 1e-30)
+    main = int(np.argmax(variance > 0.99 * variance.max()))
+    correlation = covariance[main] / np.sqrt(variance * variance[main])
+    correlation[main] = 1
+    weights = np.where(np.abs(correlation) >= COHERENT, np.sign(correlation) * np.sqrt(variance), 0)
+    weights /= np.abs(weights).sum()
+    covered = power[:, main].copy()
+    for channel in np.flatnonzero(weights == 0):
+        alone = power[:, channel] > SOLO_POWER_RATIO * covered
+        loud = power[:, channel] > power[:, main].max() / 100
+        if power[alone & loud, channel].sum() > SOLO_SHARE * power[:, main].sum():
+            weights[channel] = 1
+            covered += power[:, channel]
+    return weights.astype(np.float32)

@@ -1,0 +1,1 @@
+"""Base settings that a config can name in `base_config`."""

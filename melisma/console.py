@@ -1,0 +1,56 @@
+"""What the user sees on the terminal: log lines and progress bars that do not trample each other."""
+
+import logging
+import re
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("melisma")
+
+# Terminal escapes and undecodable bytes, both of which a file name may hold.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        serious = record.levelno >= logging.WARNING
+        stream = sys.stderr if serious else sys.stdout
+        line = printable((f"{record.levelname.capitalize()}: " if serious else "") + record.getMessage())
+        encoding = stream.encoding or "utf-8"
+        tqdm.write(line.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        stream.flush()
+
+
+def show_log(level: str = "info") -> None:
+    """Send the package's log to the terminal, from `level` up."""
+    handler = _Terminal(level.upper())
+    log.handlers = [other for other in log.handlers if not isinstance(other, _Terminal)] + [handler]
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
+
+
+def progress_bar(title: str, *, shown: bool = True) -> "tqdm[Any]":
+    """A bar from 0 to 1 with the time remaining, drawn only on a terminal."""
+    return tqdm(
+        total=1.0,
+        desc=printable(title),
+        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left",
+        disable=None if shown else True,
+        leave=False,
+    )
+
+
+def advance(bar: "tqdm[Any]", share: float) -> None:
+    bar.update(min(share, 1.0) - bar.n)
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

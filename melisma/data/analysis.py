@@ -1,0 +1,112 @@
+"""One recording to levelled slices, with the measurements that statistics and the report are made from."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.ndimage import percentile_filter
+
+from melisma.audio.bandwidth import bandwidth_hz
+from melisma.audio.blocks import Tape
+from melisma.audio.mel import MelTransform
+from melisma.audio.reading import open_audio
+from melisma.audio.slicing import MIN_SECONDS, find_slices
+from melisma.audio.survey import Survey, survey
+from melisma.config import FeatureConfig
+from melisma.errors import AudioError
+from melisma.features.extractor import loudness
+from melisma.features.pitch import PitchTracker
+from melisma.storage import read_json, write_json
+
+# The files of one analysed recording, as flat little-endian float32 with the slices end to end.
+AUDIO = "audio.f32"
+PITCH = "pitch.f32"  # Hz for each frame, 0 where unvoiced
+BANDS = "bands.f32"  # for each slice [3, M]: the sum of the mel less its loudness, the lowest mel and the highest
+SUMMARY = "summary.json"
+
+MIN_VOICED_SECONDS = 0.05
+QUIETEST_RMS = 1e-4
+NOISE_PERCENTILE = 10
+NOISE_BIAS = 0.08  # what the percentiles in `_noise_power` leave of white noise's power
+NOISE_SMOOTHING_HZ = 700
+
+
+@dataclass(frozen=True)
+class Summary:
+    problem: str | None = None  # why the recording cannot be used
+    seconds: float = 0.0
+    digest: str = ""  # of the decoded samples
+    slices: tuple[int, ...] = ()  # the length of each, in mel frames
+    bandwidth_hz: float = 0.0
+    clipped_share: float = 0.0
+    snr_db: float = 0.0
+
+    @classmethod
+    def read(cls, folder: Path) -> "Summary":
+        stored = read_json(folder / SUMMARY)
+        return cls(**{**stored, "slices": tuple(stored["slices"])})
+
+
+class Analyser:
+    """May be called from several threads at once."""
+
+    def __init__(self, config: FeatureConfig, slice_seconds: float, threads: int) -> None:
+        self.config, self.slice_seconds = config, slice_seconds
+        self.transform = MelTransform(config.mel)
+        self.tracker = PitchTracker(config.pitch, config.mel, threads)
+
+    def __call__(self, path: Path, folder: Path, progress: Callable[[float], None]) -> None:
+        try:
+            summary = self._slice(survey(open_audio(path)), folder, progress)
+        except AudioError as error:
+            summary = Summary(problem=error.reason)
+        write_json(folder / SUMMARY, dataclasses.asdict(summary))
+
+    def _slice(self, found: Survey, folder: Path, progress: Callable[[float], None]) -> Summary:
+        mel = self.config.mel
+        if found.seconds < MIN_SECONDS:
+            return Summary(f"it is shorter than {MIN_SECONDS} s", found.seconds)
+        if found.active_rms < QUIETEST_RMS:
+            return Summary("it is silent", found.seconds)
+        tape = Tape(found.mono(mel.sample_rate, found.gain_to(self.config.level)))
+        lengths, ratios, spectrum = [], [], np.zeros(mel.fft_size // 2 + 1)
+        with (
+            (folder / AUDIO).open("wb") as sound,
+            (folder / PITCH).open("wb") as notes,
+            (folder / BANDS).open("wb") as bands,
+        ):
+            for start, stop in find_slices(found, mel, self.slice_seconds):
+                progress(start / mel.frame_rate / found.seconds)
+                audio = tape.read(start * mel.hop, stop * mel.hop)
+                pitch = self.tracker.track(audio)
+                if (pitch > 0).sum() < MIN_VOICED_SECONDS * mel.frame_rate:
+                    continue
+                samples = torch.tensor(audio)
+                power, frames = self.transform.stft(samples).abs().square().numpy(), self.transform(samples)
+                statistics = [(frames - loudness(frames)[:, None]).sum(0), frames.amin(0), frames.amax(0)]
+                for file, values in ((sound, audio), (notes, pitch), (bands, torch.stack(statistics).numpy())):
+                    file.write(values.astype("<f4").tobytes())
+                lengths.append(stop - start)
+                # The first and last frames hold the click of a cut, which fills every band.
+                spectrum += power[3:-3].sum(0)
+                ratios.append(power[pitch > 0].sum(1).mean() / self._noise_power(power))
+        if not lengths:
+            return Summary("no sung or spoken notes were found in it", found.seconds)
+        return Summary(
+            seconds=found.seconds,
+            digest=found.digest,
+            slices=tuple(lengths),
+            bandwidth_hz=bandwidth_hz(spectrum, mel.sample_rate, found.source.sample_rate),
+            clipped_share=found.clipped_share,
+            snr_db=float(10 * np.log10(np.median(ratios) + 1e-12)),
+        )
+
+    def _noise_power(self, power: np.ndarray) -> float:
+        """What is there at all times and between the harmonics, so that a take with no rests can be judged too."""
+        mel = self.config.mel
+        steady = np.percentile(power[::4], NOISE_PERCENTILE, axis=0)
+        width = max(round(NOISE_SMOOTHING_HZ * mel.fft_size / mel.sample_rate), 3)
+        return float(percentile_filter(steady, 25, width).sum()) / NOISE_BIAS + 1e-12

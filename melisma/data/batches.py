@@ -1,0 +1,85 @@
+"""Batches as a function of seed, step and position. Neither a restart nor the number of processes changes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from melisma.audio.mel import live_bands
+from melisma.config import DataConfig
+from melisma.data.clips import Clip
+from melisma.features.extractor import FeatureExtractor
+from melisma.records import Batch, Features, Melody, Singer
+from melisma.seeds import Stream
+
+
+@dataclass(frozen=True)
+class Crop:
+    clip: Clip
+    start: int  # frames
+    stop: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Unextracted:
+    """An online batch as the CPU leaves it: whole slices with their pitch, and where to crop them afterwards."""
+
+    crops: Sequence[Crop]
+    slices: Sequence[tuple[np.ndarray, Melody]]
+
+
+class CropSampler:
+    """Draws singers equally, and within a singer every frame about equally."""
+
+    def __init__(self, singers: Sequence[Sequence[Clip]], frames: int, seed: int) -> None:
+        self.singers, self.frames, self.seed = singers, frames, seed
+        self._ends = [np.cumsum([clip.frames for clip in clips]) for clips in singers]
+
+    @property
+    def crops_per_epoch(self) -> float:
+        return sum(max(clip.frames / self.frames, 1) for clips in self.singers for clip in clips)
+
+    def __call__(self, step: int, position: int) -> Crop:
+        rng = np.random.default_rng([self.seed, Stream.BATCH, step, position])
+        singer = int(rng.integers(len(self.singers)))
+        ends = self._ends[singer]
+        clip = self.singers[singer][int(np.searchsorted(ends, rng.integers(ends[-1]), side="right"))]
+        start = int(rng.integers(max(clip.frames - self.frames, 0) + 1))
+        return Crop(clip, start, min(start + self.frames, clip.frames), int(rng.integers(2**63)))
+
+
+class BatchLoader:
+    """Crops to a `Batch` in two halves: `load` needs only the CPU, and `finish` runs on the device."""
+
+    def __init__(self, config: DataConfig, extractor: FeatureExtractor, singers: Sequence[Singer]) -> None:
+        self.online, self.extractor, self.singers = config.online, extractor, singers
+        self._rows = {singer.name: row for row, singer in enumerate(singers)}
+
+    def load(self, crops: Sequence[Crop]) -> Batch | Unextracted:
+        if self.online:
+            sounds = [crop.clip.audio() for crop in crops]
+            return Unextracted(crops, [(audio, self.extractor.pitch(audio)) for audio in sounds])
+        return self._batch(crops, [crop.clip.features(crop.start, crop.stop) for crop in crops])
+
+    def finish(self, loaded: Batch | Unextracted) -> Batch:
+        if isinstance(loaded, Unextracted):
+            pairs = zip(loaded.crops, loaded.slices, strict=True)
+            loaded = self._batch(loaded.crops, [self.extractor(*whole).crop(c.start, c.stop) for c, whole in pairs])
+        return loaded.to(self.extractor.device)
+
+    def _batch(self, crops: Sequence[Crop], clips: Sequence[Features]) -> Batch:
+        rows = [self._rows[crop.clip.singer] for crop in crops]
+        # A recording that is brighter than its singer's voice will be is cut down to match.
+        tops = [
+            min(c.clip.take.summary.bandwidth_hz, self.singers[r].bandwidth_hz)
+            for c, r in zip(crops, rows, strict=True)
+        ]
+        return Batch.of(
+            clips,
+            bands=torch.stack([live_bands(self.extractor.config.mel, hz) for hz in tops]),
+            singer=torch.nn.functional.one_hot(torch.tensor(rows), len(self.singers)).float(),
+            seeds=[crop.seed for crop in crops],
+            names=[crop.clip.name for crop in crops],
+        )

@@ -1,0 +1,98 @@
+"""Prepared recordings, and reading their slices back."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from melisma.config import MelConfig
+from melisma.data import analysis
+from melisma.data.analysis import Summary
+from melisma.data.discovery import Recording
+from melisma.features.extractor import FeatureExtractor
+from melisma.features.pitch import continuous
+from melisma.records import Features
+
+FRAMES = "frames.bin"
+
+
+def frame_row(bands: int, content_width: int) -> np.dtype:
+    """How the fields of `Features` are stored for one frame. The target keeps its precision; inputs need less."""
+    wide = [("mel", "<f4", (bands,)), ("content", "<f2", (content_width,)), ("template", "<f2", (bands,))]
+    return np.dtype([*wide, ("pitch", "<f4"), ("loudness", "<f4"), ("voiced", "?")], align=True)
+
+
+@dataclass(frozen=True)
+class Take:
+    """A recording after analysis."""
+
+    recording: Recording
+    summary: Summary
+    folder: Path  # its slices
+    features: Path  # its features, which online training never makes
+    mel: MelConfig
+    row: np.dtype
+    duplicate_of: str | None = None
+
+    @property
+    def clips(self) -> list["Clip"]:
+        """Its slices, or none if it is skipped."""
+        lengths = () if self.duplicate_of else self.summary.slices
+        starts = itertools.accumulate(lengths, initial=0)
+        return [Clip(self, index, start, n) for index, (start, n) in enumerate(zip(starts, lengths, strict=False))]
+
+    def write_features(self, extractor: FeatureExtractor, folder: Path, progress: Callable[[float], None]) -> None:
+        total = sum(self.summary.slices)
+        with (folder / FRAMES).open("wb") as file:
+            for clip in self.clips:
+                rows = np.empty(clip.frames, self.row)
+                for name, value in extractor(clip.audio(), continuous(clip.pitch())).tensors().items():
+                    rows[name] = value.cpu().numpy()
+                file.write(rows.tobytes())
+                progress((clip.start + clip.frames) / total)
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """One slice. Files are mapped only while they are read, so memory does not grow with the data set."""
+
+    take: Take
+    index: int
+    start: int  # frames
+    frames: int
+
+    @property
+    def singer(self) -> str:
+        return self.take.recording.singer
+
+    @property
+    def name(self) -> str:
+        return self.take.recording.name
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / self.take.mel.frame_rate
+
+    def audio(self) -> np.ndarray:
+        return self._read(analysis.AUDIO, self.start * self.take.mel.hop, self.frames * self.take.mel.hop)
+
+    def pitch(self) -> np.ndarray:
+        """Hz for each frame, 0 where unvoiced."""
+        return self._read(analysis.PITCH, self.start, self.frames)
+
+    def band_statistics(self) -> np.ndarray:
+        size = 3 * self.take.mel.bands
+        return self._read(analysis.BANDS, self.index * size, size).reshape(3, -1)
+
+    def features(self, start: int, stop: int) -> Features:
+        row = self.take.row
+        offset = (self.start + start) * row.itemsize
+        rows = np.asarray(np.memmap(str(self.take.features / FRAMES), row, "r", offset, stop - start))
+        columns = {name: torch.from_numpy(rows[name].copy()) for name in row.names or ()}
+        return Features(**{name: value if name == "voiced" else value.float() for name, value in columns.items()})
+
+    def _read(self, file: str, start: int, count: int) -> np.ndarray:
+        return np.fromfile(self.take.folder / file, "<f4", count, offset=4 * start)

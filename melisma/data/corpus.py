@@ -1,0 +1,133 @@
+"""Preparing a run's data: find the recordings, slice them, extract their features and split them."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from melisma.audio.reading import open_audio
+from melisma.config import DataConfig
+from melisma.console import log
+from melisma.data.analysis import Analyser, Summary
+from melisma.data.cache import Cache, Job
+from melisma.data.clips import Clip, Take, frame_row
+from melisma.data.discovery import Recording, find_recordings
+from melisma.data.splits import hold_out
+from melisma.data.statistics import describe_singer
+from melisma.devices import core_count
+from melisma.errors import AudioError, MelismaError
+from melisma.features.extractor import FeatureExtractor
+from melisma.records import Singer
+
+HELD_OUT = "heldout"
+
+
+@dataclass(frozen=True)
+class Corpus:
+    takes: list[Take]  # every file found for training, skipped ones too
+    singers: list[Singer]
+    train: dict[str, list[Clip]]  # by singer
+    valid: dict[str, list[Clip]]  # by set
+
+    def validation_digest(self) -> str:
+        """Scores can be compared for as long as this stays the same."""
+        clips = [(clip.take.summary.digest, clip.start, clip.frames) for clips in self.valid.values() for clip in clips]
+        return hashlib.sha256(repr(sorted(clips)).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The recordings that the settings name. Making one is quick, so a wrong folder is refused before other work."""
+
+    train: list[Recording]
+    valid: dict[str, list[Recording]]
+
+    @classmethod
+    def of(cls, config: DataConfig) -> "Listing":
+        train = find_recordings(Path(config.recordings), config.singer) if config.recordings else []
+        for name, folder in config.collections.items():
+            train += find_recordings(Path(folder), prefix=f"{name}_")
+        if HELD_OUT in config.valid_sets:
+            raise MelismaError(f"The validation set '{HELD_OUT}' is the one that is made for you. Use another name.")
+        singers = {recording.singer for recording in train}
+        only = next(iter(singers)) if len(singers) == 1 else None
+        valid = {name: find_recordings(Path(folder), only) for name, folder in config.valid_sets.items()}
+        return cls(train, valid)
+
+
+def prepare_corpus(listing: Listing, config: DataConfig, extractor: FeatureExtractor, cache: Cache) -> Corpus:
+    preparer = _Preparer(config, extractor, cache)
+    takes = preparer.prepare(listing.train)
+    train: dict[str, list[Clip]] = {}
+    valid: dict[str, list[Clip]] = {HELD_OUT: []}
+    for singer in sorted({take.recording.singer for take in takes if take.clips}):
+        own = [take for take in takes if take.recording.singer == singer and take.clips]
+        train[singer], held = hold_out(own, config.valid_share)
+        valid[HELD_OUT] += held
+    for name, recordings in listing.valid.items():
+        others = preparer.prepare(recordings)
+        valid[name] = [clip for take in others for clip in take.clips]
+        for take in (take for take in others if take.summary.problem):
+            log.warning(f"Skipped {take.recording.name} in the validation set {name}: {take.summary.problem}.")
+        if strangers := sorted({clip.singer for clip in valid[name]} - set(train)):
+            raise MelismaError(
+                f"The validation set {name} has singers that are not trained: {', '.join(strangers)}.\n"
+                f"Name its folders as in the recordings: {', '.join(train)}."
+            )
+    singers = [describe_singer(name, clips) for name, clips in train.items()]
+    return Corpus(takes, singers, train, {name: clips for name, clips in valid.items() if clips})
+
+
+class _Preparer:
+    def __init__(self, config: DataConfig, extractor: FeatureExtractor, cache: Cache) -> None:
+        self.config, self.extractor, self.cache = config, extractor, cache
+        features = extractor.config
+        self.row = frame_row(features.mel.bands, sum(extractor.content_widths))
+        self.slicing = (features.mel, features.pitch, features.level, config.slice_seconds)
+        self.encoders = [(replace(each.config, model=""), each.fingerprint()) for each in extractor.encoders]
+
+    def prepare(self, recordings: Sequence[Recording]) -> list[Take]:
+        takes = _mark_duplicates(self._analyse(recordings))
+        usable = [take for take in takes if take.clips]
+        if not usable:
+            reasons = "".join(f"\n  {take.recording.name}: {take.summary.problem}" for take in takes[:10])
+            raise MelismaError(f"None of the {len(takes)} audio files can be used. Add recordings of singing.{reasons}")
+        if not self.config.online:
+            jobs = [Job(t.features, sum(t.summary.slices), partial(t.write_features, self.extractor)) for t in usable]
+            made = self.cache.make("Extracting features", jobs)  # one at a time: the encoder uses every core itself
+            log.info(f"Extracted the features of {made} of {len(usable)} recordings; the others were in the cache.")
+        return takes
+
+    def _analyse(self, recordings: Sequence[Recording]) -> list[Take]:
+        threads = min(core_count(), len(recordings))
+        analyser = Analyser(self.extractor.config, self.config.slice_seconds, core_count() // threads)
+        jobs, refused = {}, {}
+        for recording in recordings:
+            try:
+                open_audio(recording.path)  # what the header rules out is not read any further
+            except AudioError as error:
+                refused[recording] = Summary(problem=error.reason)
+                continue
+            entry = self.cache.entry("slices", self.cache.digest(recording.path), self.slicing)
+            jobs[recording] = Job(entry, recording.path.stat().st_size, partial(analyser, recording.path))
+        self.cache.make("Slicing recordings", list(jobs.values()), threads)
+
+        def take(recording: Recording) -> Take:
+            folder = jobs[recording].entry if recording in jobs else self.cache.folder
+            features = self.cache.entry("features", folder.name, self.encoders)
+            summary = refused.get(recording) or Summary.read(folder)
+            return Take(recording, summary, folder, features, self.extractor.config.mel, self.row)
+
+        return [take(recording) for recording in recordings]
+
+
+def _mark_duplicates(takes: Sequence[Take]) -> list[Take]:
+    """The same samples count once for a singer, or a held-out recording could be trained on under another name."""
+    first: dict[tuple[str, str], Take] = {}
+    marked = []
+    for take in takes:
+        original = first.setdefault((take.recording.singer, take.summary.digest), take)
+        is_copy = original is not take and not take.summary.problem
+        marked.append(replace(take, duplicate_of=original.recording.name) if is_copy else take)
+    return marked

@@ -1,0 +1,27 @@
+"""Which recordings there are, and whose."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from melisma.audio.folders import audio_files, composed
+
+
+@dataclass(frozen=True)
+class Recording:
+    singer: str
+    name: str  # its path within the folder that was named
+    path: Path
+
+
+def find_recordings(folder: Path, singer: str | None = None, prefix: str = "") -> list[Recording]:
+    """Each first-level folder is a singer, and audio that lies directly in `folder` is one named after it."""
+    recordings = []
+    for path in audio_files(folder):
+        relative = path.relative_to(folder)
+        owner = singer or (relative.parts[0] if len(relative.parts) > 1 else folder_name(folder))
+        recordings.append(Recording(composed(prefix + owner), composed(prefix + relative.as_posix()), path))
+    return recordings
+
+
+def folder_name(folder: Path) -> str:
+    return (folder.resolve() if folder.name in {"", ".."} else folder).name or "singer"

@@ -1,0 +1,126 @@
+"""Telling the user what their recordings hold, and what would make a better voice."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import librosa
+import numpy as np
+
+from melisma.console import duration_text, log
+from melisma.data.clips import Clip, Take
+from melisma.data.corpus import HELD_OUT, Corpus
+from melisma.data.statistics import BINS_PER_SEMITONE, pitch_histogram
+from melisma.models.card import note_name
+from melisma.pages import figure_url, write_page
+from melisma.records import Singer
+from melisma.storage import write_json
+
+ENOUGH_SECONDS = 150.0
+ENOUGH_SEMITONES = 12
+DULL_HZ = 14_000.0
+CLIPPED_SHARE = 1e-4
+NOISY_DB = 20.0
+LARGE_HELD_OUT_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class SingerReport:
+    """Times are in seconds."""
+
+    name: str
+    files: int
+    found: float
+    kept: float
+    dropped: float
+    held_out: float
+    range: str
+    bandwidth: str
+    advice: list[str]
+
+
+@dataclass(frozen=True)
+class FileNote:
+    kind: str
+    file: str
+    detail: str
+
+
+def report_data(corpus: Corpus, folder: Path) -> None:
+    """Log the report, and write it to `data_report.html` and `data_report.json`."""
+    singers = [_singer_report(name, corpus) for name in sorted({take.recording.singer for take in corpus.takes})]
+    notes = list(_file_notes(corpus.takes))
+    for singer in singers:
+        minutes = ", ".join(f"{getattr(singer, part) / 60:.2f} {part}" for part in ("found", "kept", "dropped"))
+        log.info(f"{singer.name}: {singer.files} files; minutes {minutes}; {singer.range}; up to {singer.bandwidth}")
+        for line in singer.advice:
+            log.info(f"  {line}")
+    for note in notes:
+        log.warning(f"{note.kind.capitalize()}: {note.file}: {note.detail}.")
+    pictures = [_range_picture(corpus.train[s.name]) if s.name in corpus.train else None for s in singers]
+    write_page(folder / "data_report.html", "data.html", singers=singers, notes=notes, pictures=pictures)
+    listed = {"singers": [dataclasses.asdict(s) for s in singers], "files": [dataclasses.asdict(n) for n in notes]}
+    write_json(folder / "data_report.json", {"format_version": 1, **listed})
+    log.info(f"The data report is in {folder / 'data_report.html'}")
+
+
+def _singer_report(name: str, corpus: Corpus) -> SingerReport:
+    takes = [take for take in corpus.takes if take.recording.singer == name]
+    found = sum(take.summary.seconds for take in takes)
+    kept = sum(clip.seconds for take in takes for clip in take.clips)
+    held_out = sum(clip.seconds for clip in corpus.valid.get(HELD_OUT, []) if clip.singer == name)
+    times = (found, kept, max(found - kept, 0), held_out)
+    singer = next((singer for singer in corpus.singers if singer.name == name), None)
+    if singer is None:
+        return SingerReport(name, len(takes), *times, "no notes", "0 kHz", ["No file can be used, so not trained."])
+    notes = f"{note_name(singer.low_hz)} to {note_name(singer.high_hz)}"
+    advice = list(_advice(singer, takes, kept, held_out))
+    return SingerReport(name, len(takes), *times, notes, f"{singer.bandwidth_hz / 1000:.1f} kHz", advice)
+
+
+def _advice(singer: Singer, takes: list[Take], kept: float, held_out: float) -> Iterator[str]:
+    top = singer.bandwidth_hz
+    if kept < ENOUGH_SECONDS:
+        yield f"Only {duration_text(kept)} of singing. Three minutes or more give a clearer voice."
+    if kept < ENOUGH_SECONDS or 12 * np.log2(singer.high_hz / singer.low_hz) < ENOUGH_SEMITONES:
+        low, high = note_name(singer.low_hz), note_name(singer.high_hz)
+        yield f"Hardly any notes above {high} or below {low}. Add higher and lower singing if your songs need it."
+    if top < min(DULL_HZ, 0.45 * takes[0].mel.sample_rate):
+        yield f"The recordings stop at {top / 1000:.1f} kHz, and so will the voice. Use the originals if you have them."
+    if duller := sum(bool(take.clips) and take.summary.bandwidth_hz < 0.8 * top for take in takes):
+        yield f"{duller} of the files stop well below {top / 1000:.1f} kHz. The top is learnt from the others alone."
+    if held_out > LARGE_HELD_OUT_SHARE * kept:
+        yield f"{held_out / kept:.0%} is held out to judge training. Add a short take, or set data.valid_share=0."
+
+
+def _file_notes(takes: list[Take]) -> Iterator[FileNote]:
+    owners: dict[str, Take] = {}
+    for take in takes:
+        name, summary = take.recording.name, take.summary
+        if summary.problem:
+            yield FileNote("skipped", name, summary.problem)
+            continue
+        if take.duplicate_of:
+            yield FileNote("duplicate", name, f"the same audio as {take.duplicate_of}, so it is used once")
+            continue
+        if (first := owners.setdefault(summary.digest, take)) is not take:
+            yield FileNote("duplicate", name, f"the same audio as {first.recording.name}; remove the wrong singer's")
+        if summary.clipped_share > CLIPPED_SHARE:
+            yield FileNote("clipped", name, f"{summary.clipped_share:.2%} of its samples; the voice may learn the rasp")
+        if summary.snr_db < NOISY_DB:
+            yield FileNote("noisy", name, f"noise is {summary.snr_db:.0f} dB below the singing; the voice may learn it")
+
+
+def _range_picture(clips: list[Clip]) -> str:
+    from matplotlib.figure import Figure
+
+    fine = np.roll(pitch_histogram(clips), BINS_PER_SEMITONE // 2)
+    seconds = fine.reshape(-1, BINS_PER_SEMITONE).sum(1) / clips[0].take.mel.frame_rate
+    figure = Figure(figsize=(9, 1.9), layout="tight")
+    axes = figure.subplots()
+    axes.bar(np.arange(30, 97), seconds[30:97], color="#5b5bd6")
+    axes.set_xticks(range(36, 97, 6), librosa.midi_to_note(np.arange(36, 97, 6), unicode=False))
+    axes.set_ylabel("seconds")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure_url(figure)

@@ -1,0 +1,59 @@
+"""What each singer's clips say about range, bandwidth and spectrum."""
+
+from collections.abc import Sequence
+
+import librosa
+import numpy as np
+import torch
+
+from melisma.audio.mel import LOG_FLOOR, live_bands
+from melisma.config import MelConfig
+from melisma.data.clips import Clip
+from melisma.records import MelStatistics, Singer
+
+BINS_PER_SEMITONE = 10
+RANGE_PERCENTILES = (2, 50, 98)
+# A singer's voice reaches as high as this much of the audio does: one bright clip cannot teach a top octave.
+BANDWIDTH_SHARE, BANDWIDTH_SECONDS = 0.2, 60.0
+MIN_BAND_SPAN = 0.1  # nats between a band's lowest and highest value
+
+
+def pitch_histogram(clips: Sequence[Clip]) -> np.ndarray:
+    """Sung frames in each tenth of a semitone, from MIDI note 0 to 128."""
+    counts = np.zeros(128 * BINS_PER_SEMITONE, int)
+    for clip in clips:
+        pitch = clip.pitch()
+        bins = np.rint(librosa.hz_to_midi(pitch[pitch > 0]) * BINS_PER_SEMITONE).astype(int)
+        counts += np.bincount(bins.clip(0, len(counts) - 1), minlength=len(counts))
+    return counts
+
+
+def describe_singer(name: str, clips: Sequence[Clip]) -> Singer:
+    below = np.cumsum(pitch_histogram(clips))
+    notes = np.searchsorted(below, np.array(RANGE_PERCENTILES) / 100 * below[-1]) / BINS_PER_SEMITONE
+    low, median, high = (round(float(hz), 1) for hz in librosa.midi_to_hz(notes))
+    brightest = sorted(clips, key=lambda clip: -clip.take.summary.bandwidth_hz)
+    seconds = np.cumsum([clip.seconds for clip in brightest])
+    enough = int(np.searchsorted(seconds, min(BANDWIDTH_SHARE * seconds[-1], BANDWIDTH_SECONDS)))
+    return Singer(name, low, median, high, brightest[enough].take.summary.bandwidth_hz, round(seconds[-1] / 60, 3))
+
+
+def mel_statistics(singers: Sequence[Sequence[Clip]], mel: MelConfig) -> MelStatistics:
+    """From each singer's clips, counting a band only in recordings that fill it.
+
+    The mean is each singer's own. The range is shared, as Amphion's is by the singers of one data set.
+    """
+    means, low, high = [], np.full(mel.bands, np.inf), np.full(mel.bands, -np.inf)
+    for clips in singers:
+        sums, frames = np.zeros(mel.bands), np.zeros(mel.bands)
+        for clip in clips:
+            live = live_bands(mel, clip.take.summary.bandwidth_hz).numpy()
+            total, lowest, highest = clip.band_statistics()
+            sums, frames = sums + total * live, frames + clip.frames * live
+            low, high = np.where(live, np.minimum(low, lowest), low), np.where(live, np.maximum(high, highest), high)
+        # Empty bands continue the last live one, so that a blend with a brighter singer has no step.
+        filled = np.flatnonzero(frames)
+        means.append(np.interp(np.arange(mel.bands), filled, sums[filled] / frames[filled]) if clips else sums)
+    low = np.where(np.isfinite(low), low, LOG_FLOOR)
+    shared = (torch.tensor(v).float().expand(len(singers), -1) for v in (low, np.maximum(high, low + MIN_BAND_SPAN)))
+    return MelStatistics(torch.tensor(np.stack(means)).float(), *shared)

@@ -1,0 +1,1 @@
+"""One feature extraction for training, conversion and evaluation."""

@@ -1,0 +1,89 @@
+"""What is being sung, as the hidden states of speech encoders on the mel's frames."""
+
+import hashlib
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import soxr
+import torch
+from torch import Tensor
+
+from melisma.audio.blocks import overlapped
+from melisma.config import ContentConfig, MelConfig
+from melisma.features.encoders import HOP, SAMPLE_RATE, load_encoder, read_weights
+from melisma.hub import Located, locate_model
+from melisma.models.weights import save_tensors
+from melisma.storage import atomic
+
+WINDOW_FRAMES = 1300  # with its context, under Whisper's 30 s
+CONTEXT_FRAMES = 100
+FADE_FRAMES = 10
+
+
+class ContentEncoder:
+    """One encoder. A voice that holds its own copy passes that `folder`."""
+
+    def __init__(self, config: ContentConfig, mel: MelConfig, device: torch.device, folder: Path | None = None) -> None:
+        found = Located(folder, None) if folder else locate_model(config.model, config.revision)
+        self.config, self.folder = replace(config, revision=found.revision), found.folder
+        self.mel, self.device = mel, device
+        self.network = load_encoder(config, found.folder).to(device)
+
+    @property
+    def width(self) -> int:
+        return self.network.width
+
+    def __call__(self, audio: np.ndarray) -> Tensor:
+        """Audio at the mel's sample rate to [T, width]."""
+        speech = soxr.resample(audio, self.mel.sample_rate, SAMPLE_RATE)
+        frames = len(audio) // self.mel.hop
+        states = self._encode(torch.from_numpy(speech).to(self.device))
+        if self.config.alignment == "box":
+            return align_box(states, frames, self.mel)
+        seconds = (torch.arange(frames, device=self.device) + 0.5) / self.mel.frame_rate
+        position = ((seconds - self.network.first_centre) * SAMPLE_RATE / HOP).clamp(0, len(states) - 1)
+        return torch.lerp(states[position.floor().long()], states[position.ceil().long()], position.frac()[:, None])
+
+    def fingerprint(self) -> str:
+        """Changes whenever the weights do."""
+        if self.config.revision:
+            return self.config.revision
+        digest = hashlib.sha256()
+        for value in self.network.state_dict().values():
+            digest.update(value.cpu().contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def copy_to(self, folder: Path) -> None:
+        """Store the encoder as safetensors, without a decoder that it may have come with."""
+        with atomic(folder) as scratch:
+            scratch.mkdir()
+            save_tensors(scratch / "model.safetensors", read_weights(self.folder, lambda name: "decoder." not in name))
+            for name in ("config.json", "preprocessor_config.json"):
+                if (self.folder / name).is_file():
+                    (scratch / name).write_bytes((self.folder / name).read_bytes())
+
+    @torch.no_grad()
+    def _encode(self, speech: Tensor) -> Tensor:
+        total = -(-len(speech) // HOP)
+        if total <= WINDOW_FRAMES + 2 * CONTEXT_FRAMES:
+            return self.network(speech)
+
+        def window(start: int, stop: int) -> np.ndarray:
+            return self.network(speech[start * HOP : stop * HOP]).cpu().numpy()
+
+        windows = overlapped(window, total, WINDOW_FRAMES, CONTEXT_FRAMES, FADE_FRAMES)
+        return torch.from_numpy(np.concatenate(list(windows))).to(self.device)
+
+
+def align_box(states: Tensor, frames: int, mel: MelConfig) -> Tensor:
+    """Amphion's alignment: each mel frame is the mean of the encoder frames that it overlaps, by time."""
+    source_hop = mel.sample_rate * HOP // SAMPLE_RATE
+    common = math.gcd(source_hop, mel.hop)
+    up, down = source_hop // common, mel.hop // common
+    usable = min(frames * down // up + 1, len(states))
+    covered = max(min(usable * up // down, frames), 1)
+    rows = (torch.arange(covered * down, device=states.device) // up).clamp(max=usable - 1).view(covered, down)
+    aligned = torch.nn.functional.embedding_bag(rows, states, mode="mean")
+    return torch.cat([aligned, aligned[-1:].expand(frames - covered, -1)])

@@ -1,0 +1,159 @@
+"""Pretrained speech encoders, built from `transformers`' own layers with only the weights that are used."""
+
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import librosa.filters
+import torch
+import torch.nn.functional as F
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from melisma.config import ContentConfig
+from melisma.errors import MelismaError, first_line
+from melisma.storage import read_json
+
+SAMPLE_RATE = 16_000
+HOP = 320  # 50 frames a second, in every supported family
+MAX_LAYERS = 64
+WHISPER_FFT, WHISPER_HOP, WHISPER_SAMPLES = 400, 160, 30 * SAMPLE_RATE
+WAVEFORM_FAMILIES = ("hubert", "wav2vec2", "wavlm")  # ContentVec is a HuBERT
+
+
+class SpeechEncoder(nn.Module):
+    """[samples] at 16 kHz, at most 30 s, to [frames, width]."""
+
+    width: int
+    first_centre: float  # seconds from the first sample to the middle of the first frame
+
+
+class WhisperSpeechEncoder(SpeechEncoder):
+    """Runs on the real length, which `transformers` refuses: padding 5 s to 30 s costs six times as much."""
+
+    first_centre = 0.0
+    filters: Tensor
+
+    def __init__(self, settings: dict[str, Any], config: ContentConfig, folder: Path) -> None:
+        from transformers.models.whisper.modeling_whisper import WhisperConfig, WhisperEncoder
+
+        super().__init__()
+        whisper = WhisperConfig(**settings, attn_implementation="sdpa")
+        self.is_last = config.layer in {None, whisper.encoder_layers}
+        whisper.encoder_layers = _depth(config, whisper.encoder_layers)
+        self.pad, self.width = config.pad_to_30s, whisper.d_model
+        self.encoder = _filled(lambda: WhisperEncoder(whisper), folder, ("model.encoder.", "encoder."))
+        filters = librosa.filters.mel(sr=SAMPLE_RATE, n_fft=WHISPER_FFT, n_mels=whisper.num_mel_bins)
+        self.register_buffer("filters", torch.from_numpy(filters), persistent=False)
+
+    def forward(self, audio: Tensor) -> Tensor:
+        frames = -(-len(audio) // HOP)
+        length = WHISPER_SAMPLES if self.pad else max(frames * HOP, WHISPER_FFT)
+        encoder: Any = self.encoder
+        hidden = F.gelu(encoder.conv1(self._log_mel(F.pad(audio, (0, length - len(audio))))[None]))
+        hidden = F.gelu(encoder.conv2(hidden)).mT
+        hidden = hidden + encoder.embed_positions.weight[: hidden.shape[1]]
+        for layer in encoder.layers:
+            hidden = layer(hidden, None)
+        hidden = encoder.layer_norm(hidden) if self.is_last else F.layer_norm(hidden, [self.width])
+        return hidden[0, : frames + 1]
+
+    def _log_mel(self, audio: Tensor) -> Tensor:
+        window = torch.hann_window(WHISPER_FFT, device=audio.device)
+        power = torch.stft(audio, WHISPER_FFT, WHISPER_HOP, window=window, return_complex=True)[:, :-1].abs() ** 2
+        mel = (self.filters @ power.contiguous()).clamp(min=1e-10).log10()
+        return (torch.maximum(mel, mel.max() - 8) + 4) / 4
+
+
+class WaveformSpeechEncoder(SpeechEncoder):
+    """HuBERT, ContentVec, wav2vec2 and WavLM."""
+
+    RECEPTIVE_FIELD = 400
+    first_centre = RECEPTIVE_FIELD / 2 / SAMPLE_RATE
+
+    def __init__(self, settings: dict[str, Any], config: ContentConfig, folder: Path) -> None:
+        from transformers import AutoConfig, AutoModel
+
+        super().__init__()
+        family = settings.pop("model_type")
+        model = AutoConfig.for_model(family, **{**settings, "mask_time_prob": 0.0, "mask_feature_prob": 0.0})
+        if model.inputs_to_logits_ratio != HOP:
+            raise MelismaError(f"{config.model} does not give 50 frames a second. Name another content encoder.")
+        is_last = config.layer in {None, model.num_hidden_layers}
+        model.num_hidden_layers = _depth(config, model.num_hidden_layers)
+        self.encoder = _filled(lambda: AutoModel.from_config(model), folder, (f"{family}.", ""))
+        if model.do_stable_layer_norm and not is_last:  # that norm belongs to the last layer
+            self.encoder.set_submodule("encoder.layer_norm", nn.LayerNorm(model.hidden_size, elementwise_affine=False))
+        self.width = model.classifier_proj_size if config.projection else model.hidden_size
+        self.projection: nn.Module = nn.Identity()
+        if config.projection:
+            self.projection = _filled(lambda: nn.Linear(model.hidden_size, self.width), folder, ("final_proj.",))
+        preprocessor = folder / "preprocessor_config.json"
+        self.normalise = preprocessor.is_file() and bool(read_json(preprocessor).get("do_normalize"))
+
+    def forward(self, audio: Tensor) -> Tensor:
+        audio = F.pad(audio, (0, max(self.RECEPTIVE_FIELD - len(audio), 0)))
+        if self.normalise:
+            audio = F.layer_norm(audio, audio.shape, eps=1e-7)
+        return self.projection(self.encoder(audio[None]).last_hidden_state[0])
+
+
+def load_encoder(config: ContentConfig, folder: Path) -> SpeechEncoder:
+    try:
+        # Other keys than sizes can make transformers fetch code or kernels, and a voice may come from a stranger.
+        settings = {
+            key: value
+            for key, value in read_json(folder / "config.json").items()
+            if not key.startswith(("_", "auto_", "transformers_"))
+            and "implementation" not in key
+            and "dtype" not in key
+        }
+        family = settings.get("model_type")
+        if family != "whisper" and family not in WAVEFORM_FAMILIES:
+            raise MelismaError(f"{config.model} is a {family} model. Name a Whisper, HuBERT, ContentVec or wav2vec2.")
+        encoder = (WhisperSpeechEncoder if family == "whisper" else WaveformSpeechEncoder)(settings, config, folder)
+    except (OSError, ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
+        raise MelismaError(f"Cannot load the encoder {config.model} ({first_line(error)}). Fetch it again.") from None
+    return encoder.eval().requires_grad_(False)
+
+
+def _depth(config: ContentConfig, layers: int) -> int:
+    if not (config.layer or layers) <= layers <= MAX_LAYERS:
+        raise MelismaError(f"{config.model} has {layers} layers. Choose a layer from 1 to {min(layers, MAX_LAYERS)}.")
+    return config.layer or layers
+
+
+def _filled(make: Callable[[], nn.Module], folder: Path, prefixes: tuple[str, ...]) -> nn.Module:
+    """Build a module without allocating it, and give it the stored weights whose names follow one of `prefixes`."""
+    with torch.device("meta"):
+        module = make()
+    wanted = set(module.state_dict())
+
+    def own_name(stored: str) -> str | None:
+        for old, new in (("weight_g", "original0"), ("weight_v", "original1")):
+            stored = stored.replace(f".{old}", f".parametrizations.weight.{new}")
+        names = (stored.removeprefix(prefix) for prefix in prefixes if stored.startswith(prefix))
+        return next((name for name in names if name in wanted), None)
+
+    weights = {str(own_name(name)): value.float() for name, value in read_weights(folder, own_name).items()}
+    if missing := sorted(wanted - set(weights)):
+        raise ValueError(f"its weights lack {prefixes[0]}{missing[0]}")
+    module.load_state_dict(weights, assign=True)
+    return module
+
+
+def read_weights(folder: Path, is_wanted: Callable[[str], object]) -> dict[str, Tensor]:
+    """Safetensors if there are any. An old-style checkpoint is read as plain tensors, so it can run no code."""
+    weights: dict[str, Tensor] = {}
+    files = sorted(folder.glob("model.safetensors")) or sorted(folder.glob("model-*.safetensors"))
+    for file in files:
+        with safe_open(file, "pt") as stored:
+            weights |= {name: stored.get_tensor(name) for name in stored.keys() if is_wanted(name)}  # noqa: SIM118
+    if files:
+        return weights
+    try:
+        checkpoint = torch.load(folder / "pytorch_model.bin", map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise ValueError("pytorch_model.bin holds more than tensors") from None
+    return {name: value for name, value in checkpoint.items() if is_wanted(name)}

@@ -1,0 +1,78 @@
+"""Audio to `Features`, the same way for the cache, online training and conversion."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from melisma.audio.mel import MelTransform
+from melisma.audio.pulse import pulse_train
+from melisma.config import FeatureConfig
+from melisma.features.content import ContentEncoder
+from melisma.features.pitch import PitchTracker
+from melisma.models.bundle import encoder_place
+from melisma.records import Features, Melody
+from melisma.seeds import Stream, noise_at
+
+TEMPLATE_NOISE = 0.03  # against pulses of unit power; it sets how deep the valleys between harmonics go
+
+
+class FeatureExtractor:
+    """`config` is the given one with each hub encoder's revision filled in."""
+
+    def __init__(self, config: FeatureConfig, device: torch.device, folders: Sequence[Path | None] = ()) -> None:
+        self.device = device
+        self.mel = MelTransform(config.mel).to(device)
+        self.pitch = PitchTracker(config.pitch, config.mel)
+        self.encoders = [
+            ContentEncoder(content, config.mel, device, folder)
+            for content, folder in zip(config.content, folders or [None] * len(config.content), strict=True)
+        ]
+        self.config = replace(config, content=tuple(encoder.config for encoder in self.encoders))
+
+    @property
+    def content_widths(self) -> tuple[int, ...]:
+        return tuple(encoder.width for encoder in self.encoders)
+
+    def store_in(self, voice: Path) -> FeatureConfig:
+        """Copy the encoders that are not on the hub into a voice's folder, and return the settings that name them."""
+        content = []
+        for index, encoder in enumerate(self.encoders):
+            if encoder.config.revision:
+                content.append(encoder.config)
+                continue
+            if not (voice / encoder_place(index)).is_dir():
+                encoder.copy_to(voice / encoder_place(index))
+            content.append(replace(encoder.config, model=encoder_place(index)))
+        return replace(self.config, content=tuple(content))
+
+    @torch.no_grad()
+    def __call__(self, audio: np.ndarray, melody: Melody | None = None) -> Features:
+        """`audio` is mono, levelled and at the mel's rate. `melody` is the one to sing, if not the audio's own."""
+        melody = self.pitch(audio) if melody is None else melody
+        melody = Melody(melody.pitch.to(self.device), melody.voiced.to(self.device))
+        mel = self.mel(torch.tensor(audio, device=self.device))
+        return Features(
+            mel=mel,
+            content=torch.cat([encoder(audio) for encoder in self.encoders], dim=1),
+            pitch=melody.pitch,
+            voiced=melody.voiced,
+            loudness=loudness(mel),
+            template=harmonic_template(melody, self.mel),
+        )
+
+
+def loudness(mel: Tensor) -> Tensor:
+    """[T, M] to [T]: the log of each frame's Euclidean norm."""
+    return torch.logsumexp(2 * mel, dim=-1) / 2
+
+
+def harmonic_template(melody: Melody, transform: MelTransform) -> Tensor:
+    """[T, M]: the mean-removed log-mel of a pulse train at the pitch, and of faint noise alone where unvoiced."""
+    pulses = pulse_train(melody.pitch, transform.config) * melody.voiced.repeat_interleave(transform.config.hop)
+    noise = torch.from_numpy(noise_at(0, Stream.TEMPLATE, 0, len(pulses))).to(pulses.device)
+    mel = transform(pulses + TEMPLATE_NOISE * noise)
+    return mel - mel.mean(dim=-1, keepdim=True)

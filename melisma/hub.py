@@ -1,0 +1,67 @@
+"""Finding a pretrained model or a shared voice, in a folder or on the Hugging Face hub."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from melisma.errors import MelismaError, first_line
+
+SETTINGS_FILES = ("*.json", "*.txt")
+
+
+@dataclass(frozen=True)
+class Located:
+    folder: Path
+    revision: str | None  # the hub's commit; None for a folder of the user's
+
+
+def is_hub_id(name: str) -> bool:
+    return re.fullmatch(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", name, re.ASCII) is not None
+
+
+def locate_model(name: str, revision: str | None = None) -> Located:
+    """A `transformers` model. A name with a revision always means the hub, whatever folders lie about."""
+    if revision is None and Path(name).expanduser().is_dir():
+        return Located(Path(name).expanduser(), None)
+    if not is_hub_id(name):
+        raise MelismaError(
+            f"There is no model folder {name}. Check the path, or give a hub id like openai/whisper-base."
+        )
+    for weights in ("model*.safetensors", "pytorch_model.bin"):
+        found = download(name, revision, (*SETTINGS_FILES, weights), _is_whole_model)
+        if _is_whole_model(found.folder):
+            return found
+    raise MelismaError(f"{name} has no config.json and weights that transformers loads. Name another model.")
+
+
+def download(name: str, revision: str | None, patterns: Sequence[str], is_whole: Callable[[Path], bool]) -> Located:
+    """Use the copy that an earlier download left if it is whole, so that nothing waits for the network twice."""
+    from huggingface_hub import snapshot_download
+
+    def snapshot(offline: bool) -> Located:
+        ignored = ["*.fp32-*", "*.index.fp32.*"]
+        folder = snapshot_download(
+            name, revision=revision, allow_patterns=list(patterns), ignore_patterns=ignored, local_files_only=offline
+        )
+        return Located(Path(folder), Path(folder).name)
+
+    try:
+        if is_whole((cached := snapshot(offline=True)).folder):
+            return cached
+    except (OSError, ValueError):
+        pass
+    try:
+        return snapshot(offline=False)
+    except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+        raise MelismaError(
+            f"{name} is not a folder here, and could not be downloaded ({first_line(error)}).\n"
+            "Check the name and the connection, or download it elsewhere and give its folder."
+        ) from None
+
+
+def _is_whole_model(folder: Path) -> bool:
+    shards = list(folder.glob("model-*-of-*.safetensors"))
+    all_shards = bool(shards) and len(shards) == int(shards[0].stem.rpartition("-")[2])
+    one_file = (folder / "model.safetensors").is_file() or (folder / "pytorch_model.bin").is_file()
+    return (folder / "config.json").is_file() and (one_file or all_shards)

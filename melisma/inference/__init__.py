@@ -1,0 +1,1 @@
+"""Whole-song conversion."""

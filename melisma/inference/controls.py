@@ -1,0 +1,90 @@
+"""What a user asks of one conversion, and how it is read."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from melisma.audio.folders import composed
+from melisma.config import within
+from melisma.errors import MelismaError
+from melisma.records import Melody, Singer
+
+SingerChoice = str | Mapping[str, float] | None
+MAX_SHIFT = 48.0  # semitones
+MAX_AUTO_OCTAVES = 3
+AT_HOME_SHARE = 0.95  # a song with this much of it in the singer's range is not moved
+
+
+@dataclass(frozen=True)
+class Controls:
+    formant: float = within(0.0, -12, 12)  # semitones
+    seed: int = within(0, 0, 2**63 - 1)
+    gate: float | None = within(None, -120, 0)  # dBFS
+
+
+def singer_shares(choice: SingerChoice, singers: Sequence[Singer]) -> Tensor:
+    """[S], summing to 1, from a name, a blend such as "a:0.7,b:0.3", or a mapping of names to weights."""
+    names = [singer.name for singer in singers]
+    listed = ", ".join(names)
+    if choice is None:
+        if len(names) > 1:
+            raise MelismaError(f"This voice has several singers. Choose one with --singer: {listed}.")
+        choice = names[0]
+    shares = torch.zeros(len(names), dtype=torch.float64)
+    for name, weight in _blend(choice, names) if isinstance(choice, str) else choice.items():
+        if composed(name) not in names:
+            raise MelismaError(f"This voice has no singer {name!r}. Choose from: {listed}.")
+        shares[names.index(composed(name))] += weight if weight >= 0 else math.nan
+    if not 0 < shares.sum() < math.inf:
+        raise MelismaError("A blend's weights must be numbers, none below 0 and not all 0, as in a:0.7,b:0.3.")
+    return (shares / shares.sum()).float()
+
+
+def _blend(text: str, names: Sequence[str]) -> list[tuple[str, float]]:
+    if composed(text) in names:  # a name may hold commas and colons of its own
+        return [(text, 1.0)]
+    pairs = []
+    for part in (part.strip() for part in text.split(",")):
+        name, colon, weight = part.rpartition(":")
+        try:
+            pairs.append((name.strip(), float(weight)) if colon and composed(part) not in names else (part, 1.0))
+        except ValueError:
+            pairs.append((name.strip(), math.nan))
+    return pairs
+
+
+def blended(shares: Tensor, singers: Sequence[Singer]) -> Singer:
+    """The singer that a blend amounts to: the members' mean range, and the brightest one's bandwidth."""
+    members = [(singer, float(share)) for singer, share in zip(singers, shares, strict=True) if share > 0]
+    if len(members) == 1:
+        return members[0][0]
+    low, median, high = (
+        math.prod(getattr(singer, edge) ** share for singer, share in members)
+        for edge in ("low_hz", "median_hz", "high_hz")
+    )
+    name = " + ".join(f"{singer.name} {share:.0%}" for singer, share in members)
+    return Singer(name, low, median, high, max(singer.bandwidth_hz for singer, _ in members))
+
+
+def read_shift(shift: float | str) -> float | None:
+    """Semitones, or None for "auto"."""
+    if shift == "auto":
+        return None
+    try:
+        if abs(semitones := float(shift)) <= MAX_SHIFT:
+            return semitones
+    except (TypeError, ValueError):
+        pass
+    raise MelismaError(f"The shift must be auto, or semitones from -{MAX_SHIFT:g} to {MAX_SHIFT:g}, not {shift!r}.")
+
+
+def octave_shift(melody: Melody, singer: Singer) -> float:
+    """The whole octaves, in semitones, that bring a song into a singer's range."""
+    sung = melody.pitch[melody.voiced]
+    if not len(sung) or ((sung >= singer.low_hz) & (sung <= singer.high_hz)).float().mean() >= AT_HOME_SHARE:
+        return 0.0
+    octaves = round(math.log2(singer.median_hz / float(sung.median())))
+    return 12.0 * max(-MAX_AUTO_OCTAVES, min(octaves, MAX_AUTO_OCTAVES))

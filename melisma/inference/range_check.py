@@ -1,0 +1,50 @@
+"""Finding notes that lie beyond the pitch tracker's range, about which the tracker itself cannot tell."""
+
+import numpy as np
+from scipy import fft
+
+from melisma.audio.blocks import Blocks, regrouped
+from melisma.audio.slicing import true_runs
+from melisma.config import PitchConfig
+
+FRAME_SECONDS = 0.125  # holds two and a half periods of 20 Hz
+LOWEST_HZ = 20.0
+PERIODIC = 0.85  # normalised autocorrelation
+QUIET = 0.1  # of the active level
+MARGIN = 1.02
+MIN_FRAMES = 2
+
+
+class RangeCheck:
+    """Listens to blocks on their way to the tracker, with a coarse autocorrelation that has no upper limit."""
+
+    def __init__(self, config: PitchConfig, sample_rate: int, active_rms: float) -> None:
+        self.config, self.rate, self.floor = config, sample_rate, max(QUIET * active_rms, 1e-9)
+        self.frame = round(FRAME_SECONDS * sample_rate)
+        self._beyond: list[bool] = []
+
+    def listen(self, blocks: Blocks) -> Blocks:
+        for block in regrouped(blocks, self.frame):
+            hz = self._pitch(block) if len(block) == self.frame and block.std() > self.floor else None
+            self._beyond.append(hz is not None and not self.config.low_hz / MARGIN < hz < self.config.high_hz * MARGIN)
+            yield block
+
+    def spans(self) -> list[tuple[float, float]]:
+        """The start and end, in seconds, of each note heard beyond the range."""
+        runs = true_runs(np.array(self._beyond, bool))
+        return [(start * FRAME_SECONDS, stop * FRAME_SECONDS) for start, stop in runs if stop - start >= MIN_FRAMES]
+
+    def _pitch(self, frame: np.ndarray) -> float | None:
+        size, longest = fft.next_fast_len(2 * len(frame), real=True), int(self.rate / LOWEST_HZ)
+        lags = fft.irfft(np.abs(fft.rfft(frame - frame.mean(), size)) ** 2, size)[:longest]
+        lags = lags / lags[0] * len(frame) / (len(frame) - np.arange(longest))
+        lags[: np.argmax(lags < 0)] = 0
+        if lags.max() < PERIODIC or lags.min() >= 0:
+            return None
+        # The first good peak is the period; the later ones are its multiples.
+        first = int(np.argmax(lags > 0.8 * lags.max()))
+        peak = first + int(np.argmax(lags[first : first + first // 4 + 2]))
+        if not 0 < peak < longest - 1:
+            return None
+        before, at, after = lags[peak - 1 : peak + 2]
+        return float(self.rate / (peak + (before - after) / (2 * (before - 2 * at + after) - 1e-12)))

@@ -1,0 +1,33 @@
+"""A recording through the mel and a vocoder alone: the best that any voice could sound with that vocoder."""
+
+from pathlib import Path
+
+import torch
+
+from melisma.audio.mel import MelTransform
+from melisma.audio.reading import open_audio
+from melisma.audio.writing import check_output, write_audio
+from melisma.config import FeatureConfig, VocoderConfig
+from melisma.features.pitch import PitchTracker
+from melisma.inference.pipeline import Progress, listen, no_progress, render
+from melisma.models.vocoders import build_vocoder
+
+
+class Resynthesizer:
+    def __init__(self, vocoder: VocoderConfig, device: torch.device) -> None:
+        self.config, self.device = FeatureConfig(), device
+        self.transform = MelTransform(self.config.mel).to(device)
+        self.tracker = PitchTracker(self.config.pitch, self.config.mel)
+        self.vocoder = build_vocoder(vocoder, self.config.mel).to(device)
+
+    def __call__(self, source: Path, output: Path, progress: Progress = no_progress) -> None:
+        check_output(output, source)
+        song = listen(open_audio(source), self.config, self.tracker, progress)
+        blocks = render(
+            song,
+            song.melody,
+            lambda audio, _melody, _frame: self.transform(torch.from_numpy(audio).to(self.device)),
+            self.vocoder,
+            progress=progress,
+        )
+        write_audio(output, blocks, song.survey.source.sample_rate, "Resynthesised by Melisma.")

@@ -1,0 +1,1 @@
+"""The diffusion model that turns features into a mel spectrogram."""

@@ -1,0 +1,70 @@
+"""The one sampler: a function of any noise predictor, stepping with a scheduler from diffusers.
+
+A schedule's `sampling` setting picks one of two styles.
+
+- residual: starts a little below the last timestep, where a cosine schedule still has some signal, and clips nothing.
+- clamped: Amphion's. Steps are counted up from 0, PNDM warms up with Runge-Kutta, and every result is held to ±1.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler, PNDMScheduler
+from torch import Tensor
+
+from melisma.config import ModelConfig, SamplingConfig, ScheduleConfig
+from melisma.errors import MelismaError
+from melisma.models.svc.wrapper import noise_scheduler
+
+START_SHARE = 0.95  # of the timesteps
+PNDM_WARMUP_STEPS = 4
+
+
+def sample(
+    predict_noise: Callable[[Tensor, Tensor], Tensor],
+    noise: Tensor,
+    schedule: ScheduleConfig,
+    sampling: SamplingConfig,
+    seed: int = 0,
+) -> Tensor:
+    """From standard normal `noise` [B, T, M] to a clean signal. `seed` is for the noise that DDPM adds on the way."""
+    scheduler = build_scheduler(schedule, sampling)
+    extra = {"generator": torch.Generator().manual_seed(seed)} if sampling.sampler == "ddpm" else {}
+    signal = noise * sampling.temperature
+    for timestep in scheduler.timesteps:
+        predicted = predict_noise(signal, timestep.expand(len(signal)).to(signal.device))
+        signal = scheduler.step(predicted, timestep, signal, **extra).prev_sample
+        if schedule.sampling == "clamped":
+            signal = signal.clamp(-1, 1)
+    return signal
+
+
+def check_steps(model: ModelConfig, sampling: SamplingConfig) -> None:
+    """Zero steps give the prior alone, which only a model that has one can do."""
+    schedule, has_prior = model.schedule, model.encoder == "prior"
+    clamped = schedule.sampling == "clamped"
+    least = PNDM_WARMUP_STEPS if clamped and sampling.sampler == "pndm" else 0 if has_prior else 1
+    most = schedule.num_train_timesteps if clamped else int(START_SHARE * schedule.num_train_timesteps)
+    if not least <= sampling.steps <= most:
+        raise MelismaError(f"This voice takes {least} to {most} steps with {sampling.sampler}, not {sampling.steps}.")
+
+
+def build_scheduler(schedule: ScheduleConfig, sampling: SamplingConfig) -> Any:
+    betas, steps, clamped = noise_scheduler(schedule).betas, sampling.steps, schedule.sampling == "clamped"
+    if not clamped:  # DDIM and PNDM assume equal strides, so the steps must divide the timesteps
+        betas = betas[: int(START_SHARE * len(betas)) // steps * steps]
+    spacing = "leading" if clamped and sampling.sampler != "dpm" else "trailing"
+    shared: Any = {"num_train_timesteps": len(betas), "trained_betas": betas.tolist(), "timestep_spacing": spacing}
+    scheduler: Any
+    match sampling.sampler:
+        case "ddim":
+            scheduler = DDIMScheduler(**shared, clip_sample=clamped)
+        case "ddpm":
+            scheduler = DDPMScheduler(**shared, clip_sample=clamped)
+        case "pndm":
+            scheduler = PNDMScheduler(**shared, skip_prk_steps=not clamped, set_alpha_to_one=not clamped)
+        case "dpm":
+            scheduler = DPMSolverMultistepScheduler(**shared, algorithm_type="dpmsolver++")
+    scheduler.set_timesteps(steps)
+    return scheduler

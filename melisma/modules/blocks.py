@@ -1,0 +1,68 @@
+"""Residual blocks over [B, T, width]. Each zeroes padded frames before it convolves, so padding reaches no real one."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+class BlockList(nn.ModuleList):
+    """Blocks applied in turn. They are the unit that a trainer compiles, or recomputes in the backward pass."""
+
+    def __init__(self, blocks: Iterable[nn.Module]) -> None:
+        super().__init__(blocks)
+        self.recompute = False
+
+    def forward(self, state: Any, *context: Tensor) -> Any:
+        for block in self:
+            recompute = self.recompute and torch.is_grad_enabled()
+            state = checkpoint(block, state, *context, use_reentrant=False) if recompute else block(state, *context)
+        return state
+
+
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class GatedBlock(nn.Module):
+    """A depthwise convolution, a layer norm modulated by `style` [B, width], and a gated MLP."""
+
+    def __init__(self, width: int, kernel: int) -> None:
+        super().__init__()
+        # Two-dimensional with a height of one: [B, T, width] is then channels-last memory, and needs no copy.
+        self.mix = nn.Conv2d(width, width, (1, kernel | 1), padding=(0, kernel // 2), groups=width)
+        self.modulation = zeroed(nn.Linear(width, 2 * width))
+        self.gate = nn.Linear(width, 2 * width)
+        self.value = nn.Linear(width, 2 * width)
+        self.output = nn.Linear(2 * width, width)
+
+    def forward(self, hidden: Tensor, style: Tensor, mask: Tensor) -> Tensor:
+        mixed = self.mix((hidden * mask)[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
+        scale, shift = self.modulation(style)[:, None].chunk(2, dim=-1)
+        mixed = torch.addcmul(shift, F.layer_norm(mixed, mixed.shape[-1:]), 1 + scale)
+        return hidden + self.output(F.silu(self.gate(mixed)) * self.value(mixed))
+
+
+class DilatedBlock(nn.Module):
+    """WaveNet's gated unit, looking both ways. Its state is the residual stream and the sum of the skips."""
+
+    def __init__(self, width: int, condition_width: int, kernel: int, dilation: int) -> None:
+        super().__init__()
+        self.mix = nn.Conv1d(width, 2 * width, kernel, dilation=dilation, padding=dilation * (kernel - 1) // 2)
+        self.condition = nn.Linear(condition_width, 2 * width)
+        self.output = nn.Linear(width, 2 * width)
+
+    def forward(
+        self, state: tuple[Tensor, Tensor], step: Tensor, condition: Tensor, mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        hidden, skips = state
+        mixed = self.mix(((hidden + step[:, None]) * mask).mT).mT + self.condition(condition)
+        signal, gate = mixed.chunk(2, dim=-1)
+        residual, skip = self.output(signal.tanh() * gate.sigmoid()).chunk(2, dim=-1)
+        return (hidden + residual) / math.sqrt(2), skips + skip

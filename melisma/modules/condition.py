@@ -1,0 +1,50 @@
+"""From a batch's features and singer to what the denoiser is told."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from melisma.modules.blocks import BlockList, GatedBlock, zeroed
+from melisma.modules.embeddings import SingerTable
+from melisma.records import Batch, Condition
+
+STARTING_GATE = 0.5  # about how deep a real voice's harmonics are, against the template's
+
+
+class PriorHead(nn.Module):
+    """Predicts the mel directly: the singer's mean spectrum + loudness + an envelope + a gate times the template."""
+
+    mean: Tensor
+
+    def __init__(self, singers: int, bands: int, width: int, blocks: int, kernel: int) -> None:
+        super().__init__()
+        self.singer = SingerTable(singers, width)
+        self.blocks = BlockList(GatedBlock(width, kernel) for _ in range(blocks))
+        self.output = zeroed(nn.Linear(width, 2 * bands))
+        self.register_buffer("mean", torch.zeros(singers, bands))
+
+    def forward(self, merged: Tensor, batch: Batch) -> Condition:
+        hidden = F.layer_norm(self.blocks(merged, self.singer(batch.singer), batch.mask), merged.shape[-1:])
+        envelope, gate = self.output(hidden).float().chunk(2, dim=-1)
+        base = of_singer(self.mean, batch) + batch.features.loudness[..., None]
+        return Condition(hidden, base + envelope + (STARTING_GATE + gate) * batch.features.template, batch)
+
+
+class ConditionEncoder(nn.Module):
+    """Adds or concatenates its `parts`, and passes the result through a `PriorHead` if it has one."""
+
+    def __init__(
+        self, parts: dict[str, nn.Module], width: int, merge: str = "add", head: PriorHead | None = None
+    ) -> None:
+        super().__init__()
+        self.parts, self.width, self.merge, self.head = nn.ModuleDict(parts), width, merge, head
+
+    def forward(self, batch: Batch) -> Condition:
+        parts = [part(batch) for part in self.parts.values()]
+        merged = torch.cat(parts, dim=-1) if self.merge == "concat" else sum(parts[1:], parts[0])
+        return Condition(merged, None, batch) if self.head is None else self.head(merged, batch)
+
+
+def of_singer(rows: Tensor, batch: Batch) -> Tensor:
+    """[S, M] to [B, 1, M]. Not a matrix product, which mixed precision would round."""
+    return (batch.singer[:, :, None] * rows).sum(1, keepdim=True)

@@ -1,0 +1,30 @@
+"""Randomness as a function of a seed and a position, so that how work is cut up does not change its result."""
+
+import enum
+
+import numpy as np
+
+CHUNK_VALUES = 16_384
+
+
+class Stream(enum.IntEnum):
+    """Independent uses of one seed."""
+
+    BATCH = 1
+    DROPOUT = 2
+    VALIDATION = 3
+    TEMPLATE = 4
+    SAMPLING = 5
+    VOCODER = 6
+
+
+def derive(seed: int, stream: Stream, *position: int) -> int:
+    return int(np.random.SeedSequence([seed, stream, *position]).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+def noise_at(seed: int, stream: Stream, start: int, count: int) -> np.ndarray:
+    """Values `start` to `start + count` of one endless standard normal sequence."""
+    chunks = range(start // CHUNK_VALUES, (start + count) // CHUNK_VALUES + 1)
+    generators = (np.random.default_rng([seed, stream, chunk]) for chunk in chunks)
+    values = np.concatenate([generator.standard_normal(CHUNK_VALUES, np.float32) for generator in generators])
+    return values[start % CHUNK_VALUES :][:count]

@@ -1,0 +1,1 @@
+"""The training loop, its collaborators and the trainers built on it."""

@@ -1,0 +1,117 @@
+"""Checkpoints: a folder of safetensors and JSON that appears whole or not at all."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from melisma.configfile import flatten
+from melisma.console import log
+from melisma.errors import MelismaError, first_line
+from melisma.models.weights import load_tensors, save_tensors
+from melisma.storage import atomic, read_json, remove, remove_partials, write_json
+from melisma.training.progress import Progress
+
+FORMAT_VERSION = 1
+TENSORS, STATE = "state.safetensors", "state.json"
+
+Identity = dict[str, Any]  # what must stay the same for a checkpoint to make sense, by section
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    progress: Progress
+    identity: Identity
+
+    @classmethod
+    def open(cls, folder: Path) -> "Checkpoint":
+        """Raises OSError or ValueError if it is damaged."""
+        state = read_json(folder / STATE)
+        try:
+            if state["format_version"] > FORMAT_VERSION:
+                raise MelismaError(f"{folder} was saved by a newer Melisma (format_version). Upgrade to resume it.")
+            if state["sha256"] != _digest(folder / TENSORS):
+                raise ValueError(f"{TENSORS} is not as it was saved")
+            return cls(folder, Progress(**state["progress"]), state["identity"])
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"{STATE} is incomplete") from error
+
+    def tensors(self) -> dict[str, Tensor]:
+        return load_tensors(self.folder / TENSORS)
+
+    def check(self, identity: Identity) -> None:
+        """Refuse to go on with other settings, naming what differs in the sections given."""
+        now = dict(flatten(json.loads(json.dumps(identity))))
+        then = dict(flatten({name: self.identity.get(name) for name in identity}))
+        changed = [f"{k} was {then.get(k)} and is now {now.get(k)}" for k in then | now if then.get(k) != now.get(k)]
+        if changed:
+            raise MelismaError(
+                f"Cannot resume {self.folder.parent.parent}: {'; '.join(changed[:3])}.\n"
+                "Put that back, or train into another folder with --out (and --from, to build on this voice)."
+            )
+
+
+class Checkpoints:
+    """For the main process alone."""
+
+    def __init__(self, folder: Path, keep: int) -> None:
+        self.folder, self.keep = folder, keep
+
+    def path(self, step: int) -> Path:
+        return self.folder / f"step-{step:08d}"
+
+    def latest(self) -> Checkpoint | None:
+        """The newest that is whole."""
+        folders = self._folders()
+        for folder in reversed(folders):
+            try:
+                return Checkpoint.open(folder)
+            except (OSError, ValueError) as error:
+                log.warning(f"The checkpoint {folder} is damaged ({first_line(error)}), so it is passed over.")
+        if folders:
+            raise MelismaError(
+                f"No checkpoint in {self.folder} is whole. Train into another folder with --out "
+                f"(and --from {self.folder.parent}, to build on its voice), or delete them to start again."
+            )
+        return None
+
+    def save(self, tensors: dict[str, Tensor], progress: Progress, identity: Identity) -> None:
+        if bad := next((name for name, value in tensors.items() if not value.isfinite().all()), None):
+            raise MelismaError(
+                f"{bad} is no longer finite, so nothing was saved.\n"
+                "Lower train.optimizer.learning_rate and start again, which goes on from the last checkpoint."
+            )
+        remove_partials(self.folder)
+        path = self.path(progress.step)
+        state = {"format_version": FORMAT_VERSION, "progress": dataclasses.asdict(progress), "identity": identity}
+        if self._holds(path):  # the same weights, judged since: replacing the folder would leave a moment with none
+            write_json(path / STATE, state | {"sha256": _digest(path / TENSORS)})
+        else:
+            with atomic(path) as scratch:
+                save_tensors(scratch / TENSORS, tensors)
+                write_json(scratch / STATE, state | {"sha256": _digest(scratch / TENSORS)})
+        earlier = [folder for folder in self._folders() if folder <= path]
+        best = None if progress.best_step is None else self.path(progress.best_step)
+        for folder in (folder for folder in earlier[: -self.keep] if folder != best):
+            remove(folder)
+
+    def _holds(self, path: Path) -> bool:
+        try:
+            Checkpoint.open(path)
+        except (OSError, ValueError):
+            return False
+        return True
+
+    def _folders(self) -> list[Path]:
+        return sorted(path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d{8}", path.name))
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

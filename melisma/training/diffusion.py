@@ -1,0 +1,57 @@
+"""DDPM noise prediction on mel spectrograms."""
+
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from melisma.config import OptimizerConfig
+from melisma.console import log
+from melisma.models.svc.model import SVCModel
+from melisma.models.svc.wrapper import noise_scheduler
+from melisma.records import Batch, Loss, Losses
+from melisma.training.svc import SVCTrainer
+
+PART = "model"
+
+
+class DiffusionObjective(nn.Module):
+    """The whole loss behind one `forward`, which is what DDP needs."""
+
+    def __init__(self, model: SVCModel) -> None:
+        super().__init__()
+        self.model, self.scheduler = model, noise_scheduler(model.config.schedule)
+
+    def forward(self, batch: Batch, drawn: tuple[Tensor, Tensor] | None = None) -> Losses:
+        """`drawn` is the timesteps [B] and the noise [B, T, M], if they are not to follow from the batch's seeds."""
+        timesteps, noise = drawn or self.draw(batch)
+        condition = self.model.encoder(batch)
+        noisy = self.scheduler.add_noise(self.model.scaling.encode(batch.features.mel, condition), noise, timesteps)
+        error = (self.model.diffusion(noisy, timesteps, condition) - noise).square()
+        return {"noise": Loss(batch.frame_sum(error)), **self.model.scaling.losses(batch.features.mel, condition)}
+
+    def draw(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Frame by frame from each item's own seed, so neither its neighbours nor its padding change them."""
+        mel, generators = batch.features.mel, [np.random.default_rng(seed) for seed in batch.seeds]
+        timesteps = [int(generator.integers(len(self.scheduler))) for generator in generators]
+        noise = np.stack([generator.standard_normal(mel.shape[1:], np.float32) for generator in generators])
+        return torch.tensor(timesteps, device=mel.device), torch.from_numpy(noise).to(mel.device)
+
+
+class DiffusionTrainer(SVCTrainer):
+    def build(self) -> dict[str, tuple[nn.Module, OptimizerConfig]]:
+        model = self.build_model()
+        encoder, wrapper, total = (
+            sum(parameter.numel() for parameter in part.parameters())
+            for part in (model.encoder, model.diffusion, model)
+        )
+        log.info(f"Parameters: ConditionEncoder {encoder:,}, DiffusionWrapper {wrapper:,}, total {total:,}.")
+        return {PART: (DiffusionObjective(model), self.config.train.optimizer)}
+
+    @property
+    def averaged_model(self) -> SVCModel:
+        return cast(DiffusionObjective, self.weights.average[PART]).model
+
+    def validation_losses(self, batch: Batch) -> Losses:
+        return self.weights.average[PART](batch)

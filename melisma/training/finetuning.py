@@ -1,0 +1,50 @@
+"""Starting from an existing voice."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import nn
+
+from melisma.config import Config, SamplingConfig
+from melisma.configfile import flatten
+from melisma.console import log
+from melisma.models.bundle import Bundle
+from melisma.records import Singer
+
+
+def adopt_settings(config: Config, base: Bundle) -> Config:
+    """The weights fit only the voice's own features and model, so those replace the config's."""
+    voice = base.config
+    sampling = voice.sampling if config.sampling == SamplingConfig() else config.sampling
+    adopted = replace(config, features=voice.features, model=voice.model, sampling=sampling)
+    default, asked, used = (dict(flatten(dataclasses.asdict(each))) for each in (Config(), config, adopted))
+    if ignored := [key for key, value in asked.items() if value not in (default.get(key), used.get(key))]:
+        log.warning(f"Fine-tuning keeps the voice's features and model, so these are ignored: {', '.join(ignored)}.")
+    return adopted
+
+
+def joined_singers(old: Sequence[Singer], heard: Sequence[Singer]) -> list[Singer]:
+    """The old singers in their rows, then the new. One who is heard again has the range of both sets of recordings."""
+    singers = {singer.name: singer for singer in old}
+    for singer in heard:
+        known = singers.get(singer.name)
+        singers[singer.name] = singer
+        if known:
+            singers[singer.name] = replace(
+                singer,
+                low_hz=min(known.low_hz, singer.low_hz),
+                high_hz=max(known.high_hz, singer.high_hz),
+                bandwidth_hz=max(known.bandwidth_hz, singer.bandwidth_hz),
+                minutes=known.minutes + singer.minutes,
+            )
+    return list(singers.values())
+
+
+def inherit_weights(model: nn.Module, base: nn.Module) -> None:
+    """Copy `base` into `model`. A new singer starts as the old ones' mean, but with statistics of their own."""
+    weights, learnt = model.state_dict(), dict(model.named_parameters())
+    for name, old in base.state_dict().items():
+        weights[name][: len(old)] = old
+        if name in learnt:
+            weights[name][len(old) :] = old.mean(0)

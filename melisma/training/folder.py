@@ -1,0 +1,72 @@
+"""The run's folder: its lock, its text logs, and the batches that were skipped."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from melisma.config import Config
+from melisma.configfile import dump_config
+from melisma.console import log, printable
+from melisma.errors import MelismaError
+from melisma.models.weights import save_tensors
+from melisma.storage import write_json
+from melisma.training.learner import Weighted
+
+MAX_SKIPPED_FILES = 50
+
+
+class _PlainFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+class RunFolder:
+    def __init__(self, path: Path, rank: int) -> None:
+        self.path, self.rank = path, rank
+        self._lock = FileLock(path / ".lock", timeout=0)
+        self._handler: logging.Handler | None = None
+
+    def lock(self) -> None:
+        """The operating system lets go of the lock when the process dies, however it dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        is_ours = Path(self._lock.lock_file).exists() or (self.path / "logs").is_dir()
+        if not is_ours and (
+            taken := [name for name in ("config.json", "voice", "cache") if (self.path / name).exists()]
+        ):
+            raise MelismaError(f"{self.path} is not a run, and its {taken[0]} would be lost. Choose another --out.")
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise MelismaError(f"Another run is using {self.path} now. Stop it, or choose another --out.") from None
+        (self.path / "logs").mkdir(exist_ok=True)
+
+    def open_log(self) -> None:
+        if not (self.path / "logs").is_dir():
+            raise MelismaError(f"Process {self.rank} cannot see {self.path}. Put the run on a disk that all share.")
+        self._handler = logging.FileHandler(self.path / "logs" / f"process-{self.rank}.log", encoding="utf-8")
+        self._handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s"))
+        log.addHandler(self._handler)
+        log.setLevel(logging.DEBUG)
+
+    def write_config(self, config: Config) -> None:
+        write_json(self.path / "config.json", dump_config(config))
+
+    def keep_skipped(self, step: int, reason: str, batches: Sequence[Weighted]) -> None:
+        """Save this process's share of a skipped step, with its file names as metadata."""
+        names = [name for batch in batches for name in batch.names]
+        log.debug(f"This process's files in step {step}: {', '.join(sorted(set(names)))}")
+        folder = self.path / "skipped"
+        tensors = {f"{i}.{key}": value for i, batch in enumerate(batches) for key, value in batch.tensors().items()}
+        metadata = {"reason": reason, "files": json.dumps(names)}
+        save_tensors(folder / f"step-{step:08d}-process-{self.rank}.safetensors", tensors, metadata)
+        for old in sorted(folder.glob(f"*-process-{self.rank}.safetensors"))[:-MAX_SKIPPED_FILES]:
+            old.unlink()
+
+    def close(self) -> None:
+        if self._handler:
+            log.removeHandler(self._handler)
+            self._handler.close()
+        self._lock.release()

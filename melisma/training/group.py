@@ -1,0 +1,96 @@
+"""The processes of one run, and the few things that they must agree on."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.state import AcceleratorState
+from accelerate.tracking import get_available_trackers
+from accelerate.utils import gather_object
+
+from melisma.config import RunConfig, TrainConfig
+from melisma.devices import pick_device
+from melisma.errors import MelismaError, first_line
+
+T = TypeVar("T")
+
+RESUME_ADVICE = "Start the same command again to go on from the last checkpoint."
+
+
+class Group:
+    def __init__(self, train: TrainConfig, run: RunConfig) -> None:
+        available = sorted(map(str, get_available_trackers()))
+        if missing := [name for name in run.trackers if name not in available]:
+            raise MelismaError(
+                f"The tracker {missing[0]} is not installed. Install it, or use: {', '.join(available)}."
+            )
+        launched = int(os.environ.get("WORLD_SIZE", "1")) > 1
+        told_cpu = train.device == "auto" and os.environ.get("ACCELERATE_USE_CPU", "").lower() in {"1", "true"}
+        kind = "cpu" if told_cpu else pick_device(train.device).type
+        # Without cpu=True, processes on a machine with no GPU would each believe that they are alone.
+        cpu = kind == "cpu" or (launched and kind == "mps")
+        launcher_precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
+        self.precision: str = train.precision
+        if train.precision == "auto":
+            self.precision = launcher_precision if launcher_precision in {"bf16", "fp16"} else "fp32"
+        handlers = [
+            InitProcessGroupKwargs(backend=None, timeout=timedelta(minutes=train.timeout_minutes)),
+            # Otherwise DDP regroups its buckets after the first step, which changes the order of the sums and
+            # so would make a resumed run differ in its last bits. A GPU is not bit-exact anyway.
+            DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=cpu),
+        ]
+        if not launched:
+            AcceleratorState._reset_state(reset_partial_state=True)  # a program may train more than once
+        # Precision is each `Learner`'s business: Accelerate's one scaler cannot serve two optimisers, nor a CPU.
+        trackers: Any = [name for name in run.trackers if name != "tensorboard"]
+        self.accelerator = Accelerator(
+            cpu=cpu, mixed_precision="no", kwargs_handlers=handlers, log_with=trackers or None, project_dir=run.dir
+        )
+        self.device: torch.device = self.accelerator.device
+        self.rank: int = self.accelerator.process_index
+        self.size: int = self.accelerator.num_processes
+        self.is_main = self.rank == 0
+
+    def sum(self, values: Sequence[float]) -> list[float]:
+        """Each value added up over all processes."""
+        if self.size == 1:
+            return [float(value) for value in values]
+        with _connected():
+            return self.accelerator.reduce(
+                torch.tensor(values, dtype=torch.float64, device=self.device), "sum"
+            ).tolist()
+
+    def gather(self, values: list[T]) -> list[T]:
+        """Every process's list, joined in the order of their ranks."""
+        with _connected():
+            return gather_object(values) if self.size > 1 else values
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Do `work` once. Every process gets its result, or stops with its error."""
+        outcome: list[Any] = []
+        if self.is_main:
+            try:
+                outcome = [work(), None]
+            except MelismaError as error:
+                outcome = [None, str(error)]
+            except OSError as error:
+                outcome = [None, f"Cannot write to the run's folder ({error}).\nFree some space. {RESUME_ADVICE}"]
+        result, problem = self.gather(outcome)
+        if problem:
+            raise MelismaError(problem)
+        return result
+
+    def close(self) -> None:
+        self.accelerator.end_training()
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise MelismaError(f"Lost touch with another process ({first_line(error)}).\n{RESUME_ADVICE}") from None

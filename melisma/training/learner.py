@@ -1,0 +1,164 @@
+"""One module with its optimiser: accumulation, precision, clipping, and agreeing to skip a bad step."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from melisma.config import OptimizerConfig
+from melisma.errors import MelismaError, first_line
+from melisma.records import Losses
+from melisma.training.group import RESUME_ADVICE, Group
+
+OUT_OF_MEMORY = "out of memory"
+SCALE_BACK_OFF = "the fp16 loss scale backed off"  # ordinary, and never a reason to stop
+AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Weighted(Protocol):
+    """What the loop needs of a batch."""
+
+    @property
+    def weight(self) -> float:
+        """How much its losses are sums over: real frames, say, or utterances."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The files that it came from."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What to save if it turns out bad."""
+
+
+B = TypeVar("B", bound=Weighted)
+
+
+@dataclass(frozen=True)
+class Step(Generic[B]):
+    batches: Sequence[B]  # this process's micro-batches
+    weight: float  # of the whole step, over all processes
+
+
+@dataclass(frozen=True)
+class Update:
+    """What came of a step. It is the same on every process."""
+
+    losses: dict[str, float] = field(default_factory=dict)  # means over the whole step
+    gradient_norms: dict[str, float] = field(default_factory=dict)  # by learner, before clipping
+    skipped: str | None = None  # why
+
+    def __or__(self, other: "Update") -> "Update":
+        reasons = sorted(filter(None, [self.skipped, other.skipped]), key=lambda reason: reason == SCALE_BACK_OFF)
+        norms = self.gradient_norms | other.gradient_norms
+        return Update(self.losses | other.losses, norms, reasons[0] if reasons else None)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    worded = isinstance(error, RuntimeError) and any(s in str(error) for s in (OUT_OF_MEMORY, "can't allocate memory"))
+    return worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+class Learner:
+    """`module`'s own `forward` must return the losses: DDP synchronises nothing that goes around it."""
+
+    def __init__(self, name: str, module: nn.Module, config: OptimizerConfig, group: Group) -> None:
+        self.name, self.config, self.group = name, config, group
+        self.parameters = {key: value for key, value in module.named_parameters() if value.requires_grad}
+        tables = ("rows", "table.weight")  # undecayed, so that a singer who is not being trained keeps their row
+        decays = {key: value.ndim > 1 and not key.endswith(tables) for key, value in self.parameters.items()}
+        groups = [
+            {"params": [p for key, p in self.parameters.items() if decays[key] == decayed], "weight_decay": decay}
+            for decayed, decay in ((True, config.weight_decay), (False, 0.0))
+        ]
+        self.optimizer = torch.optim.AdamW(groups, config.learning_rate, (config.beta1, config.beta2), fused=True)
+        self.scaler = torch.amp.GradScaler(group.device.type, enabled=group.precision == "fp16")
+        self.module = group.accelerator.prepare_model(module)
+
+    def set_rate(self, step: int, progress: float) -> float:
+        """The warm-up goes by steps alone, so it is the same whatever the limits. `progress` runs from 0 to 1."""
+        config = self.config
+        share = config.final_share + (1 - config.final_share) * (1 + math.cos(math.pi * min(progress, 1))) / 2
+        rate = config.learning_rate * ((step + 1) / config.warmup_steps if step < config.warmup_steps else share)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        return rate
+
+    def update(
+        self, step: Step[B], forward: Callable[[Any, B], Losses] = lambda module, batch: module(batch)
+    ) -> Update:
+        """One optimiser step, taken by every process or by none."""
+        self.optimizer.zero_grad()
+        sums: dict[str, Tensor] = {}
+        objective = None
+        try:
+            for batch in step.batches[:-1]:
+                with self.group.accelerator.no_sync(self.module) if self.group.size > 1 else nullcontext():
+                    self._objective(forward, batch, step.weight, sums).backward()
+            objective = self._objective(forward, step.batches[-1], step.weight, sums)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        # The last backward pass is a collective, so this is the last moment to agree on leaving it out.
+        if self.group.sum([objective is None])[0] or objective is None:
+            return Update(skipped=OUT_OF_MEMORY)
+        totals = self.group.sum(torch.stack(list(sums.values())).tolist())
+        if not all(map(math.isfinite, totals)):
+            return Update(skipped="the loss was not finite")
+        if not self._backward(objective):
+            return Update(skipped=OUT_OF_MEMORY)
+        return self._apply({name: total / step.weight for name, total in zip(sums, totals, strict=True)})
+
+    def _objective(
+        self, forward: Callable[[Any, B], Losses], batch: B, weight: float, sums: dict[str, Tensor]
+    ) -> Tensor:
+        dtype = AUTOCAST.get(self.group.precision)
+        with torch.autocast(self.group.device.type, dtype) if dtype else nullcontext():
+            losses = forward(self.module, batch)
+        for name, loss in losses.items():
+            sums[name] = sums.get(name, 0) + loss.total.detach().float()
+        total = torch.stack([loss.factor * loss.total.float() for loss in losses.values()]).sum()
+        return self.scaler.scale(total * (self.group.size / weight))  # DDP divides by the number of processes
+
+    def _backward(self, objective: Tensor) -> bool:
+        try:
+            objective.backward()
+        except (RuntimeError, MemoryError) as error:
+            if self.group.size > 1:
+                problem = f"A synchronised backward pass failed ({first_line(error)}), so every process stops."
+                raise MelismaError(f"{problem}\n{RESUME_ADVICE}") from error
+            if not is_out_of_memory(error):
+                raise
+            return False
+        return True
+
+    def _apply(self, losses: dict[str, float]) -> Update:
+        self.scaler.unscale_(self.optimizer)
+        norm = float(nn.utils.clip_grad_norm_(self.parameters.values(), self.config.clip_norm or math.inf))
+        if not math.isfinite(norm):
+            scale = self.scaler.get_scale()  # 1 without fp16
+            self.scaler.update(max(scale / 2, 1.0))
+            return Update(skipped=SCALE_BACK_OFF if scale > 1 else "the gradient was not finite")
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return Update(losses, {self.name: norm})
+
+    def state(self) -> dict[str, Tensor]:
+        """The optimiser's moments by parameter name, and the loss scale."""
+        states = {key: self.optimizer.state.get(parameter, {}) for key, parameter in self.parameters.items()}
+        tensors = {f"{key}/{slot}": value for key, state in states.items() for slot, value in state.items()}
+        if scaler := self.scaler.state_dict():
+            tensors["scaler"] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]], dtype=torch.float64)
+        return tensors
+
+    def load_state(self, tensors: dict[str, Tensor]) -> None:
+        for key, value in tensors.items():
+            if key != "scaler":
+                name, _, slot = key.partition("/")
+                self.optimizer.state[self.parameters[name]][slot] = value.to(self.group.device, copy=True)
+            elif self.scaler.is_enabled():
+                stored = {"scale": float(value[0]), "_growth_tracker": int(value[1])}
+                self.scaler.load_state_dict(self.scaler.state_dict() | stored)

@@ -1,0 +1,75 @@
+"""How far a run has come, and how far it is to go."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import FrameType
+
+from melisma.config import TrainConfig
+
+FORCING_SIGNALS = 3
+
+
+@dataclass
+class Progress:
+    """Stored with each checkpoint, and the same on every process."""
+
+    step: int = 0
+    seconds: float = 0.0  # of training, over all restarts, preparation aside
+    skipped: int = 0
+    best_step: int | None = None
+    best_score: float | None = None
+    best_scores: dict[str, float] = field(default_factory=dict)  # all that was measured at the best step
+    since_best: int = 0  # validations
+    validated_step: int | None = None
+    validation_digest: str = ""  # of the clips that the best score was measured on
+    judging_seconds: float = 0.0  # the part of `seconds` that went on validation and previews
+    preview_seconds: float = 0.0  # what the last preview took
+
+
+@dataclass(frozen=True)
+class Limits:
+    steps: int | None
+    seconds: float | None
+    epoch_steps: int
+
+    @classmethod
+    def of(cls, config: TrainConfig, epoch_steps: int, default_minutes: float) -> "Limits":
+        epoch_steps = config.epoch_steps or epoch_steps
+        steps = min(filter(None, [config.max_steps, (config.max_epochs or 0) * epoch_steps]), default=None)
+        minutes = config.max_minutes or (None if steps else default_minutes)
+        return cls(steps, minutes and 60 * minutes, epoch_steps)
+
+    def share_done(self, progress: Progress) -> float:
+        """Of the limit that is nearest; the run ends at 1."""
+        by_steps = progress.step / self.steps if self.steps else 0
+        return max(by_steps, progress.seconds / self.seconds if self.seconds else 0)
+
+    def seconds_left(self, progress: Progress) -> float:
+        share = min(self.share_done(progress), 1)
+        return progress.seconds * (1 - share) / share if share else 0.0
+
+    def __str__(self) -> str:
+        limits = [self.steps and f"{self.steps} steps", self.seconds and f"{self.seconds / 60:g} minutes"]
+        return " or ".join(str(limit) for limit in limits if limit)
+
+
+@contextmanager
+def stop_requests() -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM in the list yielded, so that the loop can stop between steps. A third forces it."""
+    received: list[int] = []
+
+    def note(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        if received.count(signal.SIGINT) >= FORCING_SIGNALS:
+            raise KeyboardInterrupt
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

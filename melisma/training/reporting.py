@@ -1,0 +1,104 @@
+"""Where figures go: the console, `metrics.jsonl`, TensorBoard and any other Accelerate tracker."""
+
+import json
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from melisma.configfile import flatten
+from melisma.console import advance, duration_text, log, progress_bar
+from melisma.storage import atomic
+from melisma.training.group import Group
+from melisma.training.learner import Update
+from melisma.training.progress import Limits, Progress
+
+
+class Reporter:
+    """Every process has one, and writes its own text log. Only the main one writes anything else."""
+
+    def __init__(self, folder: Path, group: Group, limits: Limits, first_step: int, settings: dict[str, Any]) -> None:
+        self.group, self.limits, self.metrics = group, limits, folder / "metrics.jsonl"
+        self._board = None
+        if group.is_main:
+            _forget_after(self.metrics, first_step)
+            self._board = SummaryWriter(str(folder / "logs"), purge_step=first_step + 1, flush_secs=15)
+        group.accelerator.init_trackers("melisma", {key: str(value) for key, value in flatten(settings)})
+        self._bar = progress_bar("Training", shown=group.is_main)
+        self._reset()
+
+    @property
+    def board(self) -> SummaryWriter:
+        assert self._board is not None, "only the main process reports"
+        return self._board
+
+    def add(self, progress: Progress, update: Update, audio_seconds: float, waited: float, computed: float) -> None:
+        """Count one step towards the next line."""
+        norms = {f"gradient_norm/{name}": norm for name, norm in update.gradient_norms.items()}
+        for name, value in ({f"loss/{name}": loss for name, loss in update.losses.items()} | norms).items():
+            self._series[name].append(value)
+        self._series["data_seconds"].append(waited)
+        self._series["compute_seconds"].append(computed)
+        self._audio_seconds += audio_seconds
+        advance(self._bar, self.limits.share_done(progress))
+
+    def interval(self, progress: Progress, rates: dict[str, float]) -> None:
+        """Report the means of the steps since the last call, if there were any."""
+        if not self._series:
+            return
+        means = {name: sum(values) / len(values) for name, values in self._series.items()}
+        speed = self._audio_seconds / (time.monotonic() - self._since)
+        values = {
+            "epoch": progress.step / self.limits.epoch_steps,
+            **means,
+            **{f"learning_rate/{name}": rate for name, rate in rates.items()},
+            "audio_seconds_per_second": speed,
+            "skipped_steps": progress.skipped,
+            "minutes": progress.seconds / 60,
+        }
+        self.scalars(progress.step, values)
+
+        def listed(prefix: str, form: str) -> str:
+            return "/".join(format(value, form) for name, value in values.items() if name.startswith(prefix)) or "-"
+
+        losses = "".join(f" {name[5:]} {value:.3f}" for name, value in means.items() if name.startswith("loss/"))
+        log.info(
+            f"step {progress.step} epoch {values['epoch']:.1f} |{losses} | lr {listed('learning_rate', '.1e')} "
+            f"norm {listed('gradient_norm', '.2f')} | data {1000 * means['data_seconds']:.0f} ms "
+            f"compute {1000 * means['compute_seconds']:.0f} ms audio {speed:.0f} s/s | skipped {progress.skipped} | "
+            f"{duration_text(self.limits.seconds_left(progress))} left"
+        )
+        self._reset()
+
+    def scalars(self, step: int, values: dict[str, float]) -> None:
+        if not self.group.is_main:
+            return
+        with self.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"step": step, **values}) + "\n")
+        for name, value in values.items():
+            self.board.add_scalar(name, value, step)
+        self.group.accelerator.log(values, step=step)
+
+    def close(self) -> None:
+        self._bar.close()
+        if self._board is not None:
+            self._board.close()
+
+    def _reset(self) -> None:
+        self._series: dict[str, list[float]] = defaultdict(list)
+        self._audio_seconds, self._since = 0.0, time.monotonic()
+
+
+def _forget_after(metrics: Path, step: int) -> None:
+    """Drop the lines of steps that a crash undid, and a line that it tore."""
+    if not metrics.exists():
+        return
+    with atomic(metrics) as scratch, metrics.open("rb") as lines, scratch.open("wb") as kept:
+        for line in lines:
+            try:
+                if line.endswith(b"\n") and json.loads(line)["step"] <= step:
+                    kept.write(line)
+            except ValueError:
+                continue

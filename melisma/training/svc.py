@@ -1,0 +1,139 @@
+"""What every voice conversion trainer shares: the corpus, its batches, validation on generated mels, and the voice."""
+
+import dataclasses
+import shlex
+from abc import abstractmethod
+from dataclasses import replace
+from pathlib import Path
+
+from melisma.config import Config
+from melisma.console import log
+from melisma.data.batches import BatchLoader, Crop, CropSampler, Unextracted
+from melisma.data.cache import Cache
+from melisma.data.clips import Clip
+from melisma.data.corpus import Listing, prepare_corpus
+from melisma.data.report import report_data
+from melisma.data.statistics import mel_statistics
+from melisma.data.synthetic import write_example, write_singers
+from melisma.features.extractor import FeatureExtractor
+from melisma.models.bundle import VoiceConfig, load_bundle, save_bundle
+from melisma.models.svc.model import SVCModel
+from melisma.models.svc.sampling import check_steps
+from melisma.records import Batch, Losses
+from melisma.seeds import Stream, derive
+from melisma.storage import remove_partials
+from melisma.training.base import BaseTrainer
+from melisma.training.checkpoints import Identity
+from melisma.training.finetuning import adopt_settings, inherit_weights, joined_singers
+from melisma.training.validation import ClipScores
+
+BUILT_IN_MINUTES = 2.0
+
+
+class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
+    score_name = "mel_error"
+
+    def __init__(self, config: Config) -> None:
+        self.is_built_in = not (config.data.recordings or config.data.collections)
+        listing = None if self.is_built_in else Listing.of(config.data)
+        self.base = load_bundle(config.train.init_from) if config.train.init_from else None
+        super().__init__(adopt_settings(config, self.base) if self.base else config)
+        check_steps(self.config.model, self.config.sampling)
+        self._listing = listing
+        self._prepared: Identity = {}
+        self.seconds_per_weight = 1 / self.config.features.mel.frame_rate
+        self.default_minutes = BUILT_IN_MINUTES if self.is_built_in else self.default_minutes
+        self.voice_folder = self.folder.path / "voice"
+
+    @property
+    @abstractmethod
+    def averaged_model(self) -> SVCModel:
+        """The model within `weights.average`."""
+
+    @abstractmethod
+    def validation_losses(self, batch: Batch) -> Losses:
+        """The training losses under the averaged weights."""
+
+    def identity(self) -> Identity:
+        features = dataclasses.asdict(self.config.features)
+        for content in features["content"]:
+            del content["model"], content["revision"]  # an encoder is known by its weights, wherever they lie
+        return {"features": features, "model": dataclasses.asdict(self.config.model), **self._prepared}
+
+    def prepare(self) -> None:
+        config = self.config
+        self.extractor = FeatureExtractor(
+            config.features, self.group.device, self.base.encoder_folders if self.base else ()
+        )
+        self.cache = Cache(self.folder.path / "cache", show_progress=self.group.is_main)
+        listing = self._listing or self.group.on_main(self._built_in_listing)
+        self.corpus = prepare_corpus(listing, config.data, self.extractor, self.cache)
+        self.singers = joined_singers(self.base.config.singers if self.base else [], self.corpus.singers)
+        self.sampler = CropSampler(list(self.corpus.train.values()), config.data.crop_frames, config.seed)
+        self.loader = BatchLoader(config.data, self.extractor, self.singers)
+        self.validation_digest = f"{self.corpus.validation_digest()} {config.sampling}"
+        self.config = replace(config, features=self.extractor.config)
+        self._prepared = {
+            "singers": [singer.name for singer in self.singers],
+            "content encoder weights": [encoder.fingerprint() for encoder in self.extractor.encoders],
+        }
+
+    def _built_in_listing(self) -> Listing:
+        log.info(
+            "No recordings were named, so this run learns two built-in synthesised singers.\n"
+            "To use your own: melisma train FOLDER, or data.recordings=FOLDER after a launch command."
+        )
+        write_example(self.folder.path / "example.wav")
+        return Listing.of(replace(self.config.data, recordings=str(write_singers(self.folder.path / "recordings"))))
+
+    def describe_data(self) -> None:
+        self.cache.prune()
+        report_data(self.corpus, self.folder.path)
+
+    def voice_config(self) -> VoiceConfig:
+        config, widths = self.config, self.extractor.content_widths
+        return VoiceConfig(tuple(self.singers), config.features, widths, config.model, config.sampling, config.vocoder)
+
+    def build_model(self) -> SVCModel:
+        """With the data's statistics, and the weights of the voice being fine-tuned if there is one."""
+        model = self.voice_config().build_model()
+        clips = [self.corpus.train.get(singer.name, []) for singer in self.singers]
+        model.set_statistics(mel_statistics(clips, self.config.features.mel))
+        if self.base:
+            inherit_weights(model, self.base.model)
+        return model
+
+    def items_per_epoch(self) -> float:
+        return self.sampler.crops_per_epoch
+
+    def load_batch(self, step: int, positions: range) -> Batch | Unextracted:
+        return self.loader.load([self.sampler(step, position) for position in positions])
+
+    def to_device(self, loaded: Batch | Unextracted) -> Batch:
+        return self.loader.finish(loaded)
+
+    def validation_sizes(self) -> dict[str, int]:
+        return {name: len(clips) for name, clips in self.corpus.valid.items()}
+
+    def validate(self, name: str, index: int) -> ClipScores:
+        batch = self.clip_batch(self.corpus.valid[name][index], index)
+        sums = {key: float(loss.total) for key, loss in self.validation_losses(batch).items()}
+        generated = self.averaged_model.generate(batch, self.config.sampling)
+        return sums | {"mel_error": float(batch.frame_sum((generated - batch.features.mel).abs()))}, batch.weight
+
+    def clip_batch(self, clip: Clip, index: int) -> Batch:
+        """A whole validation clip, with the noise that it gets every time."""
+        crop = Crop(clip, 0, clip.frames, derive(self.config.seed, Stream.VALIDATION, index))
+        return self.loader.finish(self.loader.load([crop]))
+
+    def export(self) -> None:
+        remove_partials(self.voice_folder)
+        voice = replace(self.voice_config(), features=self.extractor.store_in(self.voice_folder))
+        save_bundle(self.voice_folder, voice, self.averaged_model, self.config.card)
+
+    def closing_lines(self) -> list[str]:
+        song = self.folder.path / "example.wav" if self.is_built_in else Path("song.wav")
+        command = ["melisma", "convert", str(self.voice_folder), str(song), "-o", "converted.wav"]
+        if len(self.singers) > 1:
+            command.append(f"--singer={self.corpus.singers[0].name}")
+        return [f"The voice is in {self.voice_folder}. To convert a song:", f"  {shlex.join(command)}"]

@@ -1,0 +1,88 @@
+"""What a trainer supplies to the loop in `base`."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, cast
+
+from torch import nn
+
+from melisma.config import Config, OptimizerConfig
+from melisma.training.checkpoints import Identity
+from melisma.training.feed import Loaded
+from melisma.training.learner import B, Step, Update
+from melisma.training.reporting import Reporter
+from melisma.training.validation import ClipScores
+from melisma.training.weights import Weights
+
+
+class Task(ABC, Generic[Loaded, B]):
+    """The hooks, in the order in which they are first called. `Loaded` is a batch on the CPU, and `B` on the device.
+
+    Those marked "main" run on the main process alone, and must not use a collective.
+    """
+
+    config: Config
+    weights: Weights
+    reporter: Reporter
+
+    default_minutes = 10.0  # for a config that sets no limit
+    seconds_per_weight = 0.0  # of audio, for the speed that is logged
+    score_name = "loss"  # the validation figure, lower for better, by which the best weights are chosen
+    validation_digest = ""  # changes when the validation clips do, after which old scores are forgotten
+
+    def identity(self) -> Identity:
+        """What a resumed run may not change. It is asked before `prepare` and again after, when it may know more."""
+        return {}
+
+    def prepare(self) -> None:
+        """Get the data ready."""
+
+    def describe_data(self) -> None:
+        """Main: report on the data, now that the run is known to be able to go on."""
+
+    @abstractmethod
+    def build(self) -> dict[str, tuple[nn.Module, OptimizerConfig]]:
+        """The modules to train, by name, each with its own optimiser. A module's `forward` returns `Losses`."""
+
+    @abstractmethod
+    def items_per_epoch(self) -> float:
+        """The size of the training data, in items of a batch."""
+
+    def before_training(self) -> None:
+        """Runs once the weights are built and any checkpoint is loaded."""
+
+    @abstractmethod
+    def load_batch(self, step: int, positions: range) -> Loaded:
+        """These items of this step's batch, from nothing but the seed and the arguments. It may run in a thread."""
+
+    def to_device(self, loaded: Loaded) -> B:
+        """Move a batch to the device, and do there what is better done there."""
+        return cast(B, loaded)
+
+    def step(self, step: Step[B]) -> Update:
+        """Update each module in turn. Take this over to pass one module's output to another."""
+        update = Update()
+        for learner in self.weights.learners.values():
+            update |= learner.update(step)
+        return update
+
+    def validation_sizes(self) -> dict[str, int]:
+        """The number of clips in each named set. The first set chooses the best weights."""
+        return {}
+
+    def validate(self, name: str, index: int) -> ClipScores:
+        """Score one clip with `weights.average`, and with the same randomness each time."""
+        raise NotImplementedError
+
+    def preview(self, step: int) -> dict[str, float]:
+        """Main: make costly examples for people to look at, and return any scores."""
+        return {}
+
+    def preview_batch(self, step: int, batch: B) -> None:
+        """Main: show a training batch as the module gets it."""
+
+    def export(self) -> None:
+        """Main: write `weights.average` in the form that users take away."""
+
+    def closing_lines(self) -> list[str]:
+        """Main: what to tell the user at the end."""
+        return []

@@ -1,0 +1,51 @@
+"""Everything that a run learns: the weights, their moving average and the optimisers' state."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from melisma.config import OptimizerConfig, TrainConfig
+from melisma.modules.blocks import BlockList
+from melisma.training.group import Group
+from melisma.training.learner import Learner
+
+EMA_WARMUP_STEPS = 10
+
+
+class Weights:
+    def __init__(self, parts: dict[str, tuple[nn.Module, OptimizerConfig]], config: TrainConfig, group: Group) -> None:
+        self.decay = config.ema_decay
+        self.live = nn.ModuleDict({name: module for name, (module, _) in parts.items()}).to(group.device).train()
+        self.average = copy.deepcopy(self.live).eval().requires_grad_(False)
+        for module in self.live.values():
+            stacks = [stack for stack in module.modules() if isinstance(stack, BlockList)]
+            for stack in stacks:
+                stack.recompute = config.gradient_checkpointing
+            # Blocks are alike, so compiling them one by one is quick, and spares the compiler the code around them.
+            for unit in ([block for stack in stacks for block in stack] or [module]) if config.compile else []:
+                unit.compile()
+        self.learners = {name: Learner(name, module, settings, group) for name, (module, settings) in parts.items()}
+        self._pairs: tuple[list[Tensor], list[Tensor]] = (list(self.average.parameters()), list(self.live.parameters()))
+
+    @torch.no_grad()
+    def update_average(self, step: int) -> None:
+        """The average forgets quickly at first, so that a short run's voice is not mostly its random start."""
+        torch._foreach_lerp_(*self._pairs, 1 - min(self.decay, (1 + step) / (EMA_WARMUP_STEPS + step)))
+        for average, live in zip(self.average.buffers(), self.live.buffers(), strict=True):
+            average.copy_(live)
+
+    def state(self) -> dict[str, Tensor]:
+        sections = {"live": self.live.state_dict(), "average": self.average.state_dict()}
+        sections |= {f"optimizer.{name}": learner.state() for name, learner in self.learners.items()}
+        return {f"{section}/{key}": value for section, state in sections.items() for key, value in state.items()}
+
+    def load_state(self, tensors: dict[str, Tensor]) -> None:
+        self.live.load_state_dict(section(tensors, "live"))
+        self.average.load_state_dict(section(tensors, "average"))
+        for name, learner in self.learners.items():
+            learner.load_state(section(tensors, f"optimizer.{name}"))
+
+
+def section(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
+    return {key.removeprefix(f"{name}/"): value for key, value in tensors.items() if key.startswith(f"{name}/")}
