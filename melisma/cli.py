@@ -126,6 +126,8 @@ def _import_amphion(parser: _Parser) -> None:
     parser.option("--processed-dir", type=Path, metavar="DIR", help="Amphion's statistics", shown="as in args.json")
     parser.option("--whisper", metavar="MODEL", help="the Whisper, by hub id or folder", shown="as in args.json")
     parser.option("--contentvec", metavar="MODEL", help="the ContentVec", shown="lengyue233/content-vec-best")
+    parser.option("--mert", metavar="MODEL", help="a copy of the MERT that transformers loads", shown="none")
+    parser.option("--wenet", metavar="MODEL", help="a copy of the WeNet encoder that transformers loads", shown="none")
     parser.option("--vocoder", default="weightless", metavar="V", help="what turns the voice's mels into audio")
     tables = ["trained", "experiment"]
     parser.option(

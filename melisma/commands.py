@@ -1,5 +1,6 @@
 """What each command does. Imports wait until they are needed, so that a mistake is refused before torch loads."""
 
+import shlex
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
@@ -7,20 +8,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from melisma.config import Config, VocoderConfig
-from melisma.configfile import build, configure, read_config
+from melisma.configfile import build, configure
 from melisma.console import advance, log, progress_bar
 from melisma.errors import AudioError, MelismaError, require_extra
 
 if TYPE_CHECKING:
+    from melisma.data.discovery import Recording
     from melisma.inference.voice import Options, Voice
 
 RESYNTHESIS_ROUNDS = 32
+MAX_BEAMS = 100
 
 
 def train(args: Namespace) -> None:
+    from melisma.exchange.amphion.launch import Resume, with_resume
     from melisma.training.launch import make_trainer
 
-    make_trainer(_run_config(args)).run()
+    if args.resume and args.resume.lower() not in {"true", "false"}:  # the bare flag took the next word for its own
+        args.words, args.resume = [*args.words, args.resume], "true"
+    config = _run_config(args, args.exp_name, args.minutes)
+    if args.resume and args.resume.lower() == "true":
+        path = Path(args.resume_from_ckpt_path) if args.resume_from_ckpt_path else None
+        config = with_resume(config, Resume(path, finetune=args.resume_type == "finetune"))
+    elif args.resume_from_ckpt_path or args.resume_type == "finetune":
+        log.warning("As in Amphion, --resume_from_ckpt_path and --resume_type are ignored without --resume.")
+    make_trainer(config).run()
 
 
 def prepare(args: Namespace) -> None:
@@ -49,24 +61,90 @@ def resynthesize(args: Namespace) -> None:
     _each(jobs, Resynthesizer(vocoder, pick_device(args.device)))
 
 
-def _run_config(args: Namespace) -> Config:
+def evaluate(args: Namespace) -> None:
+    from melisma.data.discovery import find_recordings
+
+    recordings = find_recordings(args.recordings)
+    references = find_recordings(args.references) if args.references else []
+    if args.output.is_file() or not 1 <= args.beams <= MAX_BEAMS:
+        raise MelismaError(f"The report must be a folder, not a file, and --beams must be from 1 to {MAX_BEAMS}.")
+    from melisma.evaluation.evaluator import Evaluator, Plan
+    from melisma.evaluation.listeners import SpeakerEncoder, if_available, load_recognizer
+    from melisma.evaluation.report import write_report
+    from melisma.evaluation.scoring import Scorer
+
+    voices = {name: _voice(name, args) for name in args.voices}
+    for voice in voices.values():
+        voice.request(args.singer or voice.singers[0], args.shift, **_sampling(args))
+    first = next(iter(voices.values()))
+    recognizer = if_available(lambda name: load_recognizer(name, first.device, args.beams), args.recognizer, "words")
+    speakers = if_available(lambda name: SpeakerEncoder(name, first.device), args.speaker_model, "timbre")
+    plan = Plan(args.singer, args.shift, args.language, _sampling(args))
+    result = Evaluator(voices, Scorer(recognizer, speakers), plan)(recordings, references or _trained_on(first))
+    settings = {key: getattr(args, key) for key in ("shift", "recognizer", "beams", "language", "speaker_model")}
+    write_report(result, args.output, {**settings, **_sampling(args)})
+
+
+def app(args: Namespace) -> None:
+    require_extra("gradio", "app", "The app")
+    if not 0 < args.port < 2**16:
+        raise MelismaError(f"The port must be from 1 to 65535, not {args.port}.")
+    from melisma.app import Limits, serve
+
+    limits = build(Limits, {"max_minutes": args.max_minutes, "max_megabytes": args.max_megabytes})
+    serve(_voice(args.voice, args), limits, args.host, args.port)
+
+
+def export_space(args: Namespace) -> None:
+    from melisma.exchange import space
+
+    space.export_space(args.voice, args.output, args.title)
+    upload = shlex.join(["hf", "upload", "YOUR_NAME/YOUR_SPACE", str(args.output), "--repo-type", "space"])
+    log.info(f"Wrote {args.output}. Check the licence and consent in its voice/README.md, create a Gradio Space, then:")
+    log.info(f"  {upload}")
+
+
+def import_amphion(args: Namespace) -> None:
+    from melisma.exchange.amphion import importer
+    from melisma.exchange.amphion.settings import CONTENT_WIDTHS
+
+    encoders = {kind: getattr(args, kind) for kind in CONTENT_WIDTHS if getattr(args, kind)}
+    importer.import_amphion(args.experiment, args.output, args.processed_dir, encoders, args.singer_ids, args.vocoder)
+
+
+def _trained_on(voice: "Voice") -> list["Recording"]:
+    """The recordings of the run that a voice lies in, if they are still there."""
+    from melisma.data.corpus import Listing
+    from melisma.training.launch import stored_data
+
+    try:
+        return Listing.of(data).train if (data := stored_data(voice.folder.parent)) else []
+    except MelismaError:
+        return []
+
+
+def _run_config(args: Namespace, exp_name: str | None = None, minutes: str | None = None) -> Config:
+    from melisma.exchange.amphion.launch import read_any_config
+    from melisma.training.launch import with_folders
+
     folders = [word for word in args.words if "=" not in word or Path(word).exists()]
     if len(folders) > 1:
         raise MelismaError(
             f"Expected one folder and then key=value settings, but got: {', '.join(folders)}.\n"
             "Put quotes around a path with spaces, and several singers in folders of one folder."
         )
-    tree = read_config(args.config) if args.config else {}
+    tree = read_any_config(args.config, exp_name)
     flags = {
         "data.recordings": folders[0] if folders else None,
         "data.singer": args.singer,
         "run.dir": args.out,
         "train.init_from": args.init_from,
         "train.device": args.device,
-        "train.max_minutes": getattr(args, "minutes", None),
+        "train.max_minutes": minutes,
     }
     settings = [word for word in args.words if word not in folders]
-    return configure(tree, [*settings, *(f"{key}={value}" for key, value in flags.items() if value is not None)])
+    settings += [f"{key}={value}" for key, value in flags.items() if value is not None]
+    return with_folders(configure(tree, settings))
 
 
 def _voice(name: str, args: Namespace) -> "Voice":

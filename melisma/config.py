@@ -217,6 +217,7 @@ class TrainConfig:
     compile: bool = False
     gradient_checkpointing: bool = False
     init_from: str | None = None  # a voice to fine-tune
+    resume_from: str | None = None  # another run's checkpoint to go on from, optimiser and all
     log_every: int = within(50, 1)
     valid_every: int = within(500, 1)
     patience: int = within(4, 1)  # validations without a better score, after which training has stopped helping

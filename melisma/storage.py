@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from melisma.errors import MelismaError
+
 PARTIAL_SUFFIX = ".partial"
 
 
@@ -29,6 +31,16 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         remove(scratch)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """As `atomic`, for a folder that the user named: it must not hold anything that would be lost."""
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise MelismaError(f"{path} already exists. Name a new or empty folder.")
+    with atomic(path.resolve()) as scratch:
+        scratch.mkdir()
+        yield scratch
 
 
 def remove(path: Path) -> None:

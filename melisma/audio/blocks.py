@@ -7,6 +7,8 @@ import soxr
 
 Blocks = Iterator[np.ndarray]
 
+DENORMAL_GUARD = 1e-20  # a filter that rings down to true zero does slow arithmetic on the way
+
 
 class Tape:
     """Reads ranges from a stream of blocks. Starts may not go backwards, and what lies past the end is zero."""
@@ -67,6 +69,17 @@ def regrouped(blocks: Iterable[np.ndarray], size: int) -> Blocks:
             held = [joined[len(joined) - length :]]
     if length:
         yield np.concatenate(held)
+
+
+def high_passed(blocks: Iterable[np.ndarray], rate: int, hz: float) -> Blocks:
+    """Mono, through a fourth-order Butterworth filter."""
+    from scipy.signal import butter, sosfilt
+
+    sections = butter(4, hz, "high", fs=rate, output="sos")
+    state = np.zeros((len(sections), 2))
+    for block in filter(len, blocks):
+        filtered, state = sosfilt(sections, block + DENORMAL_GUARD, zi=state)
+        yield filtered.astype(np.float32)
 
 
 def resampled(blocks: Iterable[np.ndarray], source_rate: int, rate: int, channels: int = 1) -> Blocks:

@@ -51,6 +51,15 @@ def check_limits(name: str, sample_rate: float, channels: int, seconds: float) -
         raise AudioError(name, f"it lasts {seconds / 3600:.1f} hours, and the limit is {MAX_HOURS}; split it")
 
 
+def refuse_longer(source: Source, minutes: float) -> None:
+    """For a caller with a tighter limit. It decodes no further than the limit, whatever the header claims."""
+    samples = 0
+    for block in source.blocks():
+        samples += len(block)
+        if samples > minutes * 60 * source.sample_rate:
+            raise AudioError(source.name, f"it is longer than the limit of {minutes:g} minutes; cut it shorter")
+
+
 class ArraySource:
     """Samples in memory: mono, or two-dimensional with the shorter side as channels; float or integer."""
 

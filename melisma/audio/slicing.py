@@ -26,7 +26,7 @@ def find_slices(survey: Survey, mel: MelConfig, max_seconds: float) -> list[tupl
     slices = [
         (round(start * to_frames), min(round(stop * to_frames), last_frame))
         for phrase in true_runs(kept)
-        for start, stop in _split(levels, *phrase, round(max_seconds / FRAME_SECONDS))
+        for start, stop in cut_at_quietest(levels, *phrase, round(max_seconds / FRAME_SECONDS))
     ]
     return [(start, stop) for start, stop in slices if stop - start >= MIN_SECONDS * mel.frame_rate]
 
@@ -36,7 +36,7 @@ def true_runs(flags: np.ndarray) -> list[tuple[int, int]]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _split(levels: np.ndarray, start: int, stop: int, longest: int) -> Iterator[tuple[int, int]]:
+def cut_at_quietest(levels: np.ndarray, start: int, stop: int, longest: int) -> Iterator[tuple[int, int]]:
     """Cut at the quietest moments, leaving no piece under a third of `longest`."""
     while stop - start > longest:
         first, last = start + longest // 3, min(start + longest, stop - longest // 3)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from melisma.audio.blocks import Blocks, regrouped, resampled
+from melisma.audio.blocks import Blocks, high_passed, regrouped, resampled
 from melisma.audio.reading import Source, check_limits
 from melisma.errors import AudioError
 
 FRAME_SECONDS = 0.02
+RUMBLE_HZ = 45.0  # below it lie traffic and handling, which in a rest would pass for a loud breath
 SILENT_RMS = 1e-6
 MAX_PEAK = 1e12  # a float file may be scaled like integers, but above this it is garbage
 COHERENT = 0.9  # channels that correlate less would comb-filter each other when added
@@ -51,6 +52,11 @@ class Survey:
         """Read the recording again as one channel, resampled once."""
         blocks = (((block * self.weights).sum(1) - self.offset) * gain for block in self.source.blocks())
         return resampled(blocks, self.source.sample_rate, rate or self.source.sample_rate)
+
+    def levelled(self, rate: int, level: float | None) -> Blocks:
+        """As a model hears it: at an active RMS of `level` and without rumble, or untouched if `level` is None."""
+        blocks = self.mono(rate, self.gain_to(level))
+        return high_passed(blocks, rate, RUMBLE_HZ) if level else blocks
 
 
 def survey(source: Source) -> Survey:

@@ -71,7 +71,7 @@ class Analyser:
             return Summary(f"it is shorter than {MIN_SECONDS} s", found.seconds)
         if found.active_rms < QUIETEST_RMS:
             return Summary("it is silent", found.seconds)
-        tape = Tape(found.mono(mel.sample_rate, found.gain_to(self.config.level)))
+        tape = Tape(found.levelled(mel.sample_rate, self.config.level))
         lengths, ratios, spectrum = [], [], np.zeros(mel.fft_size // 2 + 1)
         with (
             (folder / AUDIO).open("wb") as sound,

@@ -1,6 +1,7 @@
 """Preparing a run's data: find the recordings, slice them, extract their features and split them."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -47,9 +48,9 @@ class Listing:
     def of(cls, config: DataConfig) -> "Listing":
         train = find_recordings(Path(config.recordings), config.singer) if config.recordings else []
         for name, folder in config.collections.items():
-            train += find_recordings(Path(folder), prefix=f"{name}_")
-        if HELD_OUT in config.valid_sets:
-            raise MelismaError(f"The validation set '{HELD_OUT}' is the one that is made for you. Use another name.")
+            train += find_recordings(Path(folder), collection=name)
+        if any(name == HELD_OUT or not re.fullmatch(r"[\w-]+", name) for name in config.valid_sets):
+            raise MelismaError(f"Name validation sets with letters, digits, - and _, and none of them '{HELD_OUT}'.")
         singers = {recording.singer for recording in train}
         only = next(iter(singers)) if len(singers) == 1 else None
         valid = {name: find_recordings(Path(folder), only) for name, folder in config.valid_sets.items()}

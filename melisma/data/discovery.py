@@ -11,15 +11,16 @@ class Recording:
     singer: str
     name: str  # its path within the folder that was named
     path: Path
+    collection: str = ""  # the named folder that it is in, if the data comes in several
 
 
-def find_recordings(folder: Path, singer: str | None = None, prefix: str = "") -> list[Recording]:
+def find_recordings(folder: Path, singer: str | None = None, collection: str = "") -> list[Recording]:
     """Each first-level folder is a singer, and audio that lies directly in `folder` is one named after it."""
-    recordings = []
+    recordings, prefix = [], f"{collection}_" if collection else ""
     for path in audio_files(folder):
         relative = path.relative_to(folder)
         owner = singer or (relative.parts[0] if len(relative.parts) > 1 else folder_name(folder))
-        recordings.append(Recording(composed(prefix + owner), composed(prefix + relative.as_posix()), path))
+        recordings.append(Recording(composed(prefix + owner), composed(prefix + relative.as_posix()), path, collection))
     return recordings
 
 

@@ -12,7 +12,7 @@ from melisma.console import duration_text, log
 from melisma.data.clips import Clip, Take
 from melisma.data.corpus import HELD_OUT, Corpus
 from melisma.data.statistics import BINS_PER_SEMITONE, pitch_histogram
-from melisma.models.card import note_name
+from melisma.models.card import note_name, note_range
 from melisma.pages import figure_url, write_page
 from melisma.records import Singer
 from melisma.storage import write_json
@@ -74,7 +74,7 @@ def _singer_report(name: str, corpus: Corpus) -> SingerReport:
     singer = next((singer for singer in corpus.singers if singer.name == name), None)
     if singer is None:
         return SingerReport(name, len(takes), *times, "no notes", "0 kHz", ["No file can be used, so not trained."])
-    notes = f"{note_name(singer.low_hz)} to {note_name(singer.high_hz)}"
+    notes = note_range(singer)
     advice = list(_advice(singer, takes, kept, held_out))
     return SingerReport(name, len(takes), *times, notes, f"{singer.bandwidth_hz / 1000:.1f} kHz", advice)
 

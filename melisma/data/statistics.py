@@ -41,19 +41,26 @@ def describe_singer(name: str, clips: Sequence[Clip]) -> Singer:
 def mel_statistics(singers: Sequence[Sequence[Clip]], mel: MelConfig) -> MelStatistics:
     """From each singer's clips, counting a band only in recordings that fill it.
 
-    The mean is each singer's own. The range is shared, as Amphion's is by the singers of one data set.
+    The mean is each singer's own. The range is shared within a collection, as Amphion's is within a data set.
     """
-    means, low, high = [], np.full(mel.bands, np.inf), np.full(mel.bands, -np.inf)
-    for clips in singers:
-        sums, frames = np.zeros(mel.bands), np.zeros(mel.bands)
-        for clip in clips:
-            live = live_bands(mel, clip.take.summary.bandwidth_hz).numpy()
-            total, lowest, highest = clip.band_statistics()
-            sums, frames = sums + total * live, frames + clip.frames * live
-            low, high = np.where(live, np.minimum(low, lowest), low), np.where(live, np.maximum(high, highest), high)
-        # Empty bands continue the last live one, so that a blend with a brighter singer has no step.
-        filled = np.flatnonzero(frames)
-        means.append(np.interp(np.arange(mel.bands), filled, sums[filled] / frames[filled]) if clips else sums)
-    low = np.where(np.isfinite(low), low, LOG_FLOOR)
-    shared = (torch.tensor(v).float().expand(len(singers), -1) for v in (low, np.maximum(high, low + MIN_BAND_SPAN)))
-    return MelStatistics(torch.tensor(np.stack(means)).float(), *shared)
+    means, lows, highs = np.array([_band_statistics(clips, mel) for clips in singers]).transpose(1, 0, 2)
+    collections = np.array([clips[0].take.recording.collection if clips else "" for clips in singers])
+    for members in (collections == name for name in set(collections)):
+        lows[members], highs[members] = lows[members].min(0), highs[members].max(0)
+    lows = np.where(np.isfinite(lows), lows, LOG_FLOOR)
+    return MelStatistics(
+        *(torch.tensor(rows).float() for rows in (means, lows, np.maximum(highs, lows + MIN_BAND_SPAN)))
+    )
+
+
+def _band_statistics(clips: Sequence[Clip], mel: MelConfig) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    sums, frames = np.zeros(mel.bands), np.zeros(mel.bands)
+    low, high = np.full(mel.bands, np.inf), np.full(mel.bands, -np.inf)
+    for clip in clips:
+        live = live_bands(mel, clip.take.summary.bandwidth_hz).numpy()
+        total, lowest, highest = clip.band_statistics()
+        sums, frames = sums + total * live, frames + clip.frames * live
+        low, high = np.where(live, np.minimum(low, lowest), low), np.where(live, np.maximum(high, highest), high)
+    # Empty bands continue the last live one, so that a blend with a brighter singer has no step.
+    filled = np.flatnonzero(frames)
+    return np.interp(np.arange(mel.bands), filled, sums[filled] / frames[filled]) if clips else sums, low, high

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from melisma.audio.blocks import overlapped
 from melisma.config import ContentConfig, MelConfig
-from melisma.features.encoders import HOP, SAMPLE_RATE, load_encoder, read_weights
+from melisma.features.encoders import HOP, SAMPLE_RATE, load_encoder
 from melisma.hub import Located, locate_model
-from melisma.models.weights import save_tensors
+from melisma.models.bundle import encoder_place
+from melisma.models.weights import read_weights, save_tensors
 from melisma.storage import atomic
 
 WINDOW_FRAMES = 1300  # with its context, under Whisper's 30 s
@@ -55,14 +56,17 @@ class ContentEncoder:
             digest.update(value.cpu().contiguous().numpy().data)
         return digest.hexdigest()
 
-    def copy_to(self, folder: Path) -> None:
-        """Store the encoder as safetensors, without a decoder that it may have come with."""
-        with atomic(folder) as scratch:
-            scratch.mkdir()
-            save_tensors(scratch / "model.safetensors", read_weights(self.folder, lambda name: "decoder." not in name))
-            for name in ("config.json", "preprocessor_config.json"):
-                if (self.folder / name).is_file():
-                    (scratch / name).write_bytes((self.folder / name).read_bytes())
+    def store_in(self, voice: Path, index: int) -> ContentConfig:
+        """The settings by which a voice names this encoder. One that is not on the hub is copied into the voice."""
+        if self.config.revision:
+            return self.config
+        if not (voice / encoder_place(index)).is_dir():
+            with atomic(voice / encoder_place(index)) as copy:
+                save_tensors(copy / "model.safetensors", read_weights(self.folder, lambda key: "decoder." not in key))
+                for name in ("config.json", "preprocessor_config.json"):
+                    if (self.folder / name).is_file():
+                        (copy / name).write_bytes((self.folder / name).read_bytes())
+        return replace(self.config, model=encoder_place(index))
 
     @torch.no_grad()
     def _encode(self, speech: Tensor) -> Tensor:

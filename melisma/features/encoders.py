@@ -1,6 +1,5 @@
 """Pretrained speech encoders, built from `transformers`' own layers with only the weights that are used."""
 
-import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 import librosa.filters
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from melisma.config import ContentConfig
 from melisma.errors import MelismaError, first_line
+from melisma.models.weights import read_weights
 from melisma.storage import read_json
 
 SAMPLE_RATE = 16_000
@@ -141,19 +141,3 @@ def _filled(make: Callable[[], nn.Module], folder: Path, prefixes: tuple[str, ..
         raise ValueError(f"its weights lack {prefixes[0]}{missing[0]}")
     module.load_state_dict(weights, assign=True)
     return module
-
-
-def read_weights(folder: Path, is_wanted: Callable[[str], object]) -> dict[str, Tensor]:
-    """Safetensors if there are any. An old-style checkpoint is read as plain tensors, so it can run no code."""
-    weights: dict[str, Tensor] = {}
-    files = sorted(folder.glob("model.safetensors")) or sorted(folder.glob("model-*.safetensors"))
-    for file in files:
-        with safe_open(file, "pt") as stored:
-            weights |= {name: stored.get_tensor(name) for name in stored.keys() if is_wanted(name)}  # noqa: SIM118
-    if files:
-        return weights
-    try:
-        checkpoint = torch.load(folder / "pytorch_model.bin", map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise ValueError("pytorch_model.bin holds more than tensors") from None
-    return {name: value for name, value in checkpoint.items() if is_wanted(name)}

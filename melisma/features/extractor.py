@@ -13,7 +13,6 @@ from melisma.audio.pulse import pulse_train
 from melisma.config import FeatureConfig
 from melisma.features.content import ContentEncoder
 from melisma.features.pitch import PitchTracker
-from melisma.models.bundle import encoder_place
 from melisma.records import Features, Melody
 from melisma.seeds import Stream, noise_at
 
@@ -39,15 +38,7 @@ class FeatureExtractor:
 
     def store_in(self, voice: Path) -> FeatureConfig:
         """Copy the encoders that are not on the hub into a voice's folder, and return the settings that name them."""
-        content = []
-        for index, encoder in enumerate(self.encoders):
-            if encoder.config.revision:
-                content.append(encoder.config)
-                continue
-            if not (voice / encoder_place(index)).is_dir():
-                encoder.copy_to(voice / encoder_place(index))
-            content.append(replace(encoder.config, model=encoder_place(index)))
-        return replace(self.config, content=tuple(content))
+        return replace(self.config, content=tuple(each.store_in(voice, i) for i, each in enumerate(self.encoders)))
 
     @torch.no_grad()
     def __call__(self, audio: np.ndarray, melody: Melody | None = None) -> Features:

@@ -73,7 +73,7 @@ def render(
     """
     mel, device = song.config.mel, next(vocoder.buffers()).device
     frames, size = len(melody), round(BLOCK_SECONDS * mel.frame_rate)
-    audio, phases = Tape(song.survey.mono(mel.sample_rate, song.gain)), start_phases(melody.pitch, mel)
+    audio, phases = Tape(song.survey.levelled(mel.sample_rate, song.config.level)), start_phases(melody.pitch, mel)
 
     @torch.no_grad()
     def mel_block(start: int, stop: int) -> np.ndarray:

@@ -65,7 +65,7 @@ class Voice:
         self.folder, self.config, self.device = bundle.folder, bundle.config, pick_device(device)
         self.model = bundle.model.to(self.device)
         self.vocoder = build_vocoder(vocoder or self.config.vocoder, self.config.features.mel).to(self.device)
-        self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders)
+        self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())
         if self.extractor.content_widths != self.config.content_widths:
             raise MelismaError(f"The content encoders of {self.folder} do not have the widths that it was trained on.")
 

@@ -13,12 +13,14 @@ from melisma.configfile import MAX_FILE_BYTES, build
 from melisma.errors import MelismaError, first_line
 from melisma.models.card import write_card
 from melisma.models.svc.model import SVCModel
-from melisma.models.weights import check_fit, load_tensors, save_tensors
+from melisma.models.weights import check_fit, load_tensors, save_tensors, with_prefix
 from melisma.records import Singer
 from melisma.storage import read_json, write_json
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CHECKPOINT_TENSORS = "state.safetensors"
+CHECKPOINT_PREFIX = "average/model.model."  # where a checkpoint holds what its voice would
 FILES = (CONFIG, WEIGHTS, "README.md", "encoders/*/*.json", "encoders/*/model.safetensors")
 
 
@@ -49,10 +51,19 @@ class Bundle:
     config: VoiceConfig
     model: SVCModel
 
-    @property
     def encoder_folders(self) -> list[Path | None]:
         """For each content encoder, the voice's own copy, or None for one on the hub."""
-        return [None if content.revision else self.folder / content.model for content in self.config.features.content]
+        folders = [None if each.revision else self.folder / each.model for each in self.config.features.content]
+        for folder, width in zip(folders, self.config.content_widths, strict=True):
+            if folder and not (folder / WEIGHTS).is_file():
+                raise MelismaError(
+                    f"The voice lacks its content encoder: there is no {folder / WEIGHTS}, {width} wide.\n"
+                    "Copy the voice's whole folder or, if it came from Amphion, import it again and name the encoder."
+                )
+        return folders
+
+    def save_weights(self, folder: Path) -> None:
+        save_tensors(folder / WEIGHTS, self.model.state_dict())
 
 
 def encoder_place(index: int) -> str:
@@ -68,12 +79,15 @@ def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardCo
 
 
 def load_bundle(voice: str | Path) -> Bundle:
-    folder = locate_voice(voice)
+    """From a voice's folder, a run's folder, one of a run's checkpoints or a hub id."""
+    is_checkpoint = Path(voice, CHECKPOINT_TENSORS).is_file()
+    folder = locate_voice(Path(voice).resolve().parent.parent if is_checkpoint else voice)
     voice_files(folder)
     config = _read_config(folder / CONFIG)
-    weights = load_tensors(folder / WEIGHTS)
+    file = Path(voice, CHECKPOINT_TENSORS) if is_checkpoint else folder / WEIGHTS
+    weights = with_prefix(load_tensors(file), CHECKPOINT_PREFIX) if is_checkpoint else load_tensors(file)
     with torch.device("meta"):  # a config alone must not be able to claim the machine's memory
-        check_fit(weights, config.build_model().state_dict(), folder / WEIGHTS)
+        check_fit(weights, config.build_model().state_dict(), file)
     with torch.random.fork_rng(devices=[]):
         model = config.build_model()
     model.load_state_dict(weights)
@@ -130,11 +144,11 @@ def _read_config(path: Path) -> VoiceConfig:
     except MelismaError as error:
         raise MelismaError(f"Cannot use {path}. {error}") from None
     for index, content in enumerate(config.features.content):
-        pinned = hub.is_hub_id(content.model) and re.fullmatch(r"[\w.-]+", content.revision or "") is not None
+        pinned = hub.is_hub_id(content.model) and re.fullmatch(r"\w[\w.-]*", content.revision or "") is not None
         copied = (content.model, content.revision) == (encoder_place(index), None)
-        if not pinned and not (copied and (path.parent / content.model / WEIGHTS).is_file()):
+        if not pinned and not copied:
             raise MelismaError(
                 f"{path} names the encoder {content.model}. A voice may name only a hub id with a revision, "
-                f"or a copy in its own folder at {encoder_place(index)}/{WEIGHTS}."
+                f"or a copy in its own folder at {encoder_place(index)}."
             )
     return config

@@ -1,9 +1,11 @@
 """Named tensors in safetensors files, the only form in which weights are stored."""
 
-from collections.abc import Mapping
+import pickle
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from safetensors import SafetensorError
+import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -22,6 +24,28 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
         return load_file(path)
     except (SafetensorError, OSError) as error:
         raise MelismaError(f"{path} is not a whole safetensors file ({first_line(error)}). Fetch it again.") from None
+
+
+def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+def read_weights(folder: Path, is_wanted: Callable[[str], object]) -> dict[str, Tensor]:
+    """Somebody else's model: safetensors if there are any, or else `pytorch_model.bin` read so that it runs no code."""
+    weights: dict[str, Tensor] = {}
+    files = sorted(folder.glob("model.safetensors")) or sorted(folder.glob("model-*.safetensors"))
+    for file in files:
+        with safe_open(file, "pt") as stored:
+            weights |= {name: stored.get_tensor(name) for name in stored.keys() if is_wanted(name)}  # noqa: SIM118
+    if files:
+        return weights
+    try:
+        checkpoint = torch.load(folder / "pytorch_model.bin", map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError):
+        checkpoint = None
+    if not isinstance(checkpoint, Mapping) or not all(isinstance(value, Tensor) for value in checkpoint.values()):
+        raise ValueError("pytorch_model.bin is damaged, or holds more than tensors")
+    return {name: value for name, value in checkpoint.items() if is_wanted(name)}
 
 
 def check_fit(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor], path: Path) -> None:

@@ -11,6 +11,7 @@ from melisma.config import Config
 from melisma.configfile import dump_config
 from melisma.console import duration_text, log
 from melisma.errors import MelismaError, first_line
+from melisma.models.weights import with_prefix
 from melisma.seeds import Stream, derive
 from melisma.training.checkpoints import Checkpoint, Checkpoints
 from melisma.training.feed import Feed, Loaded, micro_batches
@@ -21,7 +22,7 @@ from melisma.training.progress import Limits, Progress, stop_requests
 from melisma.training.reporting import Reporter
 from melisma.training.task import Task
 from melisma.training.validation import score_sets
-from melisma.training.weights import Weights, section
+from melisma.training.weights import Weights
 
 
 class BaseTrainer(Task[Loaded, B]):
@@ -54,7 +55,7 @@ class BaseTrainer(Task[Loaded, B]):
 
     def _open(self) -> Checkpoint | None:
         self.folder.open_log()
-        checkpoint = self.group.on_main(self.checkpoints.latest)
+        checkpoint = self.group.on_main(lambda: self.checkpoints.to_resume(self.config.train.resume_from))
         if checkpoint:
             checkpoint.check(self.identity())  # before the long work, as far as it can be told
         self.prepare()
@@ -76,8 +77,7 @@ class BaseTrainer(Task[Loaded, B]):
             self._saved = (self.progress.step, self.progress.seconds)
             log.info(f"Resuming from step {self.progress.step} ({checkpoint.folder}).")
         if self.progress.validation_digest != self.validation_digest:
-            kept = (self.progress.step, self.progress.seconds, self.progress.skipped)
-            self.progress = Progress(*kept, validation_digest=self.validation_digest)
+            self.progress = self.progress.unjudged(self.validation_digest)
         if checkpoint:
             group.on_main(self._export_if_best)  # a crash may have come between the checkpoint and the export
         self.reporter = Reporter(self.folder.path, group, self.limits, self.progress.step, dump_config(self.config))
@@ -234,7 +234,7 @@ class BaseTrainer(Task[Loaded, B]):
                 tensors = Checkpoint.open(self.checkpoints.path(best)).tensors()
             except (OSError, ValueError):
                 return False
-            self.weights.average.load_state_dict(section(tensors, "average"))
+            self.weights.average.load_state_dict(with_prefix(tensors, "average/"))
         return True
 
 

@@ -13,12 +13,13 @@ from torch import Tensor
 from melisma.configfile import flatten
 from melisma.console import log
 from melisma.errors import MelismaError, first_line
+from melisma.models.bundle import CHECKPOINT_TENSORS
 from melisma.models.weights import load_tensors, save_tensors
 from melisma.storage import atomic, read_json, remove, remove_partials, write_json
 from melisma.training.progress import Progress
 
 FORMAT_VERSION = 1
-TENSORS, STATE = "state.safetensors", "state.json"
+TENSORS, STATE = CHECKPOINT_TENSORS, "state.json"
 
 Identity = dict[str, Any]  # what must stay the same for a checkpoint to make sense, by section
 
@@ -65,6 +66,23 @@ class Checkpoints:
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step:08d}"
+
+    def to_resume(self, named: str | None) -> Checkpoint | None:
+        """The run's own newest. A `named` one, of another run, only starts a run that has none yet."""
+        latest = self.latest()
+        if named is None:
+            return latest
+        if latest is None:
+            try:
+                other = Checkpoint.open(Path(named))
+            except (OSError, ValueError) as error:
+                raise MelismaError(
+                    f"{named} is not a whole checkpoint ({first_line(error)}). Check the path."
+                ) from None
+            return dataclasses.replace(other, progress=other.progress.unjudged())
+        if Path(named).resolve().parent == self.folder.resolve() and Path(named).name != latest.folder.name:
+            raise MelismaError(f"Going back to {named} would lose the later checkpoints. Give the run a new folder.")
+        return latest
 
     def latest(self) -> Checkpoint | None:
         """The newest that is whole."""

@@ -17,19 +17,24 @@ BUILT_IN_RUN = "built-in"
 
 
 def make_trainer(config: Config) -> "BaseTrainer[Any, Any]":
-    config = _with_folders(config)
+    config = with_folders(config)
     from melisma.training.diffusion import DiffusionTrainer  # after the checks, since it takes seconds to import
 
     return {"diffusion": DiffusionTrainer}[config.trainer](config)
 
 
-def _with_folders(config: Config) -> Config:
+def stored_data(run: Path) -> DataConfig | None:
+    """The data settings of an earlier run in this folder."""
+    is_run = (run / "config.json").is_file() and (run / "logs").is_dir()
+    return build(DataConfig, read_tree(run / "config.json").get("data", {}), "data.") if is_run else None
+
+
+def with_folders(config: Config) -> Config:
     """Settle where the run goes and where its recordings are, as absolute paths that hold from any folder."""
     data = config.data
     named = data.recordings or next(iter(data.collections.values()), None)
     run = Path(config.run.dir or Path("runs", folder_name(Path(named)) if named else BUILT_IN_RUN)).expanduser()
-    if not named and (run / "config.json").is_file() and (run / "logs").is_dir():
-        stored = build(DataConfig, read_tree(run / "config.json").get("data", {}), "data.")
+    if not named and (stored := stored_data(run)):
         data = replace(data, recordings=stored.recordings, singer=stored.singer, collections=stored.collections)
         if data.recordings:
             log.info(f"Using the recordings that this run had before: {data.recordings}")

@@ -28,6 +28,10 @@ class Progress:
     judging_seconds: float = 0.0  # the part of `seconds` that went on validation and previews
     preview_seconds: float = 0.0  # what the last preview took
 
+    def unjudged(self, validation_digest: str = "") -> "Progress":
+        """The same point, with no best score: for when the clips or the best weights are no longer at hand."""
+        return Progress(self.step, self.seconds, self.skipped, validation_digest=validation_digest)
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -4,7 +4,9 @@ import dataclasses
 import shlex
 from abc import abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from melisma.config import Config
 from melisma.console import log
@@ -26,6 +28,9 @@ from melisma.training.base import BaseTrainer
 from melisma.training.checkpoints import Identity
 from melisma.training.finetuning import adopt_settings, inherit_weights, joined_singers
 from melisma.training.validation import ClipScores
+
+if TYPE_CHECKING:
+    from melisma.training.previews import Previewer
 
 BUILT_IN_MINUTES = 2.0
 
@@ -63,7 +68,7 @@ class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
     def prepare(self) -> None:
         config = self.config
         self.extractor = FeatureExtractor(
-            config.features, self.group.device, self.base.encoder_folders if self.base else ()
+            config.features, self.group.device, self.base.encoder_folders() if self.base else ()
         )
         self.cache = Cache(self.folder.path / "cache", show_progress=self.group.is_main)
         listing = self._listing or self.group.on_main(self._built_in_listing)
@@ -125,6 +130,21 @@ class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
         """A whole validation clip, with the noise that it gets every time."""
         crop = Crop(clip, 0, clip.frames, derive(self.config.seed, Stream.VALIDATION, index))
         return self.loader.finish(self.loader.load([crop]))
+
+    def preview(self, step: int) -> dict[str, float]:
+        return self.previewer(self.averaged_model, self.corpus.valid, step) if self.config.preview.clips else {}
+
+    def preview_batch(self, step: int, batch: Batch) -> None:
+        self.previewer.show_batch(batch, step)
+
+    @cached_property
+    def previewer(self) -> "Previewer":
+        from melisma.training.previews import Previewer  # with the plotting and scoring libraries, which are slow
+
+        config, samples = self.config, self.folder.path / "samples"
+        if self.is_built_in:  # they sing no words
+            config = replace(config, preview=replace(config.preview, recognizer=None))
+        return Previewer(config, self.extractor, self.singers, self.clip_batch, self.reporter.board, samples)
 
     def export(self) -> None:
         remove_partials(self.voice_folder)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from melisma.config import OptimizerConfig, TrainConfig
+from melisma.models.weights import with_prefix
 from melisma.modules.blocks import BlockList
 from melisma.training.group import Group
 from melisma.training.learner import Learner
@@ -41,11 +42,7 @@ class Weights:
         return {f"{section}/{key}": value for section, state in sections.items() for key, value in state.items()}
 
     def load_state(self, tensors: dict[str, Tensor]) -> None:
-        self.live.load_state_dict(section(tensors, "live"))
-        self.average.load_state_dict(section(tensors, "average"))
+        self.live.load_state_dict(with_prefix(tensors, "live/"))
+        self.average.load_state_dict(with_prefix(tensors, "average/"))
         for name, learner in self.learners.items():
-            learner.load_state(section(tensors, f"optimizer.{name}"))
-
-
-def section(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
-    return {key.removeprefix(f"{name}/"): value for key, value in tensors.items() if key.startswith(f"{name}/")}
+            learner.load_state(with_prefix(tensors, f"optimizer.{name}/"))

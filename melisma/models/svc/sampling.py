@@ -13,7 +13,7 @@ import torch
 from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler, PNDMScheduler
 from torch import Tensor
 
-from melisma.config import ModelConfig, SamplingConfig, ScheduleConfig
+from melisma.config import ModelConfig, Sampler, SamplingConfig, ScheduleConfig
 from melisma.errors import MelismaError
 from melisma.models.svc.wrapper import noise_scheduler
 
@@ -40,14 +40,18 @@ def sample(
     return signal
 
 
+def step_range(model: ModelConfig, sampler: Sampler) -> range:
+    """The numbers of steps that a model can take. Zero gives the prior alone, so it needs one."""
+    clamped, timesteps = model.schedule.sampling == "clamped", model.schedule.num_train_timesteps
+    least = PNDM_WARMUP_STEPS if clamped and sampler == "pndm" else 0 if model.encoder == "prior" else 1
+    return range(least, (timesteps if clamped else int(START_SHARE * timesteps)) + 1)
+
+
 def check_steps(model: ModelConfig, sampling: SamplingConfig) -> None:
-    """Zero steps give the prior alone, which only a model that has one can do."""
-    schedule, has_prior = model.schedule, model.encoder == "prior"
-    clamped = schedule.sampling == "clamped"
-    least = PNDM_WARMUP_STEPS if clamped and sampling.sampler == "pndm" else 0 if has_prior else 1
-    most = schedule.num_train_timesteps if clamped else int(START_SHARE * schedule.num_train_timesteps)
-    if not least <= sampling.steps <= most:
-        raise MelismaError(f"This voice takes {least} to {most} steps with {sampling.sampler}, not {sampling.steps}.")
+    if sampling.steps not in (steps := step_range(model, sampling.sampler)):
+        raise MelismaError(
+            f"This voice takes {steps[0]} to {steps[-1]} {sampling.sampler} steps, not {sampling.steps}."
+        )
 
 
 def build_scheduler(schedule: ScheduleConfig, sampling: SamplingConfig) -> Any:

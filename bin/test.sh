@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Set up .venv if needed, lint, type-check and test.
+#   bin/test.sh [--all] [PYTEST ARGUMENTS]      --all adds the slow tests
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+selection=(-m "not slow")
+if [[ ${1:-} == --all ]]; then
+  selection=(-m "")
+  shift
+fi
+bin/setup.sh dev
+export PATH="$PWD/.venv/bin:$PATH"
+ruff check .
+ruff format --check .
+mypy
+pytest "${selection[@]}" "$@"

@@ -1,0 +1,1 @@
+../../melisma/exchange/space_template/app.py

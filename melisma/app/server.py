@@ -1,0 +1,61 @@
+"""Serving the page, and leaving none of the visitors' audio behind."""
+
+import contextlib
+import os
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+from melisma.app.converter import Converter, Limits
+from melisma.console import log
+from melisma.errors import MelismaError, first_line
+from melisma.inference.voice import Voice
+from melisma.storage import remove
+
+KEEP_SECONDS = 3600.0
+SWEEP_SECONDS = 60.0
+
+
+def serve(voice: Voice, limits: Limits, host: str = "127.0.0.1", port: int = 7860) -> None:
+    """Run until Ctrl-C or SIGTERM. Uploads and results live in a private folder, for an hour at the most."""
+    with tempfile.TemporaryDirectory(prefix="melisma-") as folder:
+        os.environ.update(GRADIO_TEMP_DIR=folder, GRADIO_ANALYTICS_ENABLED="False")  # read when Gradio is imported
+        import gradio as gr
+
+        from melisma.app.page import build_page
+
+        page = build_page(Converter(voice, limits, Path(folder)))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            page.launch(
+                server_name=host,
+                server_port=port,
+                share=False,
+                quiet=True,
+                prevent_thread_lock=True,
+                max_file_size=round(limits.max_megabytes * 2**20),
+                enable_monitoring=False,
+                run_history=False,
+                ssr_mode=False,
+                footer_links=["api"],
+                theme=gr.themes.Soft(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]),
+            )
+        except OSError as error:
+            raise MelismaError(
+                f"Cannot listen on {host}:{port} ({first_line(error)[:40]}). Try another --port."
+            ) from None
+        log.info(f"Open http://{host}:{port} in a browser. Ctrl-C stops it.")
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                time.sleep(SWEEP_SECONDS)
+                sweep(Path(folder), KEEP_SECONDS)
+        page.close(verbose=False)
+
+
+def sweep(folder: Path, keep_seconds: float) -> None:
+    """Delete what nobody has touched for a while. Gradio gives each file a folder of its own."""
+    for entry in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if all(time.time() - path.stat().st_mtime > keep_seconds for path in [entry, *entry.rglob("*")]):
+                remove(entry)

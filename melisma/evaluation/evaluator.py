@@ -1,0 +1,148 @@
+"""Converting a folder with one or more voices, and scoring each result beside its source and the real singer."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from melisma.audio.bandwidth import RESAMPLER_PASSBAND
+from melisma.audio.reading import ArraySource, open_audio
+from melisma.audio.survey import survey
+from melisma.console import advance, log, progress_bar
+from melisma.data.discovery import Recording
+from melisma.errors import AudioError, MelismaError
+from melisma.evaluation.excerpts import Excerpt
+from melisma.evaluation.listeners import centre
+from melisma.evaluation.scoring import Heard, Scorer, score
+from melisma.evaluation.signals import Scores
+from melisma.evaluation.words import Reference, lyrics_beside
+from melisma.inference.controls import octave_shift
+from melisma.inference.voice import Options, Voice
+
+MAX_REFERENCES = 8  # recordings of a singer that make up their timbre
+
+
+@dataclass(frozen=True)
+class Row:
+    """One file, sung by one singer of one voice."""
+
+    voice: str
+    file: str
+    singer: str
+    is_own: bool  # the file is a recording of that singer
+    shift: float
+    scores: Scores
+    source_scores: Scores  # the same measures of the unconverted file
+    words: Reference | None
+    heard: str
+    source_heard: str
+    excerpt: Excerpt
+    source_excerpt: Excerpt
+
+
+@dataclass
+class Evaluation:
+    not_measured: dict[str, str]  # the reason, by group of measures
+    rows: list[Row] = field(default_factory=list)
+    real_likeness: dict[str, list[float]] = field(default_factory=dict)  # of each reference to its singer's others
+    skipped: dict[str, str] = field(default_factory=dict)  # the reason, by file
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to convert. Without a `singer`, a singer's own files go to that singer and all others to every singer."""
+
+    singer: str | None = None
+    shift: float | str = "auto"
+    language: str | None = None
+    options: Options = field(default_factory=lambda: Options())
+
+
+class Evaluator:
+    def __init__(self, voices: Mapping[str, Voice], scorer: Scorer, plan: Plan) -> None:
+        self.voices, self.scorer, self.plan = voices, scorer, plan
+        self._timbres: dict[str, dict[Recording, np.ndarray]] = {}
+
+    def __call__(self, recordings: Sequence[Recording], references: Sequence[Recording]) -> Evaluation:
+        """`references` are real recordings of the singers. Their files among `recordings` serve if there are none."""
+        result = Evaluation(self.scorer.not_measured)
+        if "timbre" not in result.not_measured:
+            for singer in sorted({singer for voice in self.voices.values() for singer in voice.singers}):
+                self._learn_timbre(singer, references, recordings)
+                found = self._timbres[singer]
+                others = ((timbre, self._target(singer, recording)) for recording, timbre in found.items())
+                result.real_likeness[singer] = [float(own @ rest) for own, rest in others if rest is not None]
+        with progress_bar("Evaluating") as bar:
+            for number, recording in enumerate(recordings, 1):
+                try:
+                    result.rows += self._rows(recording)
+                except AudioError as error:
+                    log.warning(str(error))
+                    result.skipped[recording.name] = error.reason
+                advance(bar, number / len(recordings))
+        if not result.rows:
+            raise MelismaError(f"None of the {len(recordings)} files could be used. Name a folder of sung recordings.")
+        return result
+
+    def _learn_timbre(self, singer: str, *sources: Sequence[Recording]) -> None:
+        found = self._timbres[singer] = {}
+        for recordings in sources:
+            for recording in (each for each in recordings if each.singer == singer and len(found) < MAX_REFERENCES):
+                try:
+                    if (timbre := self.scorer.timbre_of(recording.path)) is not None:
+                        found[recording] = timbre
+                except AudioError:
+                    continue
+            if found:
+                return
+        log.warning(f"There is no real recording of {singer} to compare the timbre with. Name some with --references.")
+
+    def _target(self, singer: str, without: Recording) -> np.ndarray | None:
+        """A singer's timbre, never measured on the very file that is being scored."""
+        known = self._timbres.get(singer, {})
+        others = [timbre for each, timbre in known.items() if not each.path.samefile(without.path)]
+        return centre(others) if others else None
+
+    def _rows(self, recording: Recording) -> Iterator[Row]:
+        file = open_audio(recording.path)
+        source = self.scorer.hear(file, self.plan.language)
+        samples, excerpt = np.concatenate(list(survey(file).mono())), Excerpt.of(source)
+        words = lyrics_beside(recording.path) or (source.transcript and Reference(source.transcript.text, True))
+        for label, voice in self.voices.items():
+            own = [recording.singer] if recording.singer in voice.singers else voice.singers
+            for choice in [self.plan.singer] if self.plan.singer else own:
+                request = voice.request(choice, self.plan.shift, **self.plan.options)
+                singer, shift = request.singer, request.shift
+                is_own = singer.name == recording.singer
+                if shift is None:
+                    shift = 0.0 if is_own else octave_shift(source.melody, singer)
+                output = voice.convert(samples, file.sample_rate, choice, shift, **self.plan.options)
+                heard = self.scorer.hear(ArraySource(output, file.sample_rate), _language(source))
+                top = (
+                    min(singer.bandwidth_hz, RESAMPLER_PASSBAND * file.sample_rate / 2)
+                    if is_own and not shift
+                    else None
+                )
+                target = self._target(singer.name, recording)
+                yield Row(
+                    label,
+                    recording.name,
+                    singer.name,
+                    is_own,
+                    shift,
+                    score(heard, source, shift, words, target, top),
+                    score(source, source, 0, words, target, top),
+                    words,
+                    _text(heard),
+                    _text(source),
+                    Excerpt.of(heard),
+                    excerpt,
+                )
+
+
+def _language(heard: Heard) -> str | None:
+    return heard.transcript.language if heard.transcript else None
+
+
+def _text(heard: Heard) -> str:
+    return heard.transcript.text if heard.transcript else ""

@@ -1,0 +1,36 @@
+"""The start of a sound, small enough to keep for every file and to put inside a page."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import soundfile
+
+from melisma.evaluation.pictures import Panel, draw
+from melisma.evaluation.scoring import YARDSTICK, Heard
+from melisma.pages import data_url, figure_url
+from melisma.records import Melody
+
+SECONDS = 15
+PEAK = 0.9
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    sound_url: str
+    mel: np.ndarray
+    melody: Melody
+
+    @classmethod
+    def of(cls, heard: Heard) -> "Excerpt":
+        mel = YARDSTICK.mel
+        audio, frames, file = heard.audio[: SECONDS * mel.sample_rate], round(SECONDS * mel.frame_rate), io.BytesIO()
+        soundfile.write(file, audio / max(np.abs(audio).max() / PEAK, 1), mel.sample_rate, format="MP3")
+        return cls(
+            data_url(file.getvalue(), "audio/mpeg"), heard.mel[:frames].astype(np.float16), heard.melody[:frames]
+        )
+
+
+def picture_url(excerpts: dict[str, Excerpt]) -> str:
+    panels = [Panel(title, excerpt.mel.astype(np.float32), excerpt.melody) for title, excerpt in excerpts.items()]
+    return figure_url(draw(panels, YARDSTICK.mel), "jpeg")

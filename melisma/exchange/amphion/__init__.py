@@ -1,0 +1,1 @@
+"""Amphion's DiffWaveNetSVC: its configs, its checkpoints and its launch flags."""

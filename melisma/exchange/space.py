@@ -1,0 +1,51 @@
+"""Writing a folder that is ready to upload as a Hugging Face Space."""
+
+import shutil
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import yaml
+
+from melisma.models.bundle import load_bundle, voice_files
+from melisma.storage import new_folder, read_text, write_text
+
+TEMPLATE = Path(__file__).parent / "space_template"
+PACKAGE = Path(__file__).parent.parent
+
+
+def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> None:
+    """The requirements are pinned to the versions installed here, which the voice is known to work with."""
+    bundle = load_bundle(voice)
+    bundle.encoder_folders()
+    requirements = read_text(TEMPLATE / "requirements.txt").split()
+    if bundle.config.features.pitch.tracker != "swift":
+        requirements.append("praat-parselmouth")
+    _, front, body = read_text(TEMPLATE / "README.md").split("---\n", 2)
+    settings = yaml.safe_load(front) | {
+        "title": " ".join(title.split()),
+        "sdk_version": _version("gradio"),
+        "python_version": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "models": [content.model for content in bundle.config.features.content if content.revision],
+    }
+    with new_folder(folder) as scratch:
+        for file in voice_files(bundle.folder):
+            copy = scratch / "voice" / file.relative_to(bundle.folder)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        bundle.save_weights(scratch / "voice")  # a checkpoint's, if that is what was named
+        shutil.copytree(PACKAGE, scratch / "melisma", ignore=shutil.ignore_patterns("__pycache__", ".*"))
+        shutil.copyfile(TEMPLATE / "app.py", scratch / "app.py")
+        pins = (f"{name}=={version}" if (version := _version(name)) else name for name in requirements)
+        write_text(scratch / "requirements.txt", "".join(f"{pin}\n" for pin in pins))
+        front = yaml.safe_dump(
+            {k: v for k, v in settings.items() if v or v is False}, allow_unicode=True, sort_keys=False
+        )
+        write_text(scratch / "README.md", f"---\n{front}---\n{body}")
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package).partition("+")[0]  # "+cpu" names a build that PyPI does not have
+    except metadata.PackageNotFoundError:
+        return None
