@@ -115,10 +115,14 @@ def import_amphion(args: Namespace) -> None:
 def _trained_on(voice: "Voice") -> list["Recording"]:
     """The recordings of the run that a voice lies in, if they are still there."""
     from melisma.data.corpus import Listing
+    from melisma.data.discovery import find_recordings
+    from melisma.data.synthetic import BUILT_IN_FOLDER
     from melisma.training.launch import stored_data
 
+    run = voice.folder.parent
     try:
-        return Listing.of(data).train if (data := stored_data(voice.folder.parent)) else []
+        data = stored_data(run)
+        return (Listing.of(data).train or find_recordings(run / BUILT_IN_FOLDER)) if data else []
     except MelismaError:
         return []
 

@@ -70,7 +70,12 @@ def build_page(converter: Converter) -> gr.Blocks:
             try_example = gr.Button("Try an example", scale=1)
         notes = gr.Textbox(label="Notes", interactive=False, elem_id="notes")
         picture = gr.Image(
-            label="Spectrograms and pitch", show_label=False, interactive=False, format="png", buttons=[]
+            label="Spectrograms and pitch",
+            show_label=False,
+            interactive=False,
+            format="png",
+            buttons=[],
+            elem_id="picture",
         )
         gr.Textbox(
             summarise_card(voice.folder, voice.config.singers),

@@ -7,6 +7,7 @@ LOWEST_CUTOFF_HZ = 3200.0
 STEP_HZ = 100.0
 CLIFF_STEPS = 8
 CLIFF_DB = 15.0
+CLIFF_TOP = 0.97  # of the frequency at which it is half way down
 FLAT_DB = 8.0
 # Against the spectrum's peak. A voice's own plateau above its formants lies near -30 dB.
 FLOOR_DB, NOTHING_DB = -55.0, -85.0
@@ -27,5 +28,5 @@ def bandwidth_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float
         floor, ceiling = np.percentile(above, [10, 98])
         if below - ceiling > CLIFF_DB and ceiling < (FLOOR_DB if ceiling - floor < FLAT_DB else NOTHING_DB):
             edge = level[step - 5 : step + CLIFF_STEPS]
-            return float(step - 5 + np.flatnonzero(edge > below - CLIFF_DB / 2)[-1]) * STEP_HZ
+            return float(step - 5 + np.flatnonzero(edge > (below + ceiling) / 2)[-1]) * STEP_HZ * CLIFF_TOP
     return limit

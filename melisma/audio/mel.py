@@ -3,9 +3,10 @@
 import functools
 import math
 
-import librosa.filters
+import librosa
 import torch
 import torch.nn.functional as F
+from librosa.filters import mel as mel_filters
 from torch import Tensor, nn
 
 from melisma.config import MelConfig
@@ -39,7 +40,7 @@ class MelTransform(nn.Module):
         self.padding = (config.fft_size - config.hop) // 2
         window = torch.hann_window(config.window_size or config.fft_size)
         spare = config.fft_size - len(window)
-        filters = librosa.filters.mel(
+        filters = mel_filters(
             sr=config.sample_rate, n_fft=config.fft_size, n_mels=config.bands, fmin=config.low_hz, fmax=config.high_hz
         )
         self.register_buffer("window", F.pad(window, (spare // 2, spare - spare // 2)), persistent=False)

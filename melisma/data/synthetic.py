@@ -24,6 +24,7 @@ VOWEL_FORMANTS_HZ = np.array(
 )
 FORMANT_WIDTHS_HZ = np.array([90, 110, 160, 220, 300])
 FORMANT_GAINS = np.array([1.0, 0.6, 0.3, 0.2, 0.08])
+BUILT_IN_FOLDER = "recordings"  # within a run
 PHRASES = 16  # for each singer
 
 

@@ -29,5 +29,5 @@ def beam_search(log_probs: np.ndarray, blank: int, width: int) -> list[int]:
                 before = after_blank if prefix[-1:] == (symbol,) else either  # a repeat needs a blank in between
                 longer = grown[(*prefix, symbol)]
                 longer[1] = np.logaddexp(longer[1], before + frame[symbol])
-        beams = dict(sorted(grown.items(), key=lambda beam: -np.logaddexp(*beam[1]))[:width])
+        beams = dict(sorted(grown.items(), key=lambda beam: -np.logaddexp.reduce(beam[1]))[:width])
     return list(next(iter(beams)))

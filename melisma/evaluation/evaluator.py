@@ -107,7 +107,7 @@ class Evaluator:
         file = open_audio(recording.path)
         source = self.scorer.hear(file, self.plan.language)
         samples, excerpt = np.concatenate(list(survey(file).mono())), Excerpt.of(source)
-        words = lyrics_beside(recording.path) or (source.transcript and Reference(source.transcript.text, True))
+        words = lyrics_beside(recording.path) or (Reference(_text(source), True) if source.transcript else None)
         for label, voice in self.voices.items():
             own = [recording.singer] if recording.singer in voice.singers else voice.singers
             for choice in [self.plan.singer] if self.plan.singer else own:

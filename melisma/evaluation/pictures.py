@@ -33,7 +33,7 @@ def draw(panels: Sequence[Panel], config: MelConfig, singer: Singer | None = Non
     ticks = [hz for hz in TICKS_HZ if hz < centres[-1]]
 
     def band(hz: np.ndarray | list[int]) -> np.ndarray:
-        return np.interp(hz, centres, np.arange(len(centres))) + 0.5
+        return np.asarray(np.interp(hz, centres, np.arange(len(centres)))) + 0.5
 
     for panel, axis in zip(panels, axes, strict=False):
         extent = (0, len(panel.mel) / config.frame_rate, 0, config.bands)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import librosa.filters
 import torch
 import torch.nn.functional as F
+from librosa.filters import mel as mel_filters
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
@@ -44,7 +44,7 @@ class WhisperSpeechEncoder(SpeechEncoder):
         whisper.encoder_layers = _depth(config, whisper.encoder_layers)
         self.pad, self.width = config.pad_to_30s, whisper.d_model
         self.encoder = _filled(lambda: WhisperEncoder(whisper), folder, ("model.encoder.", "encoder."))
-        filters = librosa.filters.mel(sr=SAMPLE_RATE, n_fft=WHISPER_FFT, n_mels=whisper.num_mel_bins)
+        filters = mel_filters(sr=SAMPLE_RATE, n_fft=WHISPER_FFT, n_mels=whisper.num_mel_bins)
         self.register_buffer("filters", torch.from_numpy(filters), persistent=False)
 
     def forward(self, audio: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ class PitchTracker:
             require_extra("parselmouth", "praat", "The Praat pitch tracker")
 
     def __call__(self, audio: np.ndarray) -> Melody:
-        return self.stream([audio], len(audio) // self.mel.hop)
+        return continuous(self.track(audio))
 
     def stream(
         self, blocks: Iterable[np.ndarray], frames: int, progress: Callable[[float], None] = lambda share: None

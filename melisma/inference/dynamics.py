@@ -1,19 +1,19 @@
 """Giving the output its source's loudness, moment by moment."""
 
 import numpy as np
-from scipy.ndimage import convolve1d, maximum_filter1d, minimum_filter1d
+from scipy.ndimage import convolve1d, grey_closing, maximum_filter1d, minimum_filter1d
 
 from melisma.audio.blocks import Blocks, Tape, high_passed, overlapped
 from melisma.audio.survey import RUMBLE_HZ, Survey
 
 STEP_SECONDS = 0.0025
 # Lengths, in steps.
-BLOCK, CONTEXT = 4000, 160
-SMOOTH_WINDOW = 25  # several periods of the lowest note, and short enough to follow a consonant
-FINE_WINDOW = 7
-GATE_HOLD = 49
-PASSES = 3
-MAX_BOOST = 8.0  # in each pass; a rest is never turned up, since its level may be all rumble and hum
+BLOCK, CONTEXT = 4000, 200
+LONGEST_PERIOD = 11
+GATE_FADE, GATE_HOLD = 25, 49
+# Each pass's window, and the error in dB that it lets be: a gain that moves less roughens the voice less.
+PASSES = ((121, 0.0), (41, 0.7), (41, 0.7))
+MAX_BOOST_DB = 18.0  # in each pass; a rest is never turned up, since its level may be all rumble and hum
 REST_DB = (-32.0, -22.0)  # below the singing: at the first it is a rest, and at the second not yet
 REST_MARGIN = 0.9  # of the source's amplitude
 
@@ -39,21 +39,31 @@ def _matched(
     audio: np.ndarray, source: np.ndarray, audible: np.ndarray, active: float, gate_db: float | None
 ) -> np.ndarray:
     """Each is [steps, samples in a step]; `audible` is the source without its rumble."""
-    level, fine = _level(source, SMOOTH_WINDOW), _level(source, FINE_WINDOW)
 
     def restfulness(rms: np.ndarray) -> np.ndarray:
         return np.interp(20 * np.log10(rms / (active + 1e-12) + 1e-12), REST_DB, (1, 0))
 
-    resting = restfulness(np.minimum(level, _level(audible, SMOOTH_WINDOW)))
-    wanted, most = level * (1 - (1 - REST_MARGIN) * resting), MAX_BOOST ** (1 - resting)
-    for _ in range(PASSES):
-        audio = _scaled(audio, np.minimum(wanted / (_level(audio, SMOOTH_WINDOW) + 1e-12), most))
-    # The mel's long window smears a sudden onset into the rest before it. A short one finds that and takes it out.
-    ceiling = np.minimum(REST_MARGIN * maximum_filter1d(fine, FINE_WINDOW) / (_level(audio, FINE_WINDOW) + 1e-12), 1)
-    gain = 1 - restfulness(maximum_filter1d(fine, 3)) * (1 - minimum_filter1d(ceiling, 3))
+    for window, slack_db in PASSES:
+        level = _level(source, window)
+        resting = restfulness(np.minimum(level, _level(audible, window)))
+        error_db = 20 * np.log10((level * REST_MARGIN**resting + 1e-15) / (_level(audio, window) + 1e-15))
+        slack = slack_db * (1 - resting)
+        audio = _scaled(
+            audio, 10 ** (np.minimum(error_db - error_db.clip(-slack, slack), MAX_BOOST_DB * (1 - resting)) / 20)
+        )
+    # The mel's long window smears a sudden onset into the rest before it. This takes that out again.
+    outline = _outline(source)
+    ceiling = np.minimum(REST_MARGIN * outline / (_outline(audio) + 1e-15), 1)
+    gain = minimum_filter1d(ceiling ** restfulness(outline), 3)
     if gate_db is not None:
-        gain *= _smoothed(maximum_filter1d(level > 10 ** (gate_db / 20), GATE_HOLD).astype(float), SMOOTH_WINDOW)
+        is_open = maximum_filter1d(_level(source, GATE_FADE) > 10 ** (gate_db / 20), GATE_HOLD)
+        gain *= _smoothed(is_open.astype(float), GATE_FADE)
     return _scaled(audio, gain)
+
+
+def _outline(steps: np.ndarray) -> np.ndarray:
+    """Each step's RMS, with the gaps between pitch pulses filled and the edges of a note left where they are."""
+    return grey_closing(steps.std(1, dtype=np.float64), LONGEST_PERIOD)
 
 
 def _level(steps: np.ndarray, window: int) -> np.ndarray:

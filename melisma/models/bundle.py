@@ -13,13 +13,12 @@ from melisma.configfile import MAX_FILE_BYTES, build
 from melisma.errors import MelismaError, first_line
 from melisma.models.card import write_card
 from melisma.models.svc.model import SVCModel
-from melisma.models.weights import check_fit, load_tensors, save_tensors, with_prefix
+from melisma.models.weights import CHECKPOINT_TENSORS, check_fit, load_tensors, save_tensors, with_prefix
 from melisma.records import Singer
 from melisma.storage import read_json, write_json
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-CHECKPOINT_TENSORS = "state.safetensors"
 CHECKPOINT_PREFIX = "average/model.model."  # where a checkpoint holds what its voice would
 FILES = (CONFIG, WEIGHTS, "README.md", "encoders/*/*.json", "encoders/*/model.safetensors")
 

@@ -12,6 +12,8 @@ from torch import Tensor
 from melisma.errors import MelismaError, first_line
 from melisma.storage import atomic
 
+CHECKPOINT_TENSORS = "state.safetensors"  # a checkpoint can be resumed, and also loaded as a voice
+
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     data = save({name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}, metadata)

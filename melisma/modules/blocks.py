@@ -30,20 +30,34 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
     return layer
 
 
+class DepthwiseConvolution(nn.Module):
+    """Along time, on [B, T, width]. As an image of height one that is channels-last memory, which needs no copy."""
+
+    def __init__(self, width: int, kernel: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(width, kernel).uniform_(-1, 1) / math.sqrt(kernel))
+        self.bias = nn.Parameter(torch.zeros(width))
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        width, kernel = self.weight.shape
+        image, weight = hidden[:, None].permute(0, 3, 1, 2), self.weight.view(width, 1, 1, kernel)
+        mixed = F.conv2d(image, weight, self.bias, padding=(0, kernel // 2), groups=width)
+        return mixed.permute(0, 2, 3, 1)[:, 0, : hidden.shape[1]]
+
+
 class GatedBlock(nn.Module):
     """A depthwise convolution, a layer norm modulated by `style` [B, width], and a gated MLP."""
 
     def __init__(self, width: int, kernel: int) -> None:
         super().__init__()
-        # Two-dimensional with a height of one: [B, T, width] is then channels-last memory, and needs no copy.
-        self.mix = nn.Conv2d(width, width, (1, kernel | 1), padding=(0, kernel // 2), groups=width)
+        self.mix = DepthwiseConvolution(width, kernel)
         self.modulation = zeroed(nn.Linear(width, 2 * width))
         self.gate = nn.Linear(width, 2 * width)
         self.value = nn.Linear(width, 2 * width)
         self.output = nn.Linear(2 * width, width)
 
     def forward(self, hidden: Tensor, style: Tensor, mask: Tensor) -> Tensor:
-        mixed = self.mix((hidden * mask)[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
+        mixed = self.mix(hidden * mask)
         scale, shift = self.modulation(style)[:, None].chunk(2, dim=-1)
         mixed = torch.addcmul(shift, F.layer_norm(mixed, mixed.shape[-1:]), 1 + scale)
         return hidden + self.output(F.silu(self.gate(mixed)) * self.value(mixed))

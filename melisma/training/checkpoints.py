@@ -13,8 +13,7 @@ from torch import Tensor
 from melisma.configfile import flatten
 from melisma.console import log
 from melisma.errors import MelismaError, first_line
-from melisma.models.bundle import CHECKPOINT_TENSORS
-from melisma.models.weights import load_tensors, save_tensors
+from melisma.models.weights import CHECKPOINT_TENSORS, load_tensors, save_tensors
 from melisma.storage import atomic, read_json, remove, remove_partials, write_json
 from melisma.training.progress import Progress
 

@@ -1,6 +1,7 @@
 """The processes of one run, and the few things that they must agree on."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -55,6 +56,12 @@ class Group:
         self.size: int = self.accelerator.num_processes
         self.is_main = self.rank == 0
 
+    def distribute(self, module: torch.nn.Module) -> Any:
+        """Wrap a module so that its gradients are averaged over the processes."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # Accelerate has no other way yet
+            return self.accelerator.prepare_model(module)
+
     def sum(self, values: Sequence[float]) -> list[float]:
         """Each value added up over all processes."""
         if self.size == 1:
@@ -85,6 +92,10 @@ class Group:
         return result
 
     def close(self) -> None:
+        # gloo's threads need the GIL to let go of the last collective's tensors, and DDP's destructor holds the GIL
+        # while it waits for them. A barrier has no tensors, and lets them finish first.
+        with _connected():
+            self.accelerator.wait_for_everyone()
         self.accelerator.end_training()
 
 

@@ -76,7 +76,7 @@ class Learner:
         ]
         self.optimizer = torch.optim.AdamW(groups, config.learning_rate, (config.beta1, config.beta2), fused=True)
         self.scaler = torch.amp.GradScaler(group.device.type, enabled=group.precision == "fp16")
-        self.module = group.accelerator.prepare_model(module)
+        self.module = group.distribute(module)
 
     def set_rate(self, step: int, progress: float) -> float:
         """The warm-up goes by steps alone, so it is the same whatever the limits. `progress` runs from 0 to 1."""
@@ -104,10 +104,10 @@ class Learner:
                 raise
         # The last backward pass is a collective, so this is the last moment to agree on leaving it out.
         if self.group.sum([objective is None])[0] or objective is None:
-            return Update(skipped=OUT_OF_MEMORY)
+            return self._abandon(OUT_OF_MEMORY)
         totals = self.group.sum(torch.stack(list(sums.values())).tolist())
         if not all(map(math.isfinite, totals)):
-            return Update(skipped="the loss was not finite")
+            return self._abandon("the loss was not finite")
         if not self._backward(objective):
             return Update(skipped=OUT_OF_MEMORY)
         return self._apply({name: total / step.weight for name, total in zip(sums, totals, strict=True)})
@@ -122,6 +122,12 @@ class Learner:
             sums[name] = sums.get(name, 0) + loss.total.detach().float()
         total = torch.stack([loss.factor * loss.total.float() for loss in losses.values()]).sum()
         return self.scaler.scale(total * (self.group.size / weight))  # DDP divides by the number of processes
+
+    def _abandon(self, reason: str) -> Update:
+        """DDP is still waiting for the backward pass that was left out, and would take the next one for it."""
+        if self.group.size > 1:
+            self.module.reducer._reset_state()
+        return Update(skipped=reason)
 
     def _backward(self, objective: Tensor) -> bool:
         try:

@@ -16,7 +16,7 @@ from melisma.data.clips import Clip
 from melisma.data.corpus import Listing, prepare_corpus
 from melisma.data.report import report_data
 from melisma.data.statistics import mel_statistics
-from melisma.data.synthetic import write_example, write_singers
+from melisma.data.synthetic import BUILT_IN_FOLDER, write_example, write_singers
 from melisma.features.extractor import FeatureExtractor
 from melisma.models.bundle import VoiceConfig, load_bundle, save_bundle
 from melisma.models.svc.model import SVCModel
@@ -89,7 +89,7 @@ class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
             "To use your own: melisma train FOLDER, or data.recordings=FOLDER after a launch command."
         )
         write_example(self.folder.path / "example.wav")
-        return Listing.of(replace(self.config.data, recordings=str(write_singers(self.folder.path / "recordings"))))
+        return Listing.of(replace(self.config.data, recordings=str(write_singers(self.folder.path / BUILT_IN_FOLDER))))
 
     def describe_data(self) -> None:
         self.cache.prune()

@@ -14,7 +14,10 @@ from melisma.seeds import Stream, noise_at
 FITS = 3
 MOMENTUM = 0.9
 # The noise's share of a voiced frame's power, by frequency in Hz.
-NOISE_CURVE = ((0, 0.001), (2000, 0.01), (5000, 0.1), (9000, 0.5), (14_000, 0.9))
+NOISE_CURVE = ((0, 0.0001), (2000, 0.001), (5000, 0.02), (9000, 0.25), (14_000, 0.8))
+DELAY_CURVE = ((0, -0.001), (1000, 0.0), (4000, 0.001))  # seconds, by frequency in Hz
+PHASE_RANGE = 7.0  # nats below a frame's peak that shape its phase
+PHASE_DETAIL_HZ = 200.0  # finer ripples of the envelope than this, or than the harmonics, do not
 
 
 class WeightlessVocoder(Vocoder):
@@ -22,6 +25,7 @@ class WeightlessVocoder(Vocoder):
 
     spread: Tensor
     noise_share: Tensor
+    dispersion: Tensor
 
     def __init__(self, mel: MelConfig, rounds: int) -> None:
         super().__init__()
@@ -29,12 +33,14 @@ class WeightlessVocoder(Vocoder):
         self.context_frames = 16 + min(rounds, 32)
         filters = self.transform.filters
         self.register_buffer("spread", (filters / filters.sum(1, keepdim=True).clamp(min=1e-12)).T.contiguous())
-        share = np.interp(np.linspace(0, mel.sample_rate / 2, len(filters)), *np.transpose(NOISE_CURVE))
-        self.register_buffer("noise_share", torch.from_numpy(share).float())
+        hz = np.linspace(0, mel.sample_rate / 2, len(filters))
+        share, delay = (torch.tensor(np.interp(hz, *np.transpose(curve))) for curve in (NOISE_CURVE, DELAY_CURVE))
+        self.register_buffer("noise_share", share.float())
+        self.register_buffer("dispersion", (-2 * torch.pi * hz[1] * delay.cumsum(0)).float())
 
     def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
         wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)  # the floor stands for nothing at all
-        spectrum = self._excitation(melody, position).to(mel.device)
+        spectrum = self._excitation(melody, position) * self._phases(mel, melody.pitch.to(mel.device))
         for _ in range(FITS):
             spectrum = self._fit(spectrum, wanted)
         previous = None
@@ -50,6 +56,18 @@ class WeightlessVocoder(Vocoder):
         noise = torch.from_numpy(noise_at(position.seed, Stream.VOCODER, position.frame * config.hop, len(pulses)))
         share = torch.where(melody.voiced.to(device)[:, None], self.noise_share, 1.0)
         return self.transform.stft(pulses) * (1 - share).sqrt() + self.transform.stft(noise.to(device)) * share.sqrt()
+
+    def _phases(self, mel: Tensor, pitch: Tensor) -> Tensor:
+        """[T, bins] of unit size. Bare pulses buzz and peak far above a real voice, whose throat rings after each
+        one: so give them the minimum phase of the mel's envelope, and delay their highs a little."""
+        config = self.transform.config
+        log_magnitude = mel.maximum(mel.amax(1, keepdim=True) - PHASE_RANGE) @ self.spread
+        inner = torch.nn.functional.pad(log_magnitude[:, 1:-1], (1, 1), "replicate")  # no band covers the end bins
+        lags = torch.arange(config.fft_size, device=mel.device)
+        half_period = config.sample_rate / pitch.clamp(min=PHASE_DETAIL_HZ)[:, None] / 2
+        lifter = 2 * (lags > 0) * torch.cos(torch.pi / 2 * (lags / half_period).clamp(max=1)) ** 2
+        angle = torch.fft.rfft(torch.fft.irfft(inner, config.fft_size) * lifter).imag + self.dispersion
+        return torch.polar(torch.ones_like(angle), angle)
 
     def _fit(self, spectrum: Tensor, wanted: Tensor) -> Tensor:
         """Scale each bin by the ratio of the wanted mel to the present one, in the bands that it belongs to."""

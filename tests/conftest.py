@@ -1,0 +1,83 @@
+import json
+import logging
+
+import pytest
+from helpers import BIN, TINY_MODEL, finish, phrase, save_whisper, start, write
+from hypothesis import settings
+
+from melisma import Voice
+from melisma.cli import main
+from melisma.console import log
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def said():
+    """The package's log, as a growing list of messages."""
+    messages, handler = [], logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG)
+    yield messages
+    log.removeHandler(handler)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process, and return what it printed."""
+
+    def run(*arguments, succeeds=True):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        output = "".join(capsys.readouterr())
+        assert (status == 0) == succeeds, output
+        return output
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def whisper(tmp_path_factory):
+    """A Whisper with a few random weights."""
+    return save_whisper(tmp_path_factory.mktemp("whisper"))
+
+
+@pytest.fixture(scope="session")
+def recordings(tmp_path_factory):
+    """Two singers with clips of unequal length, some of them shorter than a crop of `tiny`."""
+    folder = tmp_path_factory.mktemp("recordings")
+    for singer in ("alto", "baritone"):
+        for index, seconds in enumerate([1.0, 1.3, 1.7, 2.4]):
+            write(folder / singer / f"{index}.wav", phrase(index, seconds, singer))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(whisper):
+    """Settings under which a run takes a second or two."""
+    quick = ["data.crop_frames=160", "train.batch_size=5", "train.max_steps=2", "preview.clips=0", "sampling.steps=2"]
+    return [f"features.content.0.model={whisper}", *TINY_MODEL, *quick]
+
+
+@pytest.fixture(scope="session")
+def launched(tmp_path_factory):
+    """The README's launch command with a small config: the built-in singers and the real whisper-tiny."""
+    run = tmp_path_factory.mktemp("launched") / "run"
+    small = {"prior": {"width": 64, "blocks": 2}, "gated": {"width": 64, "blocks": 2}}
+    command = [BIN / "accelerate", "launch", "bin/train.py", "--config", "egs/svc/diffusion.json", f"run.dir={run}"]
+    settings = ["features.content.0.model=openai/whisper-tiny", f"model={json.dumps(small)}", "train.max_steps=300"]
+    return run, finish(
+        start([*command, *settings, "train.batch_size=16", "train.optimizer.warmup_steps=20", "preview.clips=2"])
+    )
+
+
+@pytest.fixture(scope="session")
+def run(launched):
+    return launched[0]
+
+
+@pytest.fixture(scope="session")
+def voice(run):
+    return Voice.load(run)

@@ -1,0 +1,64 @@
+"""`melisma train` with faults injected, as a script for launchers.
+
+FAULTS is JSON: {kind: [[step, rank], ...]}. Every rank ends by writing its weights to RUN/rank-N.safetensors.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+
+import torch
+from safetensors.torch import save_file
+
+from melisma.cli import main
+from melisma.training import diffusion
+
+
+class FaultyTrainer(diffusion.DiffusionTrainer):
+    def is_due(self, kind):
+        return [self.progress.step, self.group.rank] in json.loads(os.environ.get("FAULTS", "{}")).get(kind, [])
+
+    def prepare(self):
+        if self.is_due("slow preparation"):
+            time.sleep(10)
+        super().prepare()
+
+    def to_device(self, loaded):
+        if self.is_due("memory while loading"):
+            raise MemoryError
+        for name in ("SIGINT", "SIGTERM", "SIGKILL"):
+            if self.is_due(name):
+                os.kill(os.getpid(), getattr(signal, name))
+        batch = super().to_device(loaded)
+        if self.is_due("nan loss"):
+            batch.features.mel[0, 0, 0] = torch.nan
+        return batch
+
+    def step(self, step):
+        model = self.weights.live["model"].model
+
+        def run_out(*_):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+        hooks = [
+            *([model.diffusion.register_forward_hook(run_out)] if self.is_due("memory in forward") else []),
+            *([model.encoder.head.output.bias.register_hook(run_out)] if self.is_due("memory in backward") else []),
+            *([model.scaling.log_spread.register_hook(lambda g: g * torch.nan)] if self.is_due("nan gradient") else []),
+        ]
+        update = super().step(step)
+        for hook in hooks:
+            hook.remove()
+        if self.is_due("nan weights"):
+            model.scaling.log_spread.data[0] = torch.nan
+        return update
+
+    def _finish(self, interrupted):
+        save_file(self.weights.live.state_dict(), self.folder.path / f"rank-{self.group.rank}.safetensors")
+        super()._finish(interrupted)
+
+
+if __name__ == "__main__":
+    diffusion.DiffusionTrainer = FaultyTrainer
+    sys.exit(main(["train", *sys.argv[1:]]))

@@ -1,0 +1,195 @@
+"""Signals, tiny models and launchers that the tests share."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from safetensors.torch import load_file
+
+from melisma.config import MelConfig, PitchConfig
+from melisma.data.synthetic import SINGERS, sing
+from melisma.features.pitch import PitchTracker
+from melisma.records import Batch, Features
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+RATE = 44_100
+BIN = Path(sys.executable).parent
+TINY_MODEL = ["model.prior.width=16", "model.prior.blocks=1", "model.gated.width=16", "model.gated.blocks=2"]
+
+
+def needs_shared(part):
+    return pytest.mark.skipif(not (SHARED / part).exists(), reason=f"needs ../shared/{part}")
+
+
+def phrase(seed=0, seconds=3.0, singer="baritone"):
+    return sing(SINGERS[singer], seed, seconds)
+
+
+def vowel(hz, seconds=1.0, rate=RATE, harmonics=(1, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.05)):
+    """A steady tone, or one that follows `hz` sample by sample."""
+    hz = np.broadcast_to(hz, round(seconds * rate)) if np.ndim(hz) == 0 else hz
+    phase = 2 * np.pi * np.cumsum(hz) / rate
+    audio = sum(gain * np.sin(k * phase) * (k * hz < rate / 2) for k, gain in enumerate(harmonics, 1))
+    return (0.1 * audio / audio.std()).astype(np.float32)
+
+
+def noise(seconds, rms, seed=0):
+    return (rms * np.random.default_rng(seed).standard_normal(round(seconds * RATE))).astype(np.float32)
+
+
+def silence(seconds):
+    return np.zeros(round(seconds * RATE), np.float32)
+
+
+def write(path, audio, rate=RATE, **settings):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        soundfile.write(file, audio, rate, **{"format": path.suffix[1:], **settings})
+    return path
+
+
+def db(audio):
+    return 10 * np.log10(np.mean(np.square(audio, dtype=float)) + 1e-30)
+
+
+def levels_db(audio, window):
+    return 10 * np.log10(
+        np.square(audio[: len(audio) // window * window], dtype=float).reshape(-1, window).mean(1) + 1e-30
+    )
+
+
+def praat_pitch(audio):
+    """By another tracker than the one that conversion uses."""
+    return PitchTracker(PitchConfig("praat", 55, 1800), MelConfig()).track(audio)
+
+
+def pitch_accuracy(source, output, shift=0):
+    before, after = praat_pitch(source), praat_pitch(output)
+    cents = 1200 * np.log2(np.maximum(after[before > 0], 1) / before[before > 0]) - 100 * shift
+    return np.mean(np.abs(cents) < 50)
+
+
+def random_batch(lengths, bands=128, content=8, singers=2):
+    def clip(index, frames):
+        rng = torch.Generator().manual_seed(index)
+        mel, states, template = (torch.randn(frames, n, generator=rng) for n in (bands, content, bands))
+        pitch, voiced, loudness = torch.rand(3, frames, generator=rng)
+        return Features(mel - 4, states, 100 + 300 * pitch, voiced > 0.3, -loudness, template)
+
+    items = range(len(lengths))
+    clips, shares = [clip(*pair) for pair in enumerate(lengths)], torch.eye(singers)[[i % singers for i in items]]
+    return Batch.of(
+        clips, torch.ones(len(lengths), bands, dtype=torch.bool), shares, items, [f"{i}.wav" for i in items]
+    )
+
+
+def save_whisper(folder, width=16, seed=0):
+    from transformers import WhisperConfig, WhisperModel
+
+    torch.manual_seed(seed)
+    sizes = {"attention_heads": 2, "ffn_dim": 32, "layers": 2}
+    halves = {f"{half}_{key}": value for half in ("encoder", "decoder") for key, value in sizes.items()}
+    tokens = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"], 0)
+    config = WhisperConfig(d_model=width, vocab_size=8, begin_suppress_tokens=None, init_std=0.2, **halves, **tokens)
+    WhisperModel(config).save_pretrained(folder)
+    return folder
+
+
+def waveform_sizes(width=16):
+    convolutions = {"conv_dim": [8] * 7, "num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2}
+    return {
+        "hidden_size": width,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 32,
+        **convolutions,
+    }
+
+
+def save_contentvec(folder, projected=12):
+    """As the hub's is stored: a HuBERT with `final_proj`, in a pickle."""
+    from transformers import HubertConfig, HubertModel
+
+    torch.manual_seed(0)
+    model = HubertModel(HubertConfig(**waveform_sizes(), classifier_proj_size=projected)).eval()
+    model.final_proj = torch.nn.Linear(16, projected)
+    model.config.save_pretrained(folder)
+    torch.save(model.state_dict(), folder / "pytorch_model.bin")
+    return model
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def start(command, cwd=ROOT, **environment):
+    environment = {
+        **os.environ,
+        "PYTHONPATH": str(ROOT),
+        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+        **environment,
+    }
+    environment = {key: str(value) for key, value in environment.items()}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen(
+        [*map(str, command)], cwd=cwd, env=environment, encoding="utf-8", errors="replace", **streams
+    )
+
+
+def finish(process, succeeds=True, timeout=300):
+    """A process's output. One that hangs fails the test."""
+    try:
+        output = process.communicate(timeout=timeout)[0]
+    except subprocess.TimeoutExpired:
+        process.terminate()
+        pytest.fail(f"it hung:\n{process.communicate(timeout=60)[0]}")
+    assert (process.returncode == 0) == succeeds, output
+    return output
+
+
+def torchrun(processes, port=None):
+    return [
+        BIN / "torchrun",
+        "--nproc-per-node",
+        processes,
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        port or free_port(),
+    ]
+
+
+def last_state(run):
+    return load_file(sorted(run.glob("checkpoints/step-*"))[-1] / "state.safetensors")
+
+
+def last_progress(run):
+    return json.loads((sorted(run.glob("checkpoints/step-*"))[-1] / "state.json").read_text())["progress"]
+
+
+def assert_identical(first, second):
+    assert first.keys() == second.keys()
+    assert [name for name in first if not torch.equal(first[name], second[name])] == []
+
+
+def relative_distance(first, second):
+    """Over all the weights being trained."""
+    one, other = (
+        torch.cat([s[k].flatten() for k in sorted(s) if k.startswith("live/") and "mean" not in k])
+        for s in (first, second)
+    )
+    return float((one - other).norm() / one.norm())
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]

@@ -1,0 +1,176 @@
+import json
+import os
+import shutil
+import signal
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import psutil
+import pytest
+import soundfile
+import yaml
+from gradio_client import Client, handle_file
+from gradio_client.exceptions import AppError
+from helpers import BIN, RATE, finish, free_port, noise, phrase, pitch_accuracy, start, vowel, write
+from playwright.sync_api import expect, sync_playwright
+
+from melisma.app.server import sweep
+
+MARKUP = "<img src=x onerror=document.title='ran'>"
+
+
+@contextmanager
+def serving(command, port, scratch, **settings):
+    scratch.mkdir()
+    process, address = start(command, TMPDIR=scratch, **settings), f"http://127.0.0.1:{port}"
+    try:
+        for _ in range(600):
+            assert process.poll() is None, process.communicate()[0]
+            try:
+                urllib.request.urlopen(address, timeout=5).close()
+                break
+            except OSError:
+                time.sleep(0.3)
+        yield address, process
+    finally:
+        process.send_signal(signal.SIGTERM)
+    finish(process)
+    assert list(scratch.glob("melisma-*")) + list(scratch.rglob("*.wav")) == []
+
+
+@pytest.fixture(scope="module")
+def app(run, tmp_path_factory):
+    """The app, on a voice with markup in a singer's name and in its card."""
+    home, port = tmp_path_factory.mktemp("app"), free_port()
+    voice = shutil.copytree(run / "voice", home / "voice")
+    config, card = (json.loads((voice / "config.json").read_text()), (voice / "README.md").read_text())
+    config["singers"][1]["name"] = MARKUP
+    (voice / "config.json").write_text(json.dumps(config))
+    (voice / "README.md").write_text(card.replace("Consent: not stated", f"Consent: {MARKUP}"))
+    command = [BIN / "melisma", "app", voice, "--port", port, "--max-minutes", 0.2, "--max-megabytes", 2]
+    with serving(command, port, home / "scratch") as served:
+        yield served
+
+
+def request(address, song, downloads, **settings):
+    client = Client(address, verbose=False, analytics_enabled=False, download_files=downloads)
+    audio, _, notes = client.predict(handle_file(song), api_name="/convert", **settings)
+    return soundfile.read(audio, dtype="float32")[0], notes
+
+
+def test_it_listens_on_loopback_alone_with_analytics_off(app):
+    address, process = app
+    listening = {c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == psutil.CONN_LISTEN}
+    assert listening == {"127.0.0.1"}
+    assert json.load(urllib.request.urlopen(f"{address}/config"))["analytics_enabled"] is False
+
+
+def test_the_api_gives_what_python_gives(app, voice, tmp_path):
+    song = write(tmp_path / "a.wav", phrase(5), subtype="FLOAT")
+    audio, notes = request(app[0], song, tmp_path, shift=-5, steps=2, blend_with=MARKUP, blend_share=0.25)
+    np.testing.assert_allclose(audio, voice.convert(phrase(5), RATE, "alto:3,baritone:1", -5, steps=2), atol=2e-3)
+    assert "outside the singer's range" in notes
+
+
+def test_eight_clients_at_once_each_get_their_own_result(app, tmp_path):
+    songs = [vowel(200 * 1.1**n, 1 + n / 10) for n in range(8)]
+
+    def visit(n):
+        return request(app[0], write(tmp_path / f"{n}/song.wav", songs[n]), tmp_path / f"{n}", shift=0)[0]
+
+    with ThreadPoolExecutor(8) as pool:
+        for song, result in zip(songs, pool.map(visit, range(8)), strict=True):
+            assert len(result) == len(song)
+            assert pitch_accuracy(song, result) > 0.9
+
+
+def test_a_bad_upload_gets_a_message_and_the_next_one_works(app, tmp_path):
+    (tmp_path / "text.wav").write_text("not audio")
+    with pytest.raises(AppError, match="Cannot use that file: it is not audio"):
+        request(app[0], tmp_path / "text.wav", tmp_path)
+    with pytest.raises(AppError, match=r"limit of 0\.2 minutes"):
+        request(app[0], write(tmp_path / "long.flac", vowel(200, 13)), tmp_path)
+    with pytest.raises(ValueError, match="exceeds the maximum file size"):
+        request(app[0], write(tmp_path / "large.wav", noise(11, 0.1), subtype="DOUBLE"), tmp_path)
+    assert len(request(app[0], write(tmp_path / "good.mp3", vowel(200)), tmp_path)[0]) == RATE
+
+
+def test_old_files_are_swept_and_new_ones_kept(tmp_path):
+    for name in ("old", "new"):
+        write(tmp_path / name / "a.wav", vowel(200, 0.1))
+    for path in (tmp_path / "old", tmp_path / "old/a.wav", tmp_path / "new"):
+        os.utime(path, (0, 0))
+    sweep(tmp_path, 60)
+    assert [path.name for path in tmp_path.iterdir()] == ["new"]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_a_visitor_uploads_converts_and_downloads_in_a_browser(app, tmp_path):
+    song = phrase(6)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+            viewport={"width": 390, "height": 800}
+        )
+        page.route(
+            "**/*",
+            lambda route: route.continue_() if route.request.url.startswith((app[0], "blob:")) else route.abort(),
+        )
+        page.goto(app[0])
+        notes = page.locator("#notes").get_by_role("textbox")
+        page.locator("#source input[type=file]").set_input_files(write(tmp_path / "my song.wav", song))
+        expect(page.locator("#source").get_by_label("Play", exact=True)).to_be_visible(timeout=60_000)
+        page.get_by_role("button", name="Convert", exact=True).click()
+        expect(notes).to_have_value("Sung as alto, shifted by +12 semitones.", timeout=60_000)
+        with page.expect_download() as download:
+            page.locator("#result a[download]").click()
+        converted = soundfile.read(download.value.path(), dtype="float32")[0]
+        assert len(converted) == len(song)
+        assert pitch_accuracy(song, converted, 12) > 0.9
+        expect(page.locator("#picture img")).to_be_visible()
+
+        page.get_by_label("Singer", exact=True).click()
+        page.get_by_role("option", name=MARKUP).click()
+        page.get_by_role("button", name="Try an example").click()
+        expect(notes).to_have_value(f"Sung as {MARKUP}, shifted by +0 semitones.", timeout=60_000)
+        assert f"Consent: {MARKUP}" in page.locator("#card").get_by_role("textbox").input_value()
+        assert (page.title(), page.locator("img[src=x]").count()) == ("Melisma", 0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_space_has_its_front_matter_and_overwrites_nothing(cli, run, tmp_path):
+    cli("export-space", run, "-o", tmp_path / "space", "--title", 'Ada: "live"\n---')
+    front = yaml.safe_load((tmp_path / "space/README.md").read_text(encoding="utf-8").split("\n---\n")[0])
+    pins = (tmp_path / "space/requirements.txt").read_text().split()
+    assert (front["title"], front["sdk"], front["app_file"]) == ('Ada: "live" ---', "gradio", "app.py")
+    assert isinstance(front["python_version"], str)
+    assert f"gradio=={front['sdk_version']}" in pins
+    assert [pin for pin in pins if "==" not in pin or {"+", "/"} & set(pin) or "melisma" in pin] == []
+    assert {path.name for path in (tmp_path / "space").iterdir()} == {
+        "README.md",
+        "app.py",
+        "requirements.txt",
+        "melisma",
+        "voice",
+    }
+    assert "already exists" in cli("export-space", run, "-o", tmp_path / "space", succeeds=False)
+
+
+@pytest.mark.slow
+def test_a_space_starts_in_a_new_environment_outside_the_checkout(cli, run, tmp_path):
+    cli("export-space", run, "-o", tmp_path / "space")
+    alone = shutil.copy(tmp_path / "space/requirements.txt", tmp_path)  # as a Space installs it
+    finish(start([BIN / "python", "-m", "venv", "venv"], cwd=tmp_path))
+    finish(
+        start(["venv/bin/pip", "install", "--quiet", "--no-compile", "-r", alone], cwd=tmp_path, PYTHONPATH=""),
+        timeout=1500,
+    )
+    command, port = [tmp_path / "venv/bin/python", "app.py"], free_port()
+    with serving(
+        command, port, tmp_path / "scratch", cwd=tmp_path / "space", PYTHONPATH="", GRADIO_SERVER_PORT=port
+    ) as (address, _):
+        audio, _ = request(address, write(tmp_path / "a.wav", phrase(5)), tmp_path)
+    assert pitch_accuracy(phrase(5), audio, 12) > 0.9
+    shutil.rmtree(tmp_path / "venv")

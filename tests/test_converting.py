@@ -1,0 +1,234 @@
+import re
+import tracemalloc
+
+import librosa
+import numpy as np
+import pytest
+import scipy.signal
+import soundfile
+import soxr
+import torch
+from helpers import RATE, db, levels_db, noise, phrase, pitch_accuracy, praat_pitch, silence, vowel, write
+
+from melisma import MelismaError
+from melisma.audio.mel import MelTransform
+from melisma.config import MelConfig
+from melisma.inference.controls import singer_shares
+from melisma.inference.formant import shift_formants
+from melisma.records import Singer
+
+SONG = phrase(seed=11)
+
+
+@pytest.fixture
+def sing(voice):
+    return lambda audio, rate=RATE, singer="alto", shift=0, **options: voice.convert(
+        audio, rate, singer, shift, **options
+    )
+
+
+def note_pitches(audio, notes):
+    return np.array(
+        [np.median(part[len(part) // 4 : -len(part) // 4]) for part in np.array_split(praat_pitch(audio), notes)]
+    )
+
+
+def test_a_scale_from_c2_to_g6_is_sung_in_tune(sing, said):
+    notes = librosa.midi_to_hz(np.array([*range(36, 91, 2), 91]))
+    sung = note_pitches(sing(vowel(np.repeat(notes, RATE * 4 // 10))), len(notes))
+    assert np.abs(1200 * np.log2(sung / notes)).max() < 50
+    assert said == []
+
+
+def test_a_high_note_with_a_strong_second_harmonic_keeps_its_octave(sing):
+    assert note_pitches(sing(vowel(1400, harmonics=(0.5, 1, 0.2))), 1) == pytest.approx(1400, rel=0.029)
+
+
+@pytest.mark.parametrize("hz", [35, 2600])
+def test_notes_beyond_the_tracker_are_warned_of_with_their_times(sing, said, hz):
+    sing(np.concatenate([vowel(220, 2), vowel(hz), vowel(220)]))
+    assert re.search(r"beyond the pitch tracker's range.* at 2\.[01] to (2\.9|3\.0) s\.", said[0])
+
+
+def test_silence_stays_silent(sing):
+    output = sing(np.concatenate([vowel(220), silence(3), vowel(260)]))
+    assert np.abs(output[RATE + 900 : 4 * RATE - 900]).max() < 10 ** (-60 / 20)
+    assert not sing(silence(2), shift="auto").any()
+
+
+@pytest.mark.parametrize(
+    ("rate", "samples"), [(RATE, 441), (RATE, 1), (8000, 12_345), (22_050, 33_333), (96_000, 100_001)]
+)
+def test_the_length_is_exact_at_any_rate(sing, rate, samples):
+    output = sing(soxr.resample(SONG[RATE // 2 :], RATE, rate)[:samples], rate)
+    assert (output.shape, output.dtype) == ((samples,), np.float32)
+    assert np.isfinite(output).all()
+
+
+@pytest.mark.parametrize("gain", [0.01, 3])
+def test_loudness_follows_the_source_and_never_rises_in_the_rests(sing, gain):
+    swell = vowel(180, 2) * np.geomspace(0.1, 1, 2 * RATE, dtype=np.float32)
+    source = gain * (np.concatenate([SONG, silence(1), swell, silence(1), SONG]) + noise(10, 5e-4))
+    before, after = (levels_db(audio, RATE // 10) for audio in (source, sing(source, shift=12)))
+    singing = before > before.max() - 28
+    assert np.abs(after - before)[singing].max() < 1.5
+    quiet = before < before.max() - 40
+    assert quiet.sum() > 15
+    assert (after - before)[quiet].max() <= 0
+
+
+@pytest.mark.parametrize("seconds", [30, pytest.param(240, marks=pytest.mark.slow)])
+def test_the_last_onset_still_lines_up(sing, seconds):
+    source = np.tile(np.concatenate([np.zeros(24_000), vowel(220, 0.25, 48_000), np.zeros(12_000)]), seconds)[:-1]
+    output = sing(source, 48_000)
+    assert len(output) == len(source)
+    onset = np.argmax(np.abs(output[-48_000:]) > 0.02) - np.argmax(np.abs(source[-48_000:]) > 0.02)
+    assert abs(onset) / 48_000 < 0.01
+
+
+@pytest.mark.parametrize("rounds", [0, 8])
+def test_a_steady_vowel_has_no_dip_and_no_click_at_a_join(voice, sing, monkeypatch, rounds):
+    monkeypatch.setattr(voice.vocoder, "rounds", rounds)
+    # Without loudness matching, which would hide a dip.
+    monkeypatch.setattr("melisma.inference.pipeline.follow_loudness", lambda blocks, *_: blocks)
+    unjoined = sing(vowel(220.5, 11), steps=0)[RATE:-RATE]
+    monkeypatch.setattr("melisma.inference.pipeline.BLOCK_SECONDS", 3)
+    output = sing(vowel(220.5, 11), steps=0)[RATE:-RATE]
+    assert np.abs(np.diff(levels_db(output, 800))).max() < np.abs(np.diff(levels_db(unjoined, 800))).max() + 0.3
+    between_harmonics = np.abs(librosa.stft(output, n_fft=2000, hop_length=250))[5:100:10].sum(0)[8:-8]
+    assert between_harmonics.max() < 3 * np.median(between_harmonics)
+
+
+@pytest.mark.slow
+def test_five_minutes_of_vibrato_take_the_memory_of_one(voice, tmp_path):
+    def peak(seconds):
+        path = write(
+            tmp_path / "in.wav", vowel(220 * 2 ** (0.03 * np.sin(2 * np.pi * 5.5 * np.arange(seconds * RATE) / RATE)))
+        )
+        tracemalloc.start()
+        voice.convert_file(path, tmp_path / "out.wav", "alto", 0)
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used
+
+    assert peak(60) * 1.3 > peak(300)
+    assert np.ptp(levels_db(soundfile.read(tmp_path / "out.wav")[0], 4410)[2:-2]) < 1.5
+
+
+@pytest.mark.parametrize(
+    "seconds", [29.9, pytest.param(30.1, marks=pytest.mark.slow), pytest.param(65, marks=pytest.mark.slow)]
+)
+def test_the_last_repeat_converts_as_well_as_the_first(sing, seconds):
+    part = phrase(seed=4, seconds=3, singer="alto")[: 258 * 512]
+    output = sing(np.resize(part, round(seconds * RATE)), steps=0)
+    first, last = output[: len(part)], output[(len(output) // len(part) - 1) * len(part) :][: len(part)]
+    real, *sung = (MelTransform(MelConfig())(torch.from_numpy(audio))[30:-30] for audio in (part, first, last))
+    assert (sung[1] - real).abs().mean() < 1.15 * (sung[0] - real).abs().mean()
+    assert pitch_accuracy(part, last) > 0.95
+
+
+def test_noise_between_vowels_stays_noise(sing):
+    hiss = scipy.signal.sosfilt(scipy.signal.butter(6, 4000, "high", fs=RATE, output="sos"), noise(0.2, 0.03))
+    middle = sing(np.concatenate([vowel(220), hiss, vowel(220)]))[RATE + 2000 : RATE + 7000]
+    lags = librosa.autocorrelate(middle)
+    assert lags[195:206].max() < 0.3 * lags[0]
+    assert db(middle) == pytest.approx(db(hiss), abs=1.5)
+
+
+@pytest.mark.parametrize("shift", [0, -3, 0.5])
+def test_a_shift_is_taken_at_its_word(sing, shift):
+    assert note_pitches(sing(vowel(110), shift=shift), 1) == pytest.approx(110 * 2 ** (shift / 12), rel=0.01)
+
+
+def test_the_automatic_octave_is_decided_once_for_the_song(sing, said):
+    notes = np.array([150] * 13 + [300] * 3)
+    sung = note_pitches(sing(vowel(np.repeat(notes, RATE)), shift="auto"), len(notes))
+    assert sung == pytest.approx(2 * notes, rel=0.02)
+    assert said == ["Automatic shift for the audio as alto: +12 semitones"]
+
+
+@pytest.mark.parametrize("sampler", ["ddim", "ddpm", "pndm", "dpm"])
+def test_one_seed_gives_one_result_and_every_sampler_keeps_the_melody(sing, sampler):
+    first, again, other = (sing(SONG, shift=12, sampler=sampler, steps=4, seed=seed) for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+    assert pitch_accuracy(SONG, first, 12) > 0.9
+
+
+def test_a_blend_lies_between_its_singers(sing):
+    def brightness(singer):
+        return np.median(librosa.feature.spectral_centroid(y=sing(SONG, singer=singer, shift=6), sr=RATE))
+
+    assert brightness("baritone") < brightness("alto:0.5,baritone:0.5") < brightness("alto")
+    assert np.array_equal(sing(SONG, singer="alto:2, baritone:0"), sing(SONG, singer="alto"))
+
+
+def test_blends_are_read_with_care():
+    singers = [Singer("a"), Singer("b:c"), Singer("d, e")]
+    assert singer_shares("a:3,b:c:1", singers).tolist() == [0.75, 0.25, 0]
+    assert singer_shares("d, e", singers).tolist() == [0, 0, 1]
+    for wrong in ["a:-1,b:c:2", "a:0", "a:nan", "a:inf", "a:much", "z:1", ""]:
+        with pytest.raises(MelismaError):
+            singer_shares(wrong, singers)
+
+
+def test_a_formant_shift_moves_the_envelope_and_not_the_pitch(sing):
+    harmonics = 0.02 + np.exp(-(((np.arange(1, 60) * 100 - 2000) / 300) ** 2))
+    mel = MelTransform(MelConfig())(torch.from_numpy(vowel(100, harmonics=harmonics)))
+    moved = shift_formants(mel, torch.full([len(mel)], 100.0), 4, MelConfig())
+    assert librosa.mel_frequencies(130, fmax=RATE / 2)[1 + moved[40].argmax()] == pytest.approx(2520, rel=0.05)
+    plain, bright = (sing(SONG, shift=12, formant=formant) for formant in (0, 4))
+    assert pitch_accuracy(SONG, bright, 12) > 0.9
+    centroid = [np.median(librosa.feature.spectral_centroid(y=audio, sr=RATE)) for audio in (plain, bright)]
+    assert centroid[1] > 1.05 * centroid[0]
+
+
+def test_the_gate_mutes_the_rests_and_leaves_the_singing(sing):
+    source = np.concatenate([vowel(220), silence(2), vowel(220)]) + noise(4, 0.003)
+    plain, gated = sing(source), sing(source, gate=-45)
+    assert db(plain[60_000:120_000]) > -60
+    assert not gated[60_000:120_000].any()
+    np.testing.assert_allclose(gated[:RATE], plain[:RATE], atol=1e-6)
+
+
+@pytest.mark.parametrize("suffix", [".wav", ".flac"])
+def test_a_file_matches_the_array_and_says_what_it_is(voice, sing, tmp_path, suffix):
+    voice.convert_file(write(tmp_path / "in.wav", SONG, subtype="FLOAT"), tmp_path / f"out{suffix}", "alto", 0)
+    with soundfile.SoundFile(tmp_path / f"out{suffix}") as file:
+        assert (file.format, "converted voice" in file.comment) == (suffix[1:].upper(), True)
+        np.testing.assert_allclose(file.read(), sing(SONG), atol=1e-6)
+
+
+@pytest.mark.parametrize(("shift", "warns"), [(-12, False), (3, True)])
+def test_the_mix_is_the_vocal_plus_the_backing(voice, tmp_path, said, shift, warns):
+    band = np.stack([vowel(330, 4, 48_000), -vowel(110, 4, 48_000)], 1)
+    song, backing = write(tmp_path / "in.wav", SONG), write(tmp_path / "band.flac", band, 48_000)
+    voice.convert_file(song, tmp_path / "out.wav", "alto", shift, backing=backing)
+    (mix, rate), vocal = soundfile.read(tmp_path / "out.mix.wav"), soundfile.read(tmp_path / "out.wav")[0]
+    assert (mix.shape, rate) == (band.shape, 48_000)
+    np.testing.assert_allclose((mix - band)[:144_000, 1], soxr.resample(vocal, RATE, 48_000), atol=1e-3)
+    assert any("different key" in message for message in said) == warns
+
+
+def test_an_output_that_is_an_input_is_refused(voice, run, cli, tmp_path):
+    song = write(tmp_path / "in/a.mix.wav", SONG)
+    before = song.read_bytes()
+    (tmp_path / "link.wav").hardlink_to(song)
+    for output in (song, tmp_path / "in/../in/a.mix.wav", tmp_path / "link.wav"):
+        with pytest.raises(MelismaError, match="also an input"):
+            voice.convert_file(song, output, "alto")
+    with pytest.raises(MelismaError, match="also an input"):
+        voice.convert_file(song, tmp_path / "in/a.wav", "alto", backing=song)
+    assert "also the input" in cli("convert", run, song.parent, "-o", song.parent, succeeds=False)
+    assert song.read_bytes() == before
+
+
+def test_a_folder_is_converted_around_a_bad_file(run, cli, tmp_path):
+    for name in ["a.wav", "a.flac", "take 1.v2.wav"]:
+        write(tmp_path / "in" / name, SONG[:RATE])
+    (tmp_path / "in/b\x1b[2J.wav").write_text("not audio")
+    for _ in range(2):  # the second time, the results lie among the inputs
+        output = cli("convert", run, tmp_path / "in", "-o", tmp_path / "in/out", "--singer", "alto", succeeds=False)
+        assert "b\\x1b[2J.wav: it is not audio" in output
+        assert "1 of 4 files" in output
+    assert {path.name for path in (tmp_path / "in/out").iterdir()} == {"a.wav.wav", "a.flac.wav", "take 1.v2.wav"}

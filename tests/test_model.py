@@ -1,0 +1,105 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import TINY_MODEL, random_batch
+
+from melisma.config import SamplingConfig, ScheduleConfig
+from melisma.configfile import load_config
+from melisma.models.svc.model import SVCModel
+from melisma.models.svc.sampling import build_scheduler, sample
+from melisma.models.svc.wrapper import noise_scheduler
+from melisma.training.diffusion import DiffusionObjective
+
+AMPHION = [
+    "model.encoder=tables",
+    "model.denoiser=dilated",
+    "model.scaling=min_max",
+    "model.dilated.width=8",
+    "model.dilated.blocks=4",
+]
+
+
+def make_model(settings=TINY_MODEL, randomised=True):
+    config = load_config(None, settings)
+    torch.manual_seed(0)
+    model = SVCModel(config.model, config.features, [8], 2).eval().requires_grad_(False)
+    for parameter in model.parameters() if randomised else ():
+        parameter.normal_(0, 0.1)  # the output layers start at zero, which would hide any leak
+    return model
+
+
+def test_noising_follows_the_cosine_schedule():
+    def alpha_bar(t):
+        return math.cos((t / 1000 + 0.008) / 1.008 * math.pi / 2) ** 2 / math.cos(0.008 / 1.008 * math.pi / 2) ** 2
+
+    scheduler, steps = noise_scheduler(ScheduleConfig()), [0, 499, 900]
+    noisy = scheduler.add_noise(torch.full((3, 1), 2.0), torch.full((3, 1), -1.0), torch.tensor(steps))
+    expected = [2 * math.sqrt(alpha_bar(t + 1)) - math.sqrt(1 - alpha_bar(t + 1)) for t in steps]
+    assert noisy[:, 0].tolist() == pytest.approx(expected, abs=1e-4)
+    assert not scheduler.config.clip_sample
+
+
+def test_an_untrained_wrapper_is_its_skip():
+    model, batch = make_model(randomised=False), random_batch([9])
+    noisy = torch.randn(1, 9, 128)
+    predicted = model.diffusion(noisy, torch.tensor([600]), model.encoder(batch))
+    assert torch.allclose(predicted, (1 - model.diffusion.alpha_bar[600]).sqrt() * noisy)
+
+
+@pytest.mark.parametrize("settings", [TINY_MODEL, AMPHION])
+def test_padding_changes_no_real_frame_and_no_loss(settings):
+    model, alone, padded = make_model(settings), random_batch([20]), random_batch([20, 50])
+    for tensor in (padded.features.mel, padded.features.content, padded.features.template):
+        tensor[0, 20:] = 99
+    sampling = SamplingConfig(steps=3)
+    assert torch.allclose(model.generate(alone, sampling)[0], model.generate(padded, sampling)[0, :20], atol=2e-3)
+    padded.mask[1] = False
+    for name, loss in DiffusionObjective(model)(alone).items():
+        assert float(DiffusionObjective(model)(padded)[name].total) == pytest.approx(float(loss.total), rel=1e-5)
+
+
+def test_bands_beyond_the_bandwidth_change_no_loss_and_come_out_empty():
+    model, batch = make_model(), random_batch([20])
+    batch.bands[..., 100:] = False
+    before = DiffusionObjective(model)(batch)
+    batch.features.mel[..., 100:] = 50
+    assert DiffusionObjective(model)(batch) == before
+    assert model.generate(batch, SamplingConfig())[..., 100:].max() == pytest.approx(math.log(1e-5))
+    batch.features.mel[..., 99] += 1
+    assert DiffusionObjective(model)(batch) != before
+
+
+def test_zero_steps_give_the_prior():
+    model, batch = make_model(), random_batch([20])
+    assert torch.equal(model.generate(batch, SamplingConfig(steps=0)), model.encoder(batch).prior)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 7, 50])
+@pytest.mark.parametrize("sampler", ["ddim", "ddpm", "pndm", "dpm"])
+def test_with_an_oracle_each_sampler_returns_the_target(sampler, steps):
+    torch.manual_seed(0)
+    target, schedule = 3 * torch.randn(2, 5, 4), ScheduleConfig()  # beyond ±1, where clipping would show
+    alpha_bar = noise_scheduler(schedule).alphas_cumprod
+
+    def oracle(noisy, timesteps):
+        signal = alpha_bar[timesteps, None, None]
+        return (noisy - signal.sqrt() * target) / (1 - signal).sqrt()
+
+    result = sample(oracle, torch.randn_like(target), schedule, SamplingConfig(sampler, steps, 1.0))
+    assert torch.allclose(result, target, atol=2e-3)
+    assert 890 < build_scheduler(schedule, SamplingConfig(sampler, steps)).timesteps[0] < 950
+
+
+def test_the_spread_settles_at_the_residuals_deviation():
+    model, batch = make_model(), random_batch([400])
+    condition = model.encoder(batch)
+    mel = condition.prior + 0.25 * torch.randn_like(condition.prior)
+    batch = replace(batch, features=replace(batch.features, mel=mel))
+    optimizer = torch.optim.Adam([model.scaling.log_spread.requires_grad_()], 0.05)
+    for _ in range(150):
+        optimizer.zero_grad()
+        model.scaling.losses(mel, condition)["spread"].total.backward()
+        optimizer.step()
+    assert float(model.scaling.encode(mel, condition).std()) == pytest.approx(1, abs=0.02)

@@ -1,0 +1,249 @@
+"""The diffusion trainer's invariants, with real processes where they matter: gloo on a CPU, NCCL on GPUs."""
+
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from faulty import FaultyTrainer
+from helpers import (
+    BIN,
+    RATE,
+    ROOT,
+    assert_identical,
+    finish,
+    free_port,
+    last_progress,
+    last_state,
+    metrics,
+    phrase,
+    relative_distance,
+    save_whisper,
+    start,
+    torchrun,
+    write,
+)
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+from melisma import Voice
+from melisma.cli import main
+
+FAULTY = ROOT / "tests/faulty.py"
+slow = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def settings(recordings, tiny):
+    """Ten steps of five clips, at a rate that moves the weights well clear of their start."""
+    exact = ["train.max_steps=10", "train.optimizer.warmup_steps=2", "train.optimizer.learning_rate=0.01"]
+    return [
+        f"data.recordings={recordings}",
+        *tiny,
+        *exact,
+        "model.prior.content_dropout=0",
+        f"data.valid_sets.all={recordings}",
+    ]
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory, settings):
+    run = tmp_path_factory.mktemp("alone")
+    assert main(["train", "--out", str(run), *settings]) == 0
+    return run
+
+
+@pytest.fixture
+def faulty(cli, settings, monkeypatch, tmp_path):
+    """Train in this process, with faults."""
+
+    def run(faults, *more, out=tmp_path, succeeds=True):
+        monkeypatch.setattr("melisma.training.diffusion.DiffusionTrainer", FaultyTrainer)
+        monkeypatch.setenv("FAULTS", json.dumps(faults))
+        return cli("train", "--out", out, *settings, *more, succeeds=succeeds)
+
+    return run
+
+
+def devices_for(processes):
+    return [] if torch.cuda.device_count() >= processes else ["train.device=cpu"]
+
+
+def launch(processes, run, settings, faults=None, succeeds=True):
+    command = [*torchrun(processes), FAULTY, "--out", run, *devices_for(processes), *settings]
+    return finish(start(command, FAULTS=json.dumps(faults or {})), succeeds)
+
+
+def assert_ranks_agree(run, processes):
+    for rank in range(1, processes):
+        assert_identical(load_file(run / "rank-0.safetensors"), load_file(run / f"rank-{rank}.safetensors"))
+
+
+def assert_matches(run, alone):
+    assert relative_distance(last_state(alone), last_state(run)) < 1e-4
+    expected, found = (next(line for line in metrics(each)[::-1] if "valid/all/clips" in line) for each in (alone, run))
+    assert found == pytest.approx(expected, rel=1e-3)
+    assert found["valid/all/clips"] == 8
+
+
+def test_the_comparison_can_fail(cli, settings, alone, tmp_path):
+    cli("train", "--out", tmp_path, *settings, "train.batch_size=4")
+    assert relative_distance(last_state(alone), last_state(tmp_path)) > 1e-3
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["train.accumulate=4", "train.gradient_checkpointing=true", pytest.param("train.compile=true", marks=slow)],
+)
+def test_how_a_step_is_computed_does_not_change_it(cli, settings, alone, tmp_path, change):
+    cli("train", "--out", tmp_path, *settings, change)
+    assert_matches(tmp_path, alone)
+
+
+@pytest.mark.parametrize(
+    "change", ["data.online=true", "train.precision=bf16", pytest.param("train.precision=fp16", marks=slow)]
+)
+def test_online_features_and_half_precision_give_nearly_the_same_losses(cli, settings, alone, tmp_path, change):
+    cli("train", "--out", tmp_path, *settings, change)
+    assert metrics(tmp_path)[0]["loss/prior"] == pytest.approx(metrics(alone)[0]["loss/prior"], rel=0.02)
+    assert metrics(tmp_path)[0]["loss/prior"] != metrics(alone)[0]["loss/prior"]
+
+
+def test_accelerates_two_processes_agree_with_one(settings, alone, tmp_path):
+    launcher = [BIN / "accelerate", "launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", free_port()]
+    output = finish(start([*launcher, FAULTY, "--out", tmp_path, *devices_for(2), *settings, "train.accumulate=2"]))
+    assert output.count("with 2 processes") == 1
+    assert_matches(tmp_path, alone)
+    assert_ranks_agree(tmp_path, 2)
+    logs = [(tmp_path / f"logs/process-{rank}.log").read_text() for rank in range(2)]
+    assert sum(int(re.search(r"features of (\d) of 8", log)[1]) for log in logs) == 8  # shared out, none twice
+
+
+@slow
+def test_three_processes_count_each_of_eight_clips_once(settings, alone, tmp_path):
+    launch(3, tmp_path, settings)
+    assert_matches(tmp_path, alone)
+    assert_ranks_agree(tmp_path, 3)
+
+
+@slow
+def test_two_launchers_join_as_two_machines(settings, alone, tmp_path):
+    command = [*torchrun(1), "--nnodes", 2]
+    rest = [FAULTY, "--out", tmp_path, "train.device=cpu", *settings]
+    for machine in [start([*command, "--node-rank", rank, *rest]) for rank in range(2)]:
+        finish(machine)
+    assert_matches(tmp_path, alone)
+    assert_ranks_agree(tmp_path, 2)
+
+
+@slow
+def test_a_slow_preparation_does_not_time_the_others_out(settings, tmp_path):
+    launch(2, tmp_path, [*settings, "train.timeout_minutes=0.2"], {"slow preparation": [[0, 1]]})
+    assert last_progress(tmp_path)["step"] == 10
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_leaves_a_voice_and_resuming_is_exact(faulty, tmp_path, name):
+    exact = ["train.max_steps=20", "model.prior.content_dropout=0.2", "train.device=cpu"]
+    faulty({}, *exact, out=tmp_path / "whole")
+    assert "Stopped at step 10" in faulty({name: [[9, 0]]}, *exact, out=tmp_path / "parts")
+    assert len(Voice.load(tmp_path / "parts").convert(phrase(seconds=1), RATE, "alto")) == RATE
+    assert "Resuming from step 10" in faulty({}, *exact, out=tmp_path / "parts")
+    assert_identical(last_state(tmp_path / "whole"), last_state(tmp_path / "parts"))
+    assert_identical(*(load_file(tmp_path / run / "voice/model.safetensors") for run in ("whole", "parts")))
+
+
+@slow
+def test_resuming_three_processes_is_exact_after_one_is_killed(settings, tmp_path):
+    settings = [*settings, "train.save_every=4", "model.prior.content_dropout=0.2", "train.device=cpu"]
+    launch(3, tmp_path / "whole", settings)
+    launch(3, tmp_path / "parts", settings, {"SIGKILL": [[6, 1]]}, succeeds=False)
+    assert "Resuming from step 4" in launch(3, tmp_path / "parts", settings)
+    assert_identical(last_state(tmp_path / "whole"), last_state(tmp_path / "parts"))
+
+
+def test_a_run_moves_between_one_process_and_two(faulty, settings, alone, tmp_path):
+    faulty({"SIGTERM": [[2, 0]]})
+    assert "Stopped at step 7" in launch(2, tmp_path, settings, {"SIGTERM": [[6, 1]]})
+    assert "Resuming from step 7" in faulty({})
+    assert_matches(tmp_path, alone)
+
+
+def test_a_fault_on_one_rank_skips_the_step_on_all(faulty, settings, tmp_path):
+    steps = {"nan loss": 1, "memory in forward": 2, "nan gradient": 4, "memory while loading": 6}
+    launch(2, tmp_path / "two", [*settings, "train.accumulate=2"], {kind: [[step, 1]] for kind, step in steps.items()})
+    faulty({"memory in backward": [[step, 0] for step in steps.values()]}, out=tmp_path / "one")
+    assert last_progress(tmp_path / "two")["skipped"] == 4
+    assert_ranks_agree(tmp_path / "two", 2)
+    assert_matches(tmp_path / "two", tmp_path / "one")
+    with safe_open(tmp_path / "two/skipped/step-00000002-process-1.safetensors", "pt") as saved:
+        assert saved.get_tensor("0.mel").isnan().any()
+        assert re.fullmatch(r"(alto|baritone)/\d\.wav", json.loads(saved.metadata()["files"])[0])
+
+
+@slow
+def test_a_failure_inside_the_synchronised_backward_ends_every_process_resumably(settings, alone, tmp_path):
+    output = launch(2, tmp_path, [*settings, "train.save_every=4"], {"memory in backward": [[5, 1]]}, succeeds=False)
+    assert "Start the same command again" in output
+    launch(2, tmp_path, settings)
+    assert_matches(tmp_path, alone)
+
+
+@pytest.mark.parametrize(("kind", "advice"), [("nan loss", "learning_rate"), ("memory in forward", "train.accumulate")])
+def test_many_skips_in_a_row_stop_the_run_with_advice(faulty, tmp_path, kind, advice):
+    output = faulty({kind: [[step, 0] for step in (0, 1, 3, 4, 5)]}, "train.max_skips=3", succeeds=False)
+    assert re.search(f"3 skipped steps in a row.*\n.*{advice}", output)
+    assert last_progress(tmp_path)["step"] == 6
+
+
+def test_nan_weights_are_never_saved(faulty, tmp_path):
+    assert "nothing was saved" in faulty({"nan weights": [[4, 0]]}, "train.save_every=3", succeeds=False)
+    assert last_progress(tmp_path)["step"] == 3
+    assert Voice.load(tmp_path).model.scaling.log_spread.isfinite().all()
+
+
+def test_a_resume_with_another_model_or_other_singers_is_refused(cli, settings, alone, tmp_path, recordings):
+    run = shutil.copytree(alone, tmp_path / "run")
+
+    def stored():
+        return {p: p.read_bytes() for p in run.rglob("*") if p.is_file() and not {"logs", "cache"} & set(p.parts)}
+
+    before, cached = stored(), set(run.glob("cache/features/*"))
+    shutil.copytree(recordings, tmp_path / "more")
+    write(tmp_path / "more/tenor/a.wav", phrase(9))
+    for change, message in [
+        ("model.gated.width=8", "model.gated.width was 16 and is now 8"),
+        ("features.mel.bands=80", "features.mel.bands was 128 and is now 80"),
+        (f"data.recordings={tmp_path / 'more'}", "is now ['alto', 'baritone', 'tenor']"),
+        (f"features.content.0.model={save_whisper(tmp_path / 'other', seed=1)}", "content encoder weights was"),
+    ]:
+        assert message in cli("train", "--out", run, *settings, change, succeeds=False)
+    assert stored() == before
+    assert cached <= set(run.glob("cache/features/*"))
+
+
+def test_fine_tuning_adds_singers_and_the_old_keep_their_rows(cli, alone, tmp_path):
+    for seed, name in enumerate(["aa/0.wav", "aa/1.wav", "baritone/0.wav"]):
+        write(tmp_path / "in" / name, phrase(30 + seed))
+    command = [
+        "train",
+        tmp_path / "in",
+        "--out",
+        tmp_path / "run",
+        "--from",
+        alone,
+        "preview.clips=0",
+        "train.batch_size=6",
+    ]
+    cli(*command, "train.max_steps=2")
+    cli(*command, "train.max_steps=4")
+    old, new = (load_file(run / "voice/model.safetensors") for run in (alone, tmp_path / "run"))
+    assert Voice.load(tmp_path / "run").singers == ["alto", "baritone", "aa"]
+    tables = [name for name in old if name.endswith("rows")]
+    assert len(tables) == 3
+    for name in tables:
+        assert torch.equal(new[name][0], old[name][0])
+        assert not torch.equal(new[name][1], old[name][1])
+    assert torch.equal(new["encoder.head.mean"][:2], old["encoder.head.mean"])
+    assert all(torch.allclose(new[name][: len(value)], value, atol=1e-3) for name, value in old.items())
