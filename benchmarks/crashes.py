@@ -80,9 +80,7 @@ def main() -> None:
             expected, found = load_file(unbroken / file), load_file(killed / file)
             if expected.keys() != found.keys() or not all(torch.equal(expected[key], found[key]) for key in expected):
                 sys.exit(f"{file} differs from the unbroken run's.")
-    print(
-        f"{args.kills} kills, {in_saves} inside a save: weights, optimiser and voice equal the unbroken run's at step {steps}."
-    )
+    print(f"{args.kills} kills, {in_saves} inside a save. At step {steps} every tensor equals the unbroken run's.")
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ class PriorEncoderConfig:
     width: int = within(128, 4, 4096)
     blocks: int = within(3, 0, 128)
     kernel: int = within(7, 1, 63)
-    content_dropout: float = within(0.2, 0, 0.9)
+    content_dropout: float = within(0.3, 0, 0.9)
 
 
 @dataclass(frozen=True)
@@ -183,6 +183,7 @@ class DataConfig:
     valid_share: float = within(0.05, 0, 0.5)  # of each singer, held out as the set "heldout"
     slice_seconds: float = within(10.0, 1, 30)
     crop_frames: int = within(64, 4, 8192)
+    disguise: float = within(1.5, 0, 4)  # how far a crop's content may be moved towards another singer's; 0 is off
     online: bool = False  # extract features in each step instead of caching them
 
 
@@ -193,7 +194,7 @@ class OptimizerConfig:
     learning_rate: float = within(2.5e-3, TINY, 10)
     beta1: float = within(0.9, 0, 0.9999)
     beta2: float = within(0.98, 0, 0.99999)
-    weight_decay: float = within(0.05, 0, 10)
+    weight_decay: float = within(0.2, 0, 10)
     warmup_steps: int = within(100, 0)
     final_share: float = within(0.02, 0, 1)  # of the learning rate, reached along a cosine; 1 keeps it constant
     clip_norm: float | None = within(1.0, TINY)

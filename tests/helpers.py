@@ -146,7 +146,7 @@ def start(command, cwd=ROOT, **environment):
     )
 
 
-def finish(process, succeeds=True, timeout=300):
+def finish(process, succeeds=True, timeout=240):
     """A process's output. One that hangs fails the test."""
     try:
         output = process.communicate(timeout=timeout)[0]

@@ -185,6 +185,16 @@ def test_online_features_agree_with_the_cached_ones(tmp_path, recordings, prepar
         assert torch.allclose(online.tensors()[name].float(), value.float(), rtol=1e-3, atol=5e-3), name
 
 
+def test_a_disguise_adds_one_offset_to_a_crops_content_and_changes_nothing_else(recordings, prepare):
+    plain, disguised = (
+        prepare(recordings, f"data.disguise={n}", "data.crop_frames=32").load_batch(0, range(8)) for n in (0, 1)
+    )
+    offset = disguised.features.content - plain.features.content
+    assert offset.abs().max() > 0.01
+    assert torch.allclose(offset, offset[:, :1], atol=1e-5)
+    assert torch.equal(disguised.features.mel, plain.features.mel)
+
+
 @pytest.mark.slow
 def test_an_hour_in_one_file_is_sliced_in_the_memory_of_a_few_minutes(tmp_path, prepare):
     def peak(minutes):

@@ -1,17 +1,35 @@
 """Batches as a function of seed, step and position. Neither a restart nor the number of processes changes them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from melisma.audio.mel import live_bands
 from melisma.config import DataConfig
 from melisma.data.clips import Clip
 from melisma.features.extractor import FeatureExtractor
+from melisma.features.pitch import continuous
 from melisma.records import Batch, Features, Melody, Singer
 from melisma.seeds import Stream
+
+DONORS = 16  # clips of each singer whose mean content a disguise may use
+
+
+@dataclass(frozen=True)
+class Disguise:
+    """Moves a crop's content by the difference between two clips' mean content, one of them its own singer's.
+
+    A speech encoder's mean tells who sings and in what room. Trained on it as it is, the model takes the timbre from
+    there and not from the singer that it is told, and so a conversion keeps some of its source's.
+    """
+
+    own: Clip
+    other: Clip
+    amount: float
 
 
 @dataclass(frozen=True)
@@ -20,6 +38,7 @@ class Crop:
     start: int  # frames
     stop: int
     seed: int
+    disguise: Disguise | None = None
 
 
 @dataclass(frozen=True)
@@ -33,8 +52,9 @@ class Unextracted:
 class CropSampler:
     """Draws singers equally, and within a singer every frame about equally."""
 
-    def __init__(self, singers: Sequence[Sequence[Clip]], frames: int, seed: int) -> None:
-        self.singers, self.frames, self.seed = singers, frames, seed
+    def __init__(self, singers: Sequence[Sequence[Clip]], config: DataConfig, seed: int) -> None:
+        self.singers, self.frames, self.disguise, self.seed = singers, config.crop_frames, config.disguise, seed
+        self._donors = [clips[:: -(-len(clips) // DONORS)] for clips in singers]
         self._ends = [np.cumsum([clip.frames for clip in clips]) for clips in singers]
 
     @property
@@ -47,7 +67,11 @@ class CropSampler:
         ends = self._ends[singer]
         clip = self.singers[singer][int(np.searchsorted(ends, rng.integers(ends[-1]), side="right"))]
         start = int(rng.integers(max(clip.frames - self.frames, 0) + 1))
-        return Crop(clip, start, min(start + self.frames, clip.frames), int(rng.integers(2**63)))
+        pools = (self._donors[singer], self._donors[rng.integers(len(self.singers))])
+        own, other = (pool[rng.integers(len(pool))] for pool in pools)
+        disguise = Disguise(own, other, self.disguise * rng.random())
+        stop, seed = min(start + self.frames, clip.frames), int(rng.integers(2**63))
+        return Crop(clip, start, stop, seed, disguise if self.disguise else None)
 
 
 class BatchLoader:
@@ -56,6 +80,7 @@ class BatchLoader:
     def __init__(self, config: DataConfig, extractor: FeatureExtractor, singers: Sequence[Singer]) -> None:
         self.online, self.extractor, self.singers = config.online, extractor, singers
         self._rows = {singer.name: row for row, singer in enumerate(singers)}
+        self._means: dict[tuple[Path, int], Tensor] = {}
 
     def load(self, crops: Sequence[Crop]) -> Batch | Unextracted:
         if self.online:
@@ -77,9 +102,24 @@ class BatchLoader:
             for c, r in zip(crops, rows, strict=True)
         ]
         return Batch.of(
-            clips,
+            [self._disguised(clip, crop.disguise) for crop, clip in zip(crops, clips, strict=True)],
             bands=torch.stack([live_bands(self.extractor.config.mel, hz) for hz in tops]),
             singer=torch.nn.functional.one_hot(torch.tensor(rows), len(self.singers)).float(),
             seeds=[crop.seed for crop in crops],
             names=[crop.clip.name for crop in crops],
         )
+
+    def _disguised(self, clip: Features, disguise: Disguise | None) -> Features:
+        if disguise is None:
+            return clip
+        offset = disguise.amount * (self._mean_content(disguise.other) - self._mean_content(disguise.own))
+        return replace(clip, content=clip.content + offset)
+
+    def _mean_content(self, clip: Clip) -> Tensor:
+        """Over the frames that are sung."""
+        if (key := (clip.take.folder, clip.index)) not in self._means:
+            whole = (
+                self.extractor(clip.audio(), continuous(clip.pitch())) if self.online else clip.features(0, clip.frames)
+            )
+            self._means[key] = whole.content[whole.voiced].mean(0)
+        return self._means[key]

@@ -74,7 +74,7 @@ class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
         listing = self._listing or self.group.on_main(self._built_in_listing)
         self.corpus = prepare_corpus(listing, config.data, self.extractor, self.cache)
         self.singers = joined_singers(self.base.config.singers if self.base else [], self.corpus.singers)
-        self.sampler = CropSampler(list(self.corpus.train.values()), config.data.crop_frames, config.seed)
+        self.sampler = CropSampler(list(self.corpus.train.values()), config.data, config.seed)
         self.loader = BatchLoader(config.data, self.extractor, self.singers)
         self.validation_digest = f"{self.corpus.validation_digest()} {config.sampling}"
         self.config = replace(config, features=self.extractor.config)
