@@ -61,6 +61,7 @@ def _add_singing(parser: _Parser, singer: str) -> None:
     parser.option("--steps", type=int, metavar="N", help="diffusion steps; 0 gives the prior alone", shown=OWN)
     parser.option("--sampler", choices=["ddim", "ddpm", "pndm", "dpm"], help="dpm is DPM-Solver++", shown=OWN)
     parser.option("--temperature", type=float, metavar="X", help="scales the starting noise", shown=OWN)
+    parser.option("--guidance", type=float, metavar="X", help="sets the singer apart from the others", shown=OWN)
     parser.option("--seed", type=int, default=0, metavar="N", help="the same seed gives the same audio")
 
 

@@ -1,5 +1,6 @@
-"""What each command does. Imports wait until they are needed, so that a mistake is refused before torch loads."""
+"""What each command does. Imports wait until they are needed, so that most mistakes are refused before torch loads."""
 
+import os
 import shlex
 from argparse import Namespace
 from collections.abc import Callable
@@ -131,7 +132,8 @@ def _run_config(args: Namespace, exp_name: str | None = None, minutes: str | Non
     from melisma.exchange.amphion.launch import read_any_config
     from melisma.training.launch import with_folders
 
-    folders = [word for word in args.words if "=" not in word or Path(word).exists()]
+    # Path.exists raises on a setting that is too long to be a file name.
+    folders = [word for word in args.words if "=" not in word or os.path.exists(word)]  # noqa: PTH110
     if len(folders) > 1:
         raise MelismaError(
             f"Expected one folder and then key=value settings, but got: {', '.join(folders)}.\n"
@@ -158,7 +160,13 @@ def _voice(name: str, args: Namespace) -> "Voice":
 
 
 def _sampling(args: Namespace) -> "Options":
-    return {"steps": args.steps, "sampler": args.sampler, "temperature": args.temperature, "seed": args.seed}
+    return {
+        "steps": args.steps,
+        "sampler": args.sampler,
+        "temperature": args.temperature,
+        "guidance": args.guidance,
+        "seed": args.seed,
+    }
 
 
 def _jobs(source: Path, output: Path) -> list[tuple[Path, Path]]:

@@ -166,6 +166,7 @@ class SamplingConfig:
     sampler: Sampler = "ddim"
     steps: int = within(8, 0, 10_000)
     temperature: float = within(0.6, 0, 2)  # scales the starting noise
+    guidance: float = within(0.25, 0, 2)  # pushes the prior away from that of the voice's average singer
 
 
 @dataclass(frozen=True)

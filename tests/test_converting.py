@@ -77,6 +77,12 @@ def test_loudness_follows_the_source_and_never_rises_in_the_rests(sing, gain):
     assert (after - before)[quiet].max() <= 0
 
 
+def test_a_very_soft_note_is_singing_and_not_a_rest(sing):
+    source = np.concatenate([vowel(220, 2), silence(0.5), 0.02 * vowel(110, 2)])
+    soft = slice(round(2.7 * RATE), round(4.3 * RATE))
+    assert np.abs(levels_db(sing(source)[soft], 4410) - levels_db(source[soft], 4410)).max() < 1.5
+
+
 @pytest.mark.parametrize("seconds", [30, pytest.param(240, marks=pytest.mark.slow)])
 def test_the_last_onset_still_lines_up(sing, seconds):
     source = np.tile(np.concatenate([np.zeros(24_000), vowel(220, 0.25, 48_000), np.zeros(12_000)]), seconds)[:-1]

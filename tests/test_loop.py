@@ -21,6 +21,7 @@ from helpers import (
     start,
     torchrun,
 )
+from safetensors.torch import load_file
 from toy import TARGET, ToyTrainer, toy_config
 
 from melisma import MelismaError
@@ -182,13 +183,14 @@ class Overfitting(ToyTrainer):
         return [({"loss": 1.0}, 1), ({"loss": float("nan")}, 5), ({"loss": 9.0}, 3)][index]
 
     def export(self):
-        (self.folder.path / "exported").write_text(str(self.progress.step))
+        (self.folder.path / "exported").write_text(str(float(self.weights.average["generator"].offset)))
 
 
 def test_the_best_is_kept_and_the_log_says_when_training_stopped_helping(tmp_path, said):
     settings = ["train.valid_every=2", "train.save_every=2", "train.keep_checkpoints=2", "train.max_steps=20"]
     train(tmp_path, *settings, trainer=Overfitting)
-    assert (tmp_path / "exported").read_text() == "4"
+    best = load_file(tmp_path / "checkpoints/step-00000004/state.safetensors")["average/generator.offset"]
+    assert float((tmp_path / "exported").read_text()) == best != last_state(tmp_path)["average/generator.offset"]
     assert steps_saved(tmp_path) == [4, 18, 20]
     assert sum("stopped helping" in message for message in said) == 1
     other = {key[12:]: value for key, value in metrics(tmp_path)[0].items() if key.startswith("valid/other")}

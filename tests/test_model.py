@@ -73,7 +73,15 @@ def test_bands_beyond_the_bandwidth_change_no_loss_and_come_out_empty():
 
 def test_zero_steps_give_the_prior():
     model, batch = make_model(), random_batch([20])
-    assert torch.equal(model.generate(batch, SamplingConfig(steps=0)), model.encoder(batch).prior)
+    assert torch.equal(model.generate(batch, SamplingConfig(steps=0, guidance=0)), model.encoder(batch).prior)
+
+
+def test_guidance_goes_on_from_the_average_singer_through_the_chosen_one():
+    model, batch = make_model(), random_batch([20])
+    own, average = (
+        model.encoder(replace(batch, singer=torch.tensor([shares]))).prior for shares in ([1.0, 0], [0.5, 0.5])
+    )
+    assert torch.allclose(model.generate(batch, SamplingConfig(steps=0, guidance=1)), 2 * own - average, atol=1e-5)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 7, 50])

@@ -88,6 +88,17 @@ def test_a_voice_with_a_local_encoder_works_when_copied_alone(tmp_path, cli, rec
     assert str(tmp_path) not in (tmp_path / "moved/config.json").read_text()
 
 
+def test_a_run_started_afresh_replaces_its_copy_of_the_encoder(tmp_path, cli, recordings, tiny):
+    cli("train", recordings, "--out", tmp_path / "run", *tiny)
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    other = save_whisper(tmp_path / "other", seed=1)
+    cli("train", recordings, "--out", tmp_path / "run", *tiny, f"features.content.0.model={other}")
+    copied, original = (
+        load_file(folder / "model.safetensors") for folder in (tmp_path / "run/voice/encoders/0", other)
+    )
+    assert torch.equal(copied["encoder.conv1.weight"], original["encoder.conv1.weight"])
+
+
 def test_a_checkpoint_loads_as_the_voice_it_would_be(run):
     checkpoint = load_bundle(run / "checkpoints/step-00000300")
     assert_identical(checkpoint.model.state_dict(), load_file(run / "voice/model.safetensors"))

@@ -86,7 +86,7 @@ class _Preparer:
         features = extractor.config
         self.row = frame_row(features.mel.bands, sum(extractor.content_widths))
         self.slicing = (features.mel, features.pitch, features.level, config.slice_seconds)
-        self.encoders = [(replace(each.config, model=""), each.fingerprint()) for each in extractor.encoders]
+        self.encoders = [(replace(each.config, model=""), each.fingerprint) for each in extractor.encoders]
 
     def prepare(self, recordings: Sequence[Recording]) -> list[Take]:
         takes = _mark_duplicates(self._analyse(recordings))

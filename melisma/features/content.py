@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,12 @@ from melisma.features.encoders import HOP, SAMPLE_RATE, load_encoder
 from melisma.hub import Located, locate_model
 from melisma.models.bundle import encoder_place
 from melisma.models.weights import read_weights, save_tensors
-from melisma.storage import atomic
+from melisma.storage import atomic, read_json, write_json
 
 WINDOW_FRAMES = 1300  # with its context, under Whisper's 30 s
 CONTEXT_FRAMES = 100
 FADE_FRAMES = 10
+FINGERPRINT = "fingerprint.json"  # beside a copy, so that it is made only once
 
 
 class ContentEncoder:
@@ -47,6 +49,7 @@ class ContentEncoder:
         position = ((seconds - self.network.first_centre) * SAMPLE_RATE / HOP).clamp(0, len(states) - 1)
         return torch.lerp(states[position.floor().long()], states[position.ceil().long()], position.frac()[:, None])
 
+    @cached_property
     def fingerprint(self) -> str:
         """Changes whenever the weights do."""
         if self.config.revision:
@@ -60,9 +63,11 @@ class ContentEncoder:
         """The settings by which a voice names this encoder. One that is not on the hub is copied into the voice."""
         if self.config.revision:
             return self.config
-        if not (voice / encoder_place(index)).is_dir():
-            with atomic(voice / encoder_place(index)) as copy:
+        place = voice / encoder_place(index)
+        if not (place / FINGERPRINT).is_file() or read_json(place / FINGERPRINT) != self.fingerprint:
+            with atomic(place) as copy:
                 save_tensors(copy / "model.safetensors", read_weights(self.folder, lambda key: "decoder." not in key))
+                write_json(copy / FINGERPRINT, self.fingerprint)
                 for name in ("config.json", "preprocessor_config.json"):
                     if (self.folder / name).is_file():
                         (copy / name).write_bytes((self.folder / name).read_bytes())

@@ -10,24 +10,35 @@ STEP_SECONDS = 0.0025
 # Lengths, in steps.
 BLOCK, CONTEXT = 4000, 200
 LONGEST_PERIOD = 11
+NOTE_EDGES = 33
 GATE_FADE, GATE_HOLD = 25, 49
 # Each pass's window, and the error in dB that it lets be: a gain that moves less roughens the voice less.
 PASSES = ((121, 0.0), (41, 0.7), (41, 0.7))
 MAX_BOOST_DB = 18.0  # in each pass; a rest is never turned up, since its level may be all rumble and hum
 REST_DB = (-32.0, -22.0)  # below the singing: at the first it is a rest, and at the second not yet
+SOFTEST_NOTE = 0.005  # of the active RMS
 REST_MARGIN = 0.9  # of the source's amplitude
 
 
-def follow_loudness(output: Blocks, source: Survey, gate_db: float | None = None) -> Blocks:
-    """`output`, at the source's sample rate, with the source's exact length and its loudness."""
-    step = round(STEP_SECONDS * source.source.sample_rate)
-    rate, active = source.source.sample_rate, source.active_rms
+def follow_loudness(
+    output: Blocks, source: Survey, voiced: np.ndarray, frame_rate: float, gate_db: float | None
+) -> Blocks:
+    """`output`, at the source's sample rate, with the source's exact length and its loudness.
+
+    `voiced` tells, at `frame_rate`, a very soft note from a rest.
+    """
+    rate, active = source.source.sample_rate, source.active_rms + 1e-12
+    step = round(STEP_SECONDS * rate)
     tapes = [Tape(blocks) for blocks in (output, source.mono(), high_passed(source.mono(), rate, RUMBLE_HZ))]
 
     def block(start: int, stop: int) -> np.ndarray:
-        audio, wanted, audible = (tape.read(start * step, stop * step).reshape(-1, step) for tape in tapes)
+        audio, wanted, audible = (tape.read(start * step, stop * step).reshape(-1, step) / active for tape in tapes)
         audio[np.arange(start * step, stop * step).reshape(-1, step) >= source.samples] = 0
-        return _matched(audio, wanted, audible, active, gate_db).ravel()
+        frames = (np.arange(start, stop) * step / rate * frame_rate).astype(int).clip(max=len(voiced) - 1)
+        # The tracker's voicing runs a little past a note's edges.
+        on_note = minimum_filter1d(voiced[frames], NOTE_EDGES) & (_outline(audible) > SOFTEST_NOTE)
+        audio = _without_smears(_matched(audio, wanted, audible, on_note), wanted, on_note) * active
+        return (audio if gate_db is None else _gated(audio, wanted, gate_db - 20 * np.log10(active))).ravel()
 
     left = source.samples
     for part in overlapped(block, -(-source.samples // step), BLOCK, CONTEXT, scale=step):
@@ -35,30 +46,34 @@ def follow_loudness(output: Blocks, source: Survey, gate_db: float | None = None
         left -= len(part)
 
 
-def _matched(
-    audio: np.ndarray, source: np.ndarray, audible: np.ndarray, active: float, gate_db: float | None
-) -> np.ndarray:
-    """Each is [steps, samples in a step]; `audible` is the source without its rumble."""
+# From here on, audio is [steps, samples in a step], in units of the source's active RMS.
 
-    def restfulness(rms: np.ndarray) -> np.ndarray:
-        return np.interp(20 * np.log10(rms / (active + 1e-12) + 1e-12), REST_DB, (1, 0))
 
+def _matched(audio: np.ndarray, source: np.ndarray, audible: np.ndarray, on_note: np.ndarray) -> np.ndarray:
+    """`audible` is the source without its rumble."""
     for window, slack_db in PASSES:
         level = _level(source, window)
-        resting = restfulness(np.minimum(level, _level(audible, window)))
-        error_db = 20 * np.log10((level * REST_MARGIN**resting + 1e-15) / (_level(audio, window) + 1e-15))
-        slack = slack_db * (1 - resting)
-        audio = _scaled(
-            audio, 10 ** (np.minimum(error_db - error_db.clip(-slack, slack), MAX_BOOST_DB * (1 - resting)) / 20)
-        )
-    # The mel's long window smears a sudden onset into the rest before it. This takes that out again.
+        quiet = _quietness(np.minimum(level, _level(audible, window)))
+        error_db = 20 * np.log10((level * REST_MARGIN**quiet + 1e-15) / (_level(audio, window) + 1e-15))
+        slack, most = slack_db * (1 - quiet), MAX_BOOST_DB * np.maximum(1 - quiet, _smoothed(1.0 * on_note, window))
+        audio = _scaled(audio, 10 ** (np.minimum(error_db - error_db.clip(-slack, slack), most) / 20))
+    return audio
+
+
+def _without_smears(audio: np.ndarray, source: np.ndarray, on_note: np.ndarray) -> np.ndarray:
+    """The mel's long window smears a sudden onset into the rest before it. This takes that out again."""
     outline = _outline(source)
     ceiling = np.minimum(REST_MARGIN * outline / (_outline(audio) + 1e-15), 1)
-    gain = minimum_filter1d(ceiling ** restfulness(outline), 3)
-    if gate_db is not None:
-        is_open = maximum_filter1d(_level(source, GATE_FADE) > 10 ** (gate_db / 20), GATE_HOLD)
-        gain *= _smoothed(is_open.astype(float), GATE_FADE)
-    return _scaled(audio, gain)
+    return _scaled(audio, minimum_filter1d(ceiling ** (_quietness(outline) * ~on_note), 3))
+
+
+def _gated(audio: np.ndarray, source: np.ndarray, threshold_db: float) -> np.ndarray:
+    is_open = maximum_filter1d(_level(source, GATE_FADE) > 10 ** (threshold_db / 20), GATE_HOLD)
+    return _scaled(audio, _smoothed(1.0 * is_open, GATE_FADE))
+
+
+def _quietness(rms: np.ndarray) -> np.ndarray:
+    return np.interp(20 * np.log10(rms + 1e-12), REST_DB, (1, 0))
 
 
 def _outline(steps: np.ndarray) -> np.ndarray:

@@ -89,4 +89,5 @@ def render(
         return vocoder(wanted, melody[start:stop], Position(start, phases[start], seed)).cpu().numpy() / song.gain
 
     sound = overlapped(sound_block, frames, size, vocoder.context_frames + FADE_FRAMES, FADE_FRAMES, mel.hop)
-    return follow_loudness(resampled(sound, mel.sample_rate, song.survey.source.sample_rate), song.survey, gate_db)
+    at_source_rate = resampled(sound, mel.sample_rate, song.survey.source.sample_rate)
+    return follow_loudness(at_source_rate, song.survey, melody.voiced.numpy(), mel.frame_rate, gate_db)

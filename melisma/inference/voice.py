@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     steps: int | None  # of diffusion; 0 gives the prior alone
     sampler: str | None  # ddim, ddpm, pndm or dpm
     temperature: float | None  # scales the starting noise
+    guidance: float | None  # towards the singer, away from the voice's others
     formant: float | None  # semitones
     seed: int | None
     gate: float | None  # dBFS: mute the output where the source is quieter

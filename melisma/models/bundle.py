@@ -106,8 +106,11 @@ def locate_voice(voice: str | Path) -> Path:
         raise MelismaError(f"There is no voice folder {voice}. Check the path.")
     try:
         folder = hub.download(voice, None, FILES, _is_whole).folder
-    except MelismaError as error:
-        raise MelismaError(f"There is no voice folder {voice}. Check the path.\nAs a hub id: {error}") from None
+    except MelismaError:
+        raise MelismaError(
+            f"There is no voice folder {voice}. Check the path.\n"
+            "If you meant a hub id, it could not be fetched: check the name and the connection, or run hf auth login."
+        ) from None
     if not _is_whole(folder):
         raise MelismaError(f"{voice} on the hub is not a Melisma voice: it lacks {CONFIG} or {WEIGHTS}.")
     return folder

@@ -190,7 +190,7 @@ class BaseTrainer(Task[Loaded, B]):
                 scores = {}
             if scores:
                 self.reporter.scalars(self.progress.step, scores)
-                log.info(f"step {step} preview | {_listed(scores)}")
+                log.info(f"step {step} | {_listed(scores)}")
             return scores, time.monotonic() - began
 
         scores, self.progress.preview_seconds = self.group.on_main(work)
@@ -216,7 +216,7 @@ class BaseTrainer(Task[Loaded, B]):
             self._validate()
         self._save()
         scores = progress.best_scores
-        if self._rates and not interrupted and self.group.on_main(self._load_best):
+        if self.group.on_main(self._return_to_best) and self._rates and not interrupted:
             scores = scores | self._preview(progress.best_step or progress.step)
         ending = "Stopped" if interrupted else "Finished"
         again = "The same command goes on from here." if interrupted else "Raise the limit to go on."
@@ -226,8 +226,8 @@ class BaseTrainer(Task[Loaded, B]):
         for line in self.closing_lines() if self.group.is_main else []:
             log.info(line)
 
-    def _load_best(self) -> bool:
-        """Put the best weights in `weights.average`, so that the last preview shows what the user gets."""
+    def _return_to_best(self) -> bool:
+        """Export the best weights with today's settings, and leave them in `weights.average` for the last preview."""
         best = self.progress.best_step
         if best is not None and best != self.progress.step:
             try:
@@ -235,6 +235,7 @@ class BaseTrainer(Task[Loaded, B]):
             except (OSError, ValueError):
                 return False
             self.weights.average.load_state_dict(with_prefix(tensors, "average/"))
+            self.export()
         return True
 
 
@@ -242,7 +243,7 @@ def _listed(scores: dict[str, float]) -> str:
     """`stage/set/name` figures, grouped by set."""
     sets: dict[str, list[str]] = {}
     for key, value in scores.items():
-        name, _, figure = key.partition("/")[2].rpartition("/")
+        stage, name, figure = key.split("/", 2)
         if value or figure != "non_finite":
-            sets.setdefault(name, []).append(f"{figure} {value:.3g}")
+            sets.setdefault(name if stage == "valid" else f"{name} {stage}", []).append(f"{figure} {value:.3g}")
     return " | ".join(f"{name}: {' '.join(figures)}" for name, figures in sets.items())

@@ -80,7 +80,7 @@ class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
         self.config = replace(config, features=self.extractor.config)
         self._prepared = {
             "singers": [singer.name for singer in self.singers],
-            "content encoder weights": [encoder.fingerprint() for encoder in self.extractor.encoders],
+            "content encoder weights": [encoder.fingerprint for encoder in self.extractor.encoders],
         }
 
     def _built_in_listing(self) -> Listing:
@@ -123,7 +123,8 @@ class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
     def validate(self, name: str, index: int) -> ClipScores:
         batch = self.clip_batch(self.corpus.valid[name][index], index)
         sums = {key: float(loss.total) for key, loss in self.validation_losses(batch).items()}
-        generated = self.averaged_model.generate(batch, self.config.sampling)
+        unguided = replace(self.config.sampling, guidance=0)  # guidance overshoots the real singer on purpose
+        generated = self.averaged_model.generate(batch, unguided)
         return sums | {"mel_error": float(batch.frame_sum((generated - batch.features.mel).abs()))}, batch.weight
 
     def clip_batch(self, clip: Clip, index: int) -> Batch:

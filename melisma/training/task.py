@@ -74,7 +74,7 @@ class Task(ABC, Generic[Loaded, B]):
         raise NotImplementedError
 
     def preview(self, step: int) -> dict[str, float]:
-        """Main: make costly examples for people to look at, and return any scores."""
+        """Main: make costly examples for people to look at, and return any scores as `preview/<set>/<name>`."""
         return {}
 
     def preview_batch(self, step: int, batch: B) -> None:

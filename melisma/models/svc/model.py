@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ from melisma.models.svc.wrapper import DiffusionWrapper
 from melisma.modules import parts
 from melisma.modules.condition import ConditionEncoder, PriorHead
 from melisma.modules.embeddings import StepEncoder
-from melisma.records import Batch, MelStatistics
+from melisma.records import Batch, Condition, MelStatistics
 from melisma.seeds import Stream, derive, noise_at
 
 
@@ -48,7 +49,7 @@ class SVCModel(nn.Module):
     @torch.no_grad()
     def generate(self, batch: Batch, sampling: SamplingConfig, first_frame: int = 0) -> Tensor:
         """The log-mel [B, T, M]. The noise goes by each item's seed and by its frames' place in the song."""
-        condition = self.encoder(batch)
+        condition = self._guided(batch, sampling.guidance)
         signal = torch.zeros_like(batch.features.mel)
         if sampling.steps:
             _, frames, bands = signal.shape
@@ -61,6 +62,14 @@ class SVCModel(nn.Module):
                 derive(batch.seeds[0], Stream.SAMPLING, first_frame),
             )
         return torch.where(batch.bands, self.scaling.decode(signal, condition).clamp(min=LOG_FLOOR), LOG_FLOOR)
+
+    def _guided(self, batch: Batch, guidance: float) -> Condition:
+        """Regression pulls every singer towards the average one. Guidance undoes some of that."""
+        condition, singers = self.encoder(batch), batch.singer.shape[1]
+        if condition.prior is None or singers == 1 or not guidance:
+            return condition
+        average = self.encoder(replace(batch, singer=torch.full_like(batch.singer, 1 / singers))).prior
+        return replace(condition, prior=torch.lerp(average, condition.prior, 1 + guidance))
 
 
 def _prior_encoder(config: PriorEncoderConfig, columns: list[range], bands: int, singers: int) -> ConditionEncoder:
