@@ -159,7 +159,7 @@ def test_a_report_sets_each_score_beside_the_source_and_the_real_singer(cli, run
         ["alto/own.wav"],
     )
     assert (page.count("data:audio/"), page.count("data:image/")) == (6, 3)
-    assert not any(text in page for text in ("<script", "<i>", "http"))
+    assert not any(text in page for text in ("<script", "<i>", "://"))
 
 
 def test_voices_are_compared_worst_first_and_missing_models_are_marked(cli, run, tmp_path):

@@ -68,7 +68,7 @@ class CropSampler:
         clip = self.singers[singer][int(np.searchsorted(ends, rng.integers(ends[-1]), side="right"))]
         start = int(rng.integers(max(clip.frames - self.frames, 0) + 1))
         pools = (self._donors[singer], self._donors[rng.integers(len(self.singers))])
-        own, other = (pool[rng.integers(len(pool))] for pool in pools)
+        own, other = (pool[int(rng.integers(len(pool)))] for pool in pools)
         disguise = Disguise(own, other, self.disguise * rng.random())
         stop, seed = min(start + self.frames, clip.frames), int(rng.integers(2**63))
         return Crop(clip, start, stop, seed, disguise if self.disguise else None)

@@ -13,7 +13,7 @@ LONGEST_PERIOD = 11
 NOTE_EDGES = 33
 GATE_FADE, GATE_HOLD = 25, 49
 # Each pass's window, and the error in dB that it lets be: a gain that moves less roughens the voice less.
-PASSES = ((121, 0.0), (41, 0.7), (41, 0.7))
+PASSES = ((121, 0.0), (41, 0.5), (41, 0.5))
 MAX_BOOST_DB = 18.0  # in each pass; a rest is never turned up, since its level may be all rumble and hum
 REST_DB = (-32.0, -22.0)  # below the singing: at the first it is a rest, and at the second not yet
 SOFTEST_NOTE = 0.005  # of the active RMS
