@@ -95,6 +95,8 @@ def merge(base: Any, change: Any) -> Any:
     """Sections merge key by key, and a list is replaced whole unless the change names its items by number."""
     if isinstance(base, Mapping) and isinstance(change, Mapping):
         return {**base, **{key: merge(base.get(key), value) for key, value in change.items()}}
+    if isinstance(base, Mapping) and change is None:  # a YAML section whose keys are all commented out
+        return base
     if isinstance(base, list | tuple) and isinstance(change, Mapping) and all(str(key).isdecimal() for key in change):
         items = merge(dict(enumerate(base)), {int(key): value for key, value in change.items()})
         return [items[index] for index in sorted(items)]
@@ -154,7 +156,8 @@ def _scalar(kind: Any, value: Any, key: str) -> Any:
     if type(None) in options and isinstance(value, _Typed) and value in {"null", "None"}:
         return None
     if str in (kind, *options) and isinstance(value, str):
-        return str(value)  # a name or a path is text, even where it looks like an interpolation
+        # Text stays text, even where it looks like an interpolation. json5 leaves an escaped emoji in two halves.
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
     if isinstance(value, str):
         value = float(value) if re.fullmatch(r"\d+(\.0*)?[eE]\+?\d{1,2}|\d+\.0+", value) else str(value)
     if isinstance(value, float) and value.is_integer():
@@ -189,7 +192,8 @@ def _check_range(value: Any, field: "dataclasses.Field[Any]", key: str) -> None:
 def _unknown_key(key: str) -> MelismaError:
     def likeness(known: str) -> float:
         pairs = ((key, known), (key.rpartition(".")[2], known.rpartition(".")[2]))
-        return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
+        same_section = key.rpartition(".")[0] == known.rpartition(".")[0] != ""
+        return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs) + 0.5 * same_section
 
     nearest = max((known for known, _ in flatten(dataclasses.asdict(Config()))), key=likeness)
     return MelismaError(f"There is no setting {key}. Did you mean {nearest}?")

@@ -26,6 +26,11 @@ def test_however_a_file_was_saved_it_loads_the_same(tmp_path, name, data):
     assert load_config(tmp_path / name) == load_config(None, ["seed=7", "card.licence=é"]) != Config()
 
 
+def test_escaped_emoji_and_emptied_sections_load(tmp_path):
+    (tmp_path / "a.json").write_text('{"card": {"licence": "\\ud83c\\udfa4"}, "train": null}')
+    assert load_config(tmp_path / "a.json") == load_config(None, ["card.licence=🎤"])
+
+
 def test_overrides_beat_a_file_which_beats_its_base(tmp_path):
     (tmp_path / "base.yaml").write_text("seed: 1\ntrain: {batch_size: 2, accumulate: 2}")
     (tmp_path / "top.json").write_text('{"base_config": "base.yaml", "seed": 2, "train": {"batch_size": 3}}')
@@ -48,6 +53,7 @@ def test_a_name_stays_text_and_survives_being_stored(tmp_path, text):
         ("max_steps=2", "Did you mean train.max_steps"),
         ("train.learning_rate=1", "Did you mean train.optimizer.learning_rate"),
         ("features.content.0.modle=x", "Did you mean features.content.0.model"),
+        ("card.remarks=x", "Did you mean card"),
         ("train.batch_size=0", "at least 1"),
         ("train.batch_size=2.5", "whole number"),
         ("train.batch_size=null", "whole number"),
