@@ -9,7 +9,7 @@ if [[ ${1:-} == --all ]]; then
   selection=(-m "")
   shift
 fi
-bin/setup.sh dev
+bin/setup.sh app,dev,praat,wandb
 export PATH="$PWD/.venv/bin:$PATH"
 ruff check .
 ruff format --check .

@@ -11,8 +11,11 @@ import time
 
 import torch
 from safetensors.torch import save_file
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 from melisma.cli import main
+from melisma.console import log
+from melisma.data.clips import Take
 from melisma.training import diffusion
 
 
@@ -22,8 +25,22 @@ class FaultyTrainer(diffusion.DiffusionTrainer):
 
     def prepare(self):
         if self.is_due("slow preparation"):
-            time.sleep(10)
+            write_features = Take.write_features
+
+            def slowly(take, *arguments):
+                time.sleep(20 * (take.recording.name == "alto/0.wav"))
+                write_features(take, *arguments)
+
+            Take.write_features = slowly
         super().prepare()
+
+    def before_training(self):
+        def count(state, bucket):
+            log.debug("synchronising gradients")
+            return allreduce_hook(state, bucket)
+
+        if self.group.size > 1:
+            self.weights.learners["model"].module.register_comm_hook(None, count)
 
     def to_device(self, loaded):
         if self.is_due("memory while loading"):

@@ -118,6 +118,7 @@ def test_accelerates_two_processes_agree_with_one(settings, alone, tmp_path):
     assert_ranks_agree(tmp_path, 2)
     logs = [(tmp_path / f"logs/process-{rank}.log").read_text() for rank in range(2)]
     assert sum(int(re.search(r"features of (\d) of 8", log)[1]) for log in logs) == 8  # shared out, none twice
+    assert logs[0].count("synchronising gradients") == 10  # once a step, not once a micro-batch
 
 
 @slow
@@ -139,7 +140,7 @@ def test_two_launchers_join_as_two_machines(settings, alone, tmp_path):
 
 @slow
 def test_a_slow_preparation_does_not_time_the_others_out(settings, tmp_path):
-    launch(2, tmp_path, [*settings, "train.timeout_minutes=0.2"], {"slow preparation": [[0, 1]]})
+    launch(2, tmp_path, [*settings, "train.timeout_minutes=0.2"], {"slow preparation": [[0, 0], [0, 1]]})
     assert last_progress(tmp_path)["step"] == 10
 
 

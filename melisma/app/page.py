@@ -14,7 +14,7 @@ from melisma.models.svc.sampling import step_range
 
 MAX_STEPS = 50  # so that one visitor cannot hold the queue for long
 QUEUE_LENGTH = 32
-SHIFTS = [("automatic octave", "auto"), *((f"{n:+d} semitones" if n else "none", n) for n in range(-24, 25))]
+SHIFTS = [("auto octave", "auto"), *((f"{n:+d} semitones" if n else "none", n) for n in range(-24, 25))]
 NOBODY = ""
 
 
@@ -59,7 +59,7 @@ def build_page(converter: Converter) -> gr.Blocks:
         with gr.Row():
             singer = gr.Dropdown(singers, value=singers[0], label="Singer")
             shift = gr.Dropdown(SHIFTS, value="auto", label="Shift")
-            steps = gr.Slider(allowed[0], most_steps, own_steps, step=1, label="Quality (diffusion steps)")
+            steps = gr.Slider(allowed[0], most_steps, own_steps, step=1, label="Quality (steps)")
         with gr.Row(visible=len(singers) > 1):
             other = gr.Dropdown(
                 [("nobody", NOBODY), *((name, name) for name in singers)], value=NOBODY, label="Blend with"

@@ -25,6 +25,7 @@ VOWEL_FORMANTS_HZ = np.array(
 FORMANT_WIDTHS_HZ = np.array([90, 110, 160, 220, 300])
 FORMANT_GAINS = np.array([1.0, 0.6, 0.3, 0.2, 0.08])
 BUILT_IN_FOLDER = "recordings"  # within a run
+EXAMPLE_SEED = 7  # a melody an octave below the alto
 PHRASES = 16  # for each singer
 
 
@@ -83,5 +84,5 @@ def write_singers(folder: Path, phrases: int = PHRASES, seconds: float = 5.0) ->
 
 def write_example(path: Path) -> Path:
     """A phrase by the baritone that is not among the training ones."""
-    write_audio(path, [sing(SINGERS["baritone"], seed=0)], SAMPLE_RATE)
+    write_audio(path, [sing(SINGERS["baritone"], EXAMPLE_SEED)], SAMPLE_RATE)
     return path

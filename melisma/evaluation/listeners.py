@@ -43,8 +43,6 @@ def if_available(load: Callable[[str], T], name: str | None, what: str) -> T | N
     """A listener that cannot be had leaves its scores unmeasured, and stops nothing."""
     if name is None or name == "none":
         return NotMeasured(f"no model was asked for the {what}")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     try:
         return load(name)
     except MelismaError as error:
@@ -132,6 +130,8 @@ def centre(vectors: list[np.ndarray]) -> np.ndarray:
 
 
 def _pretrained(kind: Any, folder: Path, device: torch.device) -> Any:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     model, info = kind.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True)
     # transformers would fill what is missing with random numbers, and the scores would look real.
     if missing := sorted(key for key in info["missing_keys"] if "masked_spec_embed" not in key):

@@ -173,8 +173,9 @@ class BaseTrainer(Task[Loaded, B]):
     def _can_afford_preview(self) -> bool:
         """Validation and previews share one allowance, with room kept in it for a last preview."""
         progress, done = self.progress, self.limits.share_done(self.progress)
-        cost = progress.preview_seconds * (1 + done)
-        return done < 1 and progress.judging_seconds + cost <= self.config.preview.time_share * progress.seconds
+        spent, allowed = progress.judging_seconds, self.config.preview.time_share * progress.seconds
+        cost = progress.preview_seconds
+        return done < 1 and spent + cost <= allowed and (spent + 2 * cost) * done <= allowed
 
     def _preview(self, step: int) -> dict[str, float]:
         def work() -> tuple[dict[str, float], float]:
