@@ -8,7 +8,20 @@ import scipy.signal
 import soundfile
 import soxr
 import torch
-from helpers import RATE, db, levels_db, noise, phrase, pitch_accuracy, praat_pitch, silence, vowel, write
+from helpers import (
+    RATE,
+    SHARED,
+    db,
+    levels_db,
+    needs_shared,
+    noise,
+    phrase,
+    pitch_accuracy,
+    praat_pitch,
+    silence,
+    vowel,
+    write,
+)
 
 from melisma import MelismaError
 from melisma.audio.mel import MelTransform
@@ -75,6 +88,14 @@ def test_loudness_follows_the_source_and_never_rises_in_the_rests(sing, gain):
     quiet = before < before.max() - 40
     assert quiet.sum() > 15
     assert (after - before)[quiet].max() <= 0
+
+
+@needs_shared("singing")
+def test_loudness_follows_real_singing(sing):
+    source, rate = soundfile.read(SHARED / "singing/sources/vocadito-10.flac", dtype="float32")
+    before, after = (levels_db(audio, round(0.4 * rate)) for audio in (source, sing(source, rate, shift=12)))
+    assert np.abs(after - before)[before > before.max() - 25].max() < 1.5
+    assert (after - before)[before < before.max() - 40].max() <= 0
 
 
 def test_a_very_soft_note_is_singing_and_not_a_rest(sing):

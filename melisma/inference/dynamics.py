@@ -13,11 +13,12 @@ LONGEST_PERIOD = 11
 NOTE_EDGES = 33
 GATE_FADE, GATE_HOLD = 25, 49
 # Each pass's window, and the error in dB that it lets be: a gain that moves less roughens the voice less.
-PASSES = ((121, 0.0), (41, 0.5), (41, 0.5))
+PASSES = ((121, 0.0), (41, 0.5), (21, 0.9), (21, 0.9), (41, 0.5), (21, 0.9))
 MAX_BOOST_DB = 18.0  # in each pass; a rest is never turned up, since its level may be all rumble and hum
-REST_DB = (-32.0, -22.0)  # below the singing: at the first it is a rest, and at the second not yet
-SOFTEST_NOTE = 0.005  # of the active RMS
-REST_MARGIN = 0.9  # of the source's amplitude
+REST_DB = (-32.0, -24.0)  # below the singing: at the first it is a rest, and at the second not yet
+GAP_DB = (-22.0, -14.0)  # likewise, below the loudest moment nearby
+SOFTEST_NOTE = 0.015  # of the active RMS
+REST_MARGIN = 0.8  # of the source's amplitude
 
 
 def follow_loudness(
@@ -37,7 +38,8 @@ def follow_loudness(
         frames = (np.arange(start, stop) * step / rate * frame_rate).astype(int).clip(max=len(voiced) - 1)
         # The tracker's voicing runs a little past a note's edges.
         on_note = minimum_filter1d(voiced[frames], NOTE_EDGES) & (_outline(audible) > SOFTEST_NOTE)
-        audio = _without_smears(_matched(audio, wanted, audible, on_note), wanted, on_note) * active
+        audio = _matched(_without_smears(audio, wanted, on_note), wanted, audible, on_note)
+        audio = _without_smears(audio, wanted, on_note) * active
         return (audio if gate_db is None else _gated(audio, wanted, gate_db - 20 * np.log10(active))).ravel()
 
     left = source.samples
@@ -53,18 +55,19 @@ def _matched(audio: np.ndarray, source: np.ndarray, audible: np.ndarray, on_note
     """`audible` is the source without its rumble."""
     for window, slack_db in PASSES:
         level = _level(source, window)
-        quiet = _quietness(np.minimum(level, _level(audible, window)))
-        error_db = 20 * np.log10((level * REST_MARGIN**quiet + 1e-15) / (_level(audio, window) + 1e-15))
-        slack, most = slack_db * (1 - quiet), MAX_BOOST_DB * np.maximum(1 - quiet, _smoothed(1.0 * on_note, window))
+        resting = _quietness(np.minimum(level, _level(audible, window))) * (1 - _smoothed(1.0 * on_note, window))
+        error_db = 20 * np.log10((level * REST_MARGIN**resting + 1e-15) / (_level(audio, window) + 1e-15))
+        slack, most = slack_db * (1 - resting), MAX_BOOST_DB * (1 - resting)
         audio = _scaled(audio, 10 ** (np.minimum(error_db - error_db.clip(-slack, slack), most) / 20))
     return audio
 
 
 def _without_smears(audio: np.ndarray, source: np.ndarray, on_note: np.ndarray) -> np.ndarray:
-    """The mel's long window smears a sudden onset into the rest before it. This takes that out again."""
+    """The mel's long window smears a note into the rest or the gap beside it. This takes that out again."""
     outline = _outline(source)
+    in_gap = np.interp(20 * np.log10(outline / (maximum_filter1d(outline, NOTE_EDGES) + 1e-15) + 1e-12), GAP_DB, (1, 0))
     ceiling = np.minimum(REST_MARGIN * outline / (_outline(audio) + 1e-15), 1)
-    return _scaled(audio, minimum_filter1d(ceiling ** (_quietness(outline) * ~on_note), 3))
+    return _scaled(audio, minimum_filter1d(ceiling ** np.maximum(_quietness(outline) * ~on_note, in_gap), 3))
 
 
 def _gated(audio: np.ndarray, source: np.ndarray, threshold_db: float) -> np.ndarray:
