@@ -10,6 +10,7 @@ from melisma.config import ContentConfig, FeatureConfig, MelConfig, PitchConfig
 from melisma.features.content import ContentEncoder
 from melisma.features.encoders import load_encoder
 from melisma.features.extractor import FeatureExtractor
+from melisma.features.periodicity import refined
 from melisma.features.pitch import PitchTracker
 from melisma.hub import locate_model
 
@@ -78,3 +79,19 @@ def test_pitch_is_continuous_with_voicing_beside_it(tracker):
     unvoiced = seconds[~melody.voiced.numpy() & (abs(seconds - 1.5) < 1)]
     assert (unvoiced.min(), unvoiced.max()) == pytest.approx((1, 2), abs=0.05)
     assert melody.pitch[[43, 100, 160, 215]].tolist() == pytest.approx([200, 200, 300, 300], rel=0.04)
+
+
+def test_a_smoothed_track_gets_its_quick_turns_back():
+    hz = 300 * 2 ** (np.sin(2 * np.pi * 6 * np.arange(RATE) / RATE) / 12)  # a semitone either way
+    truth = hz[256::512][:86]
+    cents = 1200 * np.log2(refined(np.full(86, 300.0), vowel(hz), MelConfig()) / truth)
+    assert np.abs(cents[3:-3]).max() < 15
+
+
+@pytest.mark.parametrize(
+    ("tail", "grows"), [(0.5 * vowel(200), True), (0.05 * vowel(200), False), (noise(1, 0.1), False)]
+)
+def test_a_note_grows_a_little_into_itself_but_not_into_its_echo_or_noise(tail, grows):
+    track = refined(np.repeat([200.0, 0.0], 86), np.concatenate([vowel(200), tail]), MelConfig())
+    assert track[89:95].tolist() == pytest.approx([200 * grows] * 6, abs=1)
+    assert not track[96:].any()

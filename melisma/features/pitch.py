@@ -8,6 +8,7 @@ import torch
 from melisma.audio.blocks import Tape, overlapped
 from melisma.config import MelConfig, PitchConfig
 from melisma.errors import require_extra
+from melisma.features.periodicity import refined
 from melisma.records import Melody
 
 BLOCK_SECONDS = 15.0
@@ -51,7 +52,8 @@ class PitchTracker:
         centres = (np.arange(frames) + 0.5) / self.mel.frame_rate
         if self.config.tracker == "swift":
             found = self._swift.detect(audio, self.mel.sample_rate, self.config.low_hz, self.config.high_hz)
-            return _on_frames(centres, found.timestamps, found.pitch_hz * (found.confidence >= 0.5))
+            hz = _on_frames(centres, found.timestamps, found.pitch_hz * (found.confidence >= 0.5))
+            return refined(hz, audio, self.mel)
         times, hz = self._praat(audio)
         if self.config.tracker == "praat_uncentred":
             return np.pad(hz, (0, max(frames - len(hz), 0)))[:frames]
