@@ -80,10 +80,20 @@ class Batch:
         cls, clips: Sequence[Features], bands: Tensor, singer: Tensor, seeds: Sequence[int], names: Sequence[str]
     ) -> Self:
         """Pad clips into a batch. `bands` is [B, M]."""
-        lengths = torch.tensor([len(clip) for clip in clips])
-        mask = torch.arange(int(lengths.max()))[None, :, None] < lengths[:, None, None]
-        batch = cls(Features.stack(clips), mask, bands[:, None], singer, tuple(seeds), tuple(names))
-        return batch.to(batch.features.mel.device)
+        return cls.of_padded(Features.stack(clips), [len(clip) for clip in clips], bands, singer, seeds, names)
+
+    @classmethod
+    def of_padded(
+        cls,
+        features: Features,
+        lengths: Sequence[int],
+        bands: Tensor,
+        singer: Tensor,
+        seeds: Sequence[int],
+        names: Sequence[str],
+    ) -> Self:
+        mask = torch.arange(len(features))[None, :, None] < torch.tensor(lengths)[:, None, None]
+        return cls(features, mask, bands[:, None], singer, tuple(seeds), tuple(names)).to(features.mel.device)
 
     @property
     def weight(self) -> float:

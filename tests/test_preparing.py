@@ -11,9 +11,11 @@ import soxr
 import torch
 from helpers import BIN, RATE, finish, noise, phrase, save_whisper, silence, start, write
 
-from melisma import Voice
+from melisma import MelismaError, Voice
 from melisma.configfile import load_config
+from melisma.data.clips import read_features
 from melisma.data.statistics import mel_statistics
+from melisma.records import Features
 from melisma.training.launch import make_trainer
 
 
@@ -214,3 +216,15 @@ def test_an_hour_in_one_file_is_sliced_in_the_memory_of_a_few_minutes(tmp_path, 
     assert large < 1.5 * small
     assert [clip.index for clip in corpus.train["60"] + corpus.valid["heldout"]] == list(range(360))
     assert 100 < sum(clip.seconds for clip in corpus.valid["heldout"]) <= 120
+
+
+def test_cached_crops_are_the_extracted_ones_and_a_cut_off_cache_is_named(recordings, prepare):
+    trainer = prepare(recordings)
+    first, second = trainer.corpus.train["alto"][:2]
+    read = read_features([(first, 5, 15), (second, 2, 32)])
+    whole = [clip.extract(trainer.extractor) for clip in (first, second)]
+    for name, expected in Features.stack([whole[0].crop(5, 15), whole[1].crop(2, 32)]).tensors().items():
+        assert torch.allclose(getattr(read, name), expected, rtol=2e-3, atol=1e-3), name
+    os.truncate(first.take.features / "frames.bin", 100)
+    with pytest.raises(MelismaError, match="cut off"):
+        read_features([(first, 5, 15)])

@@ -23,8 +23,8 @@ def band_edges_hz(config: MelConfig) -> Tensor:
     return torch.from_numpy(librosa.mel_frequencies(config.bands + 2, fmin=config.low_hz, fmax=high)).float()
 
 
-def live_bands(config: MelConfig, bandwidth_hz: float) -> Tensor:
-    """[M] bool: the bands that a recording of this bandwidth fills."""
+def live_bands(config: MelConfig, bandwidth_hz: float | Tensor) -> Tensor:
+    """[M] bool: the bands that a recording of this bandwidth fills. Bandwidths [B, 1] give [B, M]."""
     return band_edges_hz(config)[1:-1] <= bandwidth_hz
 
 

@@ -1,7 +1,7 @@
 """Batches as a function of seed, step and position. Neither a restart nor the number of processes changes them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,8 @@ from torch import Tensor
 
 from melisma.audio.mel import live_bands
 from melisma.config import DataConfig
-from melisma.data.clips import Clip
+from melisma.data.clips import Clip, read_features
 from melisma.features.extractor import FeatureExtractor
-from melisma.features.pitch import continuous
 from melisma.records import Batch, Features, Melody, Singer
 from melisma.seeds import Stream
 
@@ -86,40 +85,41 @@ class BatchLoader:
         if self.online:
             sounds = [crop.clip.audio() for crop in crops]
             return Unextracted(crops, [(audio, self.extractor.pitch(audio)) for audio in sounds])
-        return self._batch(crops, [crop.clip.features(crop.start, crop.stop) for crop in crops])
+        return self._batch(crops, read_features([(crop.clip, crop.start, crop.stop) for crop in crops]))
 
     def finish(self, loaded: Batch | Unextracted) -> Batch:
         if isinstance(loaded, Unextracted):
             pairs = zip(loaded.crops, loaded.slices, strict=True)
-            loaded = self._batch(loaded.crops, [self.extractor(*whole).crop(c.start, c.stop) for c, whole in pairs])
+            clips = [self.extractor(*whole).crop(crop.start, crop.stop) for crop, whole in pairs]
+            loaded = self._batch(loaded.crops, Features.stack(clips))
         return loaded.to(self.extractor.device)
 
-    def _batch(self, crops: Sequence[Crop], clips: Sequence[Features]) -> Batch:
+    def _batch(self, crops: Sequence[Crop], features: Features) -> Batch:
         rows = [self._rows[crop.clip.singer] for crop in crops]
         # A recording that is brighter than its singer's voice will be is cut down to match.
         tops = [
             min(c.clip.take.summary.bandwidth_hz, self.singers[r].bandwidth_hz)
             for c, r in zip(crops, rows, strict=True)
         ]
-        return Batch.of(
-            [self._disguised(clip, crop.disguise) for crop, clip in zip(crops, clips, strict=True)],
-            bands=torch.stack([live_bands(self.extractor.config.mel, hz) for hz in tops]),
+        if disguises := [crop.disguise for crop in crops if crop.disguise]:  # all of a batch's crops, or none
+            features.content.add_(self._offsets(disguises)[:, None])
+        return Batch.of_padded(
+            features,
+            lengths=[crop.stop - crop.start for crop in crops],
+            bands=live_bands(self.extractor.config.mel, torch.tensor(tops)[:, None]),
             singer=torch.nn.functional.one_hot(torch.tensor(rows), len(self.singers)).float(),
             seeds=[crop.seed for crop in crops],
             names=[crop.clip.name for crop in crops],
         )
 
-    def _disguised(self, clip: Features, disguise: Disguise | None) -> Features:
-        if disguise is None:
-            return clip
-        offset = disguise.amount * (self._mean_content(disguise.other) - self._mean_content(disguise.own))
-        return replace(clip, content=clip.content + offset)
+    def _offsets(self, disguises: Sequence[Disguise]) -> Tensor:
+        own = torch.stack([self._mean_content(each.own) for each in disguises])
+        other = torch.stack([self._mean_content(each.other) for each in disguises])
+        return (other - own) * own.new_tensor([each.amount for each in disguises])[:, None]
 
     def _mean_content(self, clip: Clip) -> Tensor:
         """Over the frames that are sung."""
         if (key := (clip.take.folder, clip.index)) not in self._means:
-            whole = (
-                self.extractor(clip.audio(), continuous(clip.pitch())) if self.online else clip.features(0, clip.frames)
-            )
+            whole = clip.extract(self.extractor) if self.online else read_features([(clip, 0, clip.frames)])
             self._means[key] = whole.content[whole.voiced].mean(0)
         return self._means[key]

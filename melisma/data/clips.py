@@ -1,7 +1,7 @@
 """Prepared recordings, and reading their slices back."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +12,10 @@ from melisma.config import MelConfig
 from melisma.data import analysis
 from melisma.data.analysis import Summary
 from melisma.data.discovery import Recording
+from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.pitch import continuous
-from melisma.records import Features
+from melisma.records import PADDING_PITCH_HZ, Features
 
 FRAMES = "frames.bin"
 
@@ -49,7 +50,7 @@ class Take:
         with (folder / FRAMES).open("wb") as file:
             for clip in self.clips:
                 rows = np.empty(clip.frames, self.row)
-                for name, value in extractor(clip.audio(), continuous(clip.pitch())).tensors().items():
+                for name, value in clip.extract(extractor).tensors().items():
                     rows[name] = value.cpu().numpy()
                 file.write(rows.tobytes())
                 progress((clip.start + clip.frames) / total)
@@ -57,7 +58,7 @@ class Take:
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """One slice. Files are mapped only while they are read, so memory does not grow with the data set."""
+    """One slice. Files are open only while they are read, so memory does not grow with the data set."""
 
     take: Take
     index: int
@@ -87,12 +88,22 @@ class Clip:
         size = 3 * self.take.mel.bands
         return self._read(analysis.BANDS, self.index * size, size).reshape(3, -1)
 
-    def features(self, start: int, stop: int) -> Features:
-        row = self.take.row
-        offset = (self.start + start) * row.itemsize
-        rows = np.asarray(np.memmap(str(self.take.features / FRAMES), row, "r", offset, stop - start))
-        columns = {name: torch.from_numpy(rows[name].copy()) for name in row.names or ()}
-        return Features(**{name: value if name == "voiced" else value.float() for name, value in columns.items()})
+    def extract(self, extractor: FeatureExtractor) -> Features:
+        return extractor(self.audio(), continuous(self.pitch()))
 
     def _read(self, file: str, start: int, count: int) -> np.ndarray:
         return np.fromfile(self.take.folder / file, "<f4", count, offset=4 * start)
+
+
+def read_features(spans: Sequence[tuple[Clip, int, int]]) -> Features:
+    """Cached frames, from a start to a stop in each clip, as a padded batch."""
+    row = spans[0][0].take.row
+    rows = np.zeros((len(spans), max(stop - start for _, start, stop in spans)), row)
+    rows["pitch"] = PADDING_PITCH_HZ
+    for item, (clip, start, stop) in zip(rows.view(np.uint8), spans, strict=True):
+        with (clip.take.features / FRAMES).open("rb") as file:
+            file.seek((clip.start + start) * row.itemsize)
+            if file.readinto(item[: (stop - start) * row.itemsize].data) < (stop - start) * row.itemsize:
+                raise MelismaError(f"The cached features of {clip.name} are cut off. Delete {clip.take.features}.")
+    columns = {name: torch.from_numpy(rows[name]) for name in row.names or ()}
+    return Features(**{name: (v if name == "voiced" else v.float()).contiguous() for name, v in columns.items()})
