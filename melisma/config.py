@@ -66,7 +66,7 @@ class PitchConfig:
 @dataclass(frozen=True)
 class FeatureConfig:
     mel: MelConfig = MelConfig()
-    content: tuple[ContentConfig, ...] = (ContentConfig(),)
+    content: tuple[ContentConfig, ...] = (ContentConfig(layer=2),)  # later layers lose words; see docs/figures.md
     pitch: PitchConfig = PitchConfig()
     level: float | None = within(0.1, 1e-3, 1)  # the active RMS that audio is brought to; null leaves it alone
 
@@ -80,9 +80,10 @@ class PriorEncoderConfig:
     """Continuous inputs and the harmonic template, ending in a prior mel."""
 
     width: int = within(128, 4, 4096)
-    blocks: int = within(3, 0, 128)
+    blocks: int = within(1, 0, 128)
     kernel: int = within(7, 1, 63)
     content_dropout: float = within(0.3, 0, 0.9)
+    emphasis: float = within(1.0, 0, 100)  # how much the losses favour each frame's loud bands; 0 counts all alike
 
 
 @dataclass(frozen=True)
@@ -164,8 +165,8 @@ class SamplingConfig:
     """What a voice does unless a conversion says otherwise."""
 
     sampler: Sampler = "ddim"
-    steps: int = within(8, 0, 10_000)
-    temperature: float = within(0.6, 0, 2)  # scales the starting noise
+    steps: int = within(4, 0, 10_000)
+    temperature: float = within(0.3, 0, 2)  # scales the starting noise
     guidance: float = within(0.25, 0, 2)  # pushes the prior away from that of the voice's average singer
 
 

@@ -10,6 +10,7 @@ from melisma.configfile import load_config
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.sampling import build_scheduler, sample
 from melisma.models.svc.wrapper import noise_scheduler
+from melisma.modules.parts import ContentPart
 from melisma.training.diffusion import DiffusionObjective
 
 AMPHION = [
@@ -108,6 +109,23 @@ def test_the_spread_settles_at_the_residuals_deviation():
     optimizer = torch.optim.Adam([model.scaling.log_spread.requires_grad_()], 0.05)
     for _ in range(150):
         optimizer.zero_grad()
-        model.scaling.losses(mel, condition)["spread"].total.backward()
+        model.scaling.losses(mel, condition, model.scaling.importance(batch))["spread"].total.backward()
         optimizer.step()
     assert float(model.scaling.encode(mel, condition).std()) == pytest.approx(1, abs=0.02)
+
+
+def test_emphasis_goes_to_the_bands_by_the_root_of_their_magnitude():
+    model, batch = make_model(), random_batch([3])
+    batch.bands[..., 2:] = False
+    batch.features.mel[..., :2] = torch.tensor([9.0, 1.0]).log()
+    assert model.scaling.importance(batch)[0, 0, :3].tolist() == pytest.approx([1 + 2 * 3 / 4, 1 + 2 * 1 / 4, 1])
+
+
+def test_content_dropout_drops_its_share_and_keeps_the_mean():
+    part, batch = ContentPart(range(8), 8, dropout=0.3), random_batch([5000])
+    part.linear = torch.nn.Identity()
+    batch.features.content.fill_(1)
+    torch.manual_seed(0)
+    dropped = part(batch)
+    assert [float((dropped == 0).float().mean()), float(dropped.mean())] == pytest.approx([0.3, 1], abs=0.015)
+    assert torch.equal(part.eval()(batch), torch.ones(1, 5000, 8))

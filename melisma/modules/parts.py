@@ -20,11 +20,14 @@ class ContentPart(nn.Module):
     def __init__(self, columns: range, width: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.columns = slice(columns.start, columns.stop)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = dropout
         self.linear = nn.Linear(len(columns), width)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.linear(self.dropout(batch.features.content[..., self.columns]))
+        content = batch.features.content[..., self.columns]
+        if self.training and self.dropout:  # nn.Dropout takes three times as long on a CPU
+            content = torch.rand_like(content).ge_(self.dropout).mul_(content).div_(1 - self.dropout)
+        return self.linear(content)
 
 
 class CurvesPart(nn.Module):

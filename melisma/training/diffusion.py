@@ -26,10 +26,11 @@ class DiffusionObjective(nn.Module):
     def forward(self, batch: Batch, drawn: tuple[Tensor, Tensor] | None = None) -> Losses:
         """`drawn` is the timesteps [B] and the noise [B, T, M], if they are not to follow from the batch's seeds."""
         timesteps, noise = drawn or self.draw(batch)
-        condition = self.model.encoder(batch)
-        noisy = self.scheduler.add_noise(self.model.scaling.encode(batch.features.mel, condition), noise, timesteps)
+        condition, scaling, mel = self.model.encoder(batch), self.model.scaling, batch.features.mel
+        noisy = self.scheduler.add_noise(scaling.encode(mel, condition), noise, timesteps)
         error = (self.model.diffusion(noisy, timesteps, condition) - noise).square()
-        return {"noise": Loss(batch.frame_sum(error)), **self.model.scaling.losses(batch.features.mel, condition)}
+        importance = scaling.importance(batch)
+        return {"noise": Loss(batch.frame_sum(importance * error)), **scaling.losses(mel, condition, importance)}
 
     def draw(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Frame by frame from each item's own seed, so neither its neighbours nor its padding change them."""

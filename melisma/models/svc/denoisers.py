@@ -26,14 +26,14 @@ class GatedDenoiser(Denoiser):
         self.condition = nn.Linear(condition_width, config.width)
         self.singer = SingerTable(singers, config.width, spread=0.3)
         self.blocks = BlockList(GatedBlock(config.width, config.kernel) for _ in range(config.blocks))
-        self.output = zeroed(nn.Linear(config.width, 2 * bands))
+        self.output = zeroed(nn.Linear(config.width, 3 * bands))
 
     def forward(self, noisy: Tensor, step: Tensor, condition: Condition) -> Tensor:
         batch = condition.batch
         hidden = self.input(noisy) + self.condition(condition.hidden)
         hidden = self.blocks(hidden, F.silu(step + self.singer(batch.singer)), batch.mask)
-        value, gate = self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().chunk(2, dim=-1)
-        return value + gate * noisy
+        value, gate, depth = self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().chunk(3, dim=-1)
+        return value + gate * noisy + depth * batch.features.template
 
     def noise(self, output: Tensor, noisy: Tensor, alpha_bar: Tensor) -> Tensor:
         """With a skip, so that a narrow network need not learn to copy its input at high noise."""

@@ -33,7 +33,7 @@ class SVCModel(nn.Module):
             self.encoder = _table_encoder(config.tables, columns, features, singers)
         self.diffusion = _wrapper(config, bands, self.encoder.width, singers)
         scalings = {
-            "residual": lambda: ResidualScaling(bands),
+            "residual": lambda: ResidualScaling(bands, config.prior.emphasis),
             "min_max": lambda: MinMaxScaling(singers, bands),
             "none": Scaling,
         }

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from melisma.modules.condition import of_singer
-from melisma.records import Condition, Loss, Losses
+from melisma.records import Batch, Condition, Loss, Losses
 
 STARTING_SPREAD = 0.6  # nats
 
@@ -20,7 +20,11 @@ class Scaling(nn.Module):
     def decode(self, signal: Tensor, condition: Condition) -> Tensor:
         return signal
 
-    def losses(self, mel: Tensor, condition: Condition) -> Losses:
+    def importance(self, batch: Batch) -> Tensor:
+        """How much an error counts, in each frame and band."""
+        return torch.ones_like(batch.features.mel)
+
+    def losses(self, mel: Tensor, condition: Condition, importance: Tensor) -> Losses:
         """What the scaling itself has to learn."""
         return {}
 
@@ -32,8 +36,9 @@ class ResidualScaling(Scaling):
     prior, and needs no synchronisation beyond that of any gradient.
     """
 
-    def __init__(self, bands: int) -> None:
+    def __init__(self, bands: int, emphasis: float) -> None:
         super().__init__()
+        self.emphasis = emphasis
         self.log_spread = nn.Parameter(torch.full((bands,), math.log(STARTING_SPREAD)))
 
     def encode(self, mel: Tensor, condition: Condition) -> Tensor:
@@ -42,11 +47,19 @@ class ResidualScaling(Scaling):
     def decode(self, signal: Tensor, condition: Condition) -> Tensor:
         return _prior(condition) + signal * self.log_spread.exp()
 
-    def losses(self, mel: Tensor, condition: Condition) -> Losses:
+    def importance(self, batch: Batch) -> Tensor:
+        """Words and timbre lie in a frame's few loud bands, but a log-mel is mostly faint ones, whose detail is noise.
+
+        So the emphasis is shared among the bands by the square root of their magnitude.
+        """
+        shares = torch.where(batch.bands, batch.features.mel / 2, -math.inf).softmax(-1)
+        return 1 + self.emphasis * batch.bands.sum(-1, keepdim=True) * shares
+
+    def losses(self, mel: Tensor, condition: Condition, importance: Tensor) -> Losses:
         residual = mel - _prior(condition)
         surprise = (residual.detach() / self.log_spread.exp()).square() / 2 + self.log_spread
         return {
-            "prior": Loss(condition.batch.frame_sum(residual.abs())),
+            "prior": Loss(condition.batch.frame_sum(importance * residual.abs())),
             "spread": Loss(condition.batch.frame_sum(surprise), factor=0.1),
         }
 
