@@ -1,5 +1,6 @@
 """Running Melisma's commands as a user does, and measuring them from outside."""
 
+import json
 import os
 import platform
 import subprocess
@@ -32,6 +33,12 @@ def melisma(*arguments: object) -> Cost:
     if process.returncode:
         sys.exit(f"melisma {arguments[0]} failed")
     return Cost(time.monotonic() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
+
+
+def judge(script: Path, *arguments: object) -> dict[str, float]:
+    """The judge takes `conversion OUT --singing DATA --sources DIR` or `copy ORIGINALS OUT`, and ends with JSON."""
+    command = [sys.executable, str(script), *map(str, arguments)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1])
 
 
 def hardware() -> str:

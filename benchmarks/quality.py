@@ -1,43 +1,40 @@
 """Train on real singing, convert other people's recordings to each singer, and have an outside judge score them.
 
-DATA holds train/<singer>/, test/<singer>/ and sources/. The judge is a script that takes
-`conversion OUT --singing DATA` and `copy ORIGINALS OUT`, and prints its means as JSON on its last line.
+DATA holds train/<singer>/ and sources/. A run that has had its minutes is not trained again, so one can be scored with
+several options. What follows `--` goes to `melisma convert`.
 """
 
 import argparse
-import subprocess
 import sys
 from pathlib import Path
 
-from harness import hardware, melisma
-
-
-def judge(script: Path, *arguments: object) -> str:
-    command = [sys.executable, str(script), *map(str, arguments)]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1]
+from harness import hardware, judge, melisma
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--singer", help="train on this singer alone")
+    parser.add_argument("--config", type=Path, help="to train with")
+    parser.add_argument("--sources", type=Path, help="to convert in place of DATA/sources")
     parser.add_argument("--judge", type=Path, help="without one, the audio is made but not scored")
-    parser.add_argument("--set", nargs="*", default=[], metavar="key=value", help="settings to train with")
-    args = parser.parse_args()
-    run, converted, copied = (args.out / name for name in ("run", "converted", "resynthesized"))
+    split = [*sys.argv, "--"].index("--")
+    args, options = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
+    recordings, sources = args.data / "train" / (args.singer or ""), args.sources or args.data / "sources"
+    run, converted = args.out / "run", args.out / "converted"
+    training = [recordings, "--out", run, *(["--config", args.config] if args.config else [])]
 
     lines = [
         hardware(),
-        f"prepare: {melisma('prepare', args.data / 'train', '--out', run, *args.set)}",
-        f"train: {melisma('train', args.data / 'train', '--out', run, '--minutes', args.minutes, *args.set)}",
+        f"prepare: {melisma('prepare', *training)}",
+        f"train: {melisma('train', *training, '--minutes', args.minutes)}",
     ]
-    for singer in sorted(path.name for path in (args.data / "train").iterdir() if path.is_dir()):
-        melisma("convert", run, args.data / "sources", "-o", converted / singer, "--singer", singer)
-    melisma("resynthesize", args.data / "test", "-o", copied)
+    for singer in [args.singer] if args.singer else sorted(path.name for path in recordings.iterdir() if path.is_dir()):
+        melisma("convert", run, sources, "-o", converted / singer, "--singer", singer, *options)
     if args.judge:
-        lines.append(f"conversion: {judge(args.judge, 'conversion', converted, '--singing', args.data)}")
-        lines.append(f"resynthesis: {judge(args.judge, 'copy', args.data / 'test', copied)}")
+        lines.append(str(judge(args.judge, "conversion", converted, "--singing", args.data, "--sources", sources)))
     print("\n".join(lines))
 
 
