@@ -35,7 +35,9 @@ def _add_run_options(parser: _Parser) -> None:
     parser.option("--out", metavar="RUN", help="the run's folder, resumed if it exists", shown="runs/<folder's name>")
     parser.option("--config", type=Path, metavar="FILE", help="JSON or YAML settings, or Amphion's", shown="none")
     parser.option("--singer", metavar="NAME", help="take the whole folder for one singer", shown="a singer a folder")
-    parser.option("--from", dest="init_from", metavar="VOICE", help="a voice to fine-tune", shown="from scratch")
+    parser.option(
+        "--from", dest="init_from", metavar="VOICE", help="a voice or vocoder to fine-tune", shown="from scratch"
+    )
     _add_device(parser, default=None)
 
 
@@ -45,8 +47,10 @@ def _add_device(parser: _Parser, default: str | None = "auto") -> None:
 
 
 def _add_vocoder(parser: _Parser, name: str = OWN, rounds: str = OWN) -> None:
-    parser.option("--vocoder", metavar="V", help="what turns mels into audio: weightless", shown=name)
-    parser.option("--rounds", type=int, metavar="N", help="the vocoder's rounds of phase refinement", shown=rounds)
+    parser.option("--vocoder", metavar="V", help="weightless, or a neural vocoder's folder or hub id", shown=name)
+    parser.option(
+        "--rounds", type=int, metavar="N", help="the weightless vocoder's rounds of phase refinement", shown=rounds
+    )
     _add_device(parser)
 
 
@@ -129,7 +133,7 @@ def _import_amphion(parser: _Parser) -> None:
     parser.option("--contentvec", metavar="MODEL", help="the ContentVec", shown="lengyue233/content-vec-best")
     parser.option("--mert", metavar="MODEL", help="a copy of the MERT that transformers loads", shown="none")
     parser.option("--wenet", metavar="MODEL", help="a copy of the WeNet encoder that transformers loads", shown="none")
-    parser.option("--vocoder", default="weightless", metavar="V", help="what turns the voice's mels into audio")
+    parser.option("--vocoder", default="weightless", metavar="V", help="or a neural vocoder's folder or hub id")
     tables = ["trained", "experiment"]
     parser.option(
         "--singer-ids", choices=tables, default="trained", help="rows that training or Amphion's inference used"
@@ -137,7 +141,7 @@ def _import_amphion(parser: _Parser) -> None:
 
 
 COMMANDS = {
-    "train": (_train, "learn a voice from a folder of recordings"),
+    "train": (_train, "learn a voice, or what the config names, from a folder of recordings"),
     "prepare": (_add_run_options, "extract features and report on the recordings; train does this when needed"),
     "convert": (_convert, "sing a recording, or a folder of them, in a voice"),
     "resynthesize": (_resynthesize, "pass audio through the vocoder alone"),

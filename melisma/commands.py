@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from melisma.config import Config, VocoderConfig
+from melisma.config import WEIGHTLESS, Config, VocoderConfig
 from melisma.configfile import build, configure
 from melisma.console import advance, log, progress_bar
 from melisma.errors import AudioError, MelismaError, require_extra
@@ -54,8 +54,9 @@ def convert(args: Namespace) -> None:
 
 def resynthesize(args: Namespace) -> None:
     jobs = _jobs(args.input, args.output)
-    rounds = RESYNTHESIS_ROUNDS if args.rounds is None else args.rounds
-    vocoder = build(VocoderConfig, {"name": args.vocoder or "weightless", "rounds": rounds}, "vocoder.")
+    name = args.vocoder or WEIGHTLESS
+    rounds = RESYNTHESIS_ROUNDS * (name == WEIGHTLESS) if args.rounds is None else args.rounds
+    vocoder = build(VocoderConfig, {"name": name, "rounds": rounds}, "vocoder.")
     from melisma.devices import pick_device
     from melisma.inference.resynthesis import Resynthesizer
 
@@ -82,7 +83,9 @@ def evaluate(args: Namespace) -> None:
     speakers = if_available(lambda name: SpeakerEncoder(name, first.device), args.speaker_model, "timbre")
     plan = Plan(args.singer, args.shift, args.language, _sampling(args))
     result = Evaluator(voices, Scorer(recognizer, speakers), plan)(recordings, references or _trained_on(first))
-    settings = {key: getattr(args, key) for key in ("shift", "recognizer", "beams", "language", "speaker_model")}
+    settings = {
+        key: getattr(args, key) for key in ("shift", "vocoder", "recognizer", "beams", "language", "speaker_model")
+    }
     write_report(result, args.output, {**settings, **_sampling(args)})
 
 

@@ -6,6 +6,7 @@ import math
 import re
 import typing
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from melisma.config import Config
 from melisma.errors import MelismaError, first_line
-from melisma.storage import read_text
+from melisma.storage import read_json, read_text
 
 T = TypeVar("T")
 Tree = dict[str, Any]
@@ -89,6 +90,29 @@ def read_tree(file: Path) -> Tree:
     if not isinstance(tree, dict):
         raise MelismaError(f'{file} must hold keys and their values, such as {{"seed": 1}}.')
     return {str(key): value for key, value in tree.items()}
+
+
+@contextmanager
+def stored_settings(path: Path, what: str) -> Iterator[Tree]:
+    """The `config.json` of a voice or a vocoder. A fault found while it is used is put down to the file."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError("it is over 1 MB")
+        if not isinstance(tree := read_json(path), dict):
+            raise ValueError("it holds no keys")
+        yield tree
+    except (ValueError, RecursionError) as error:
+        raise MelismaError(f"{path} is not a Melisma {what}'s config ({first_line(error)}). Fetch it again.") from None
+    except MelismaError as error:
+        raise MelismaError(f"Cannot use {path}. {error}") from None
+
+
+def pop_version(tree: Tree, known: int) -> None:
+    version = tree.pop("format_version", None)
+    if isinstance(version, int) and version > known:
+        raise MelismaError(f"Its format_version is {version}, and this Melisma reads {known}. Upgrade it.")
+    if version != known:
+        raise ValueError("it has no known format_version")
 
 
 def merge(base: Any, change: Any) -> Any:

@@ -35,6 +35,37 @@ def locate_model(name: str, revision: str | None = None) -> Located:
     raise MelismaError(f"{name} has no config.json and weights that transformers loads. Name another model.")
 
 
+def locate_shared(
+    name: str | Path, what: str, files: Sequence[str], is_whole: Callable[[Path], bool], revision: str | None = None
+) -> Located:
+    """A voice or a vocoder, as `what` says: its own folder, the folder of the run that made it, or a hub id."""
+    path = Path(name).expanduser()
+    if revision is None:
+        for folder in (path / what, path):
+            if is_whole(folder):
+                return Located(folder, None)
+        if path.exists():
+            raise MelismaError(f"{name} holds no {what} (a config.json with its weights). Name a folder that does.")
+        # An owner/name whose first part is a folder here, or is where runs go, is a path with a slip in it.
+        if isinstance(name, Path) or not is_hub_id(name) or path.parent.is_dir() or path.parts[0] == "runs":
+            raise MelismaError(f"There is no {what} folder {name}. Check the path.")
+    try:
+        found = download(str(name), revision, files, is_whole)
+    except MelismaError:
+        raise MelismaError(
+            f"There is no {what} folder {name}. Check the path.\n"
+            "If you meant a hub id, it could not be fetched: check the name and the connection, or run hf auth login."
+        ) from None
+    if not is_whole(found.folder):
+        raise MelismaError(f"{name} on the hub is not a {what} that Melisma reads: it lacks a config or weights.")
+    return found
+
+
+def is_pinned(name: str, revision: str | None) -> bool:
+    """Whether the two can mean nothing but a commit on the hub."""
+    return is_hub_id(name) and re.fullmatch(r"\w[\w.-]*", revision or "") is not None
+
+
 def download(name: str, revision: str | None, patterns: Sequence[str], is_whole: Callable[[Path], bool]) -> Located:
     """Use the copy that an earlier download left if it is whole, so that nothing waits for the network twice."""
     from huggingface_hub import snapshot_download

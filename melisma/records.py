@@ -15,7 +15,7 @@ PADDING_PITCH_HZ = 100.0  # any pitch whose logarithm is finite
 
 @dataclass(frozen=True)
 class Melody:
-    """A pitch curve, one value to a mel frame."""
+    """A pitch curve, one value to a mel frame. In a batch both fields have B in front."""
 
     pitch: Tensor  # [T] Hz, continuous through unvoiced frames
     voiced: Tensor  # [T] bool
@@ -25,6 +25,9 @@ class Melody:
 
     def __getitem__(self, frames: slice) -> "Melody":
         return Melody(self.pitch[frames], self.voiced[frames])
+
+    def to(self, device: torch.device) -> "Melody":
+        return Melody(self.pitch.to(device), self.voiced.to(device))
 
     def shifted(self, semitones: float) -> "Melody":
         return Melody(self.pitch * 2 ** (semitones / 12), self.voiced)

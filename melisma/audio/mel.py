@@ -29,7 +29,7 @@ def live_bands(config: MelConfig, bandwidth_hz: float | Tensor) -> Tensor:
 
 
 class MelTransform(nn.Module):
-    """Reflect-padded and uncentred, so n samples give n // hop frames."""
+    """Reflect-padded and uncentred, so n samples give n // hop frames. Any batch dimensions may come in front."""
 
     window: Tensor
     filters: Tensor
@@ -52,22 +52,24 @@ class MelTransform(nn.Module):
 
     def bands(self, spectrum: Tensor) -> Tensor:
         """A complex [T, bins] to mel magnitudes [T, M]."""
-        return (spectrum.real.square() + spectrum.imag.square() + POWER_EPSILON).sqrt() @ self.filters
+        with torch.autocast(spectrum.device.type, enabled=False):  # faint bands are zero in half precision
+            return (spectrum.real.square() + spectrum.imag.square() + POWER_EPSILON).sqrt() @ self.filters
 
     def stft(self, audio: Tensor) -> Tensor:
-        mode = "reflect" if len(audio) > self.padding else "constant"
+        mode = "reflect" if audio.shape[-1] > self.padding else "constant"
         padded = F.pad(audio.float()[None], (self.padding, self.padding), mode)[0]
-        return torch.fft.rfft(padded.unfold(0, self.config.fft_size, self.config.hop) * self.window)
+        return torch.fft.rfft(padded.unfold(-1, self.config.fft_size, self.config.hop) * self.window)
 
     def istft(self, spectrum: Tensor) -> Tensor:
         """A complex [T, bins] to [T * hop] samples, by least squares."""
         frames = torch.fft.irfft(spectrum, self.config.fft_size) * self.window
-        return self._overlap_add(frames) / self._overlap_add(self.window.square().expand_as(frames))
+        return self._overlap_add(frames) / self._overlap_add(self.window.square().expand(frames.shape[-2:]))
 
     def _overlap_add(self, frames: Tensor) -> Tensor:
-        count, hop = len(frames), self.config.hop
-        parts = frames.split(hop, dim=1)
-        total = frames.new_zeros(count + len(parts), hop)
+        *batch, count, _ = frames.shape
+        hop = self.config.hop
+        parts = frames.split(hop, dim=-1)
+        total = frames.new_zeros(*batch, count + len(parts), hop)
         for index, part in enumerate(parts):
-            total[index : index + count, : part.shape[1]] += part
-        return total.flatten()[self.padding : self.padding + count * hop]
+            total[..., index : index + count, : part.shape[-1]] += part
+        return total.flatten(-2)[..., self.padding : self.padding + count * hop]

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from melisma.audio.reading import open_audio
-from melisma.config import DataConfig
+from melisma.config import DataConfig, FeatureConfig
 from melisma.console import log
 from melisma.data.analysis import Analyser, Summary
 from melisma.data.cache import Cache, Job
@@ -57,8 +57,10 @@ class Listing:
         return cls(train, valid)
 
 
-def prepare_corpus(listing: Listing, config: DataConfig, extractor: FeatureExtractor, cache: Cache) -> Corpus:
-    preparer = _Preparer(config, extractor, cache)
+def prepare_corpus(
+    listing: Listing, config: DataConfig, features: FeatureConfig, cache: Cache, extractor: FeatureExtractor | None
+) -> Corpus:
+    preparer = _Preparer(config, features, cache, extractor)
     takes = preparer.prepare(listing.train)
     train: dict[str, list[Clip]] = {}
     valid: dict[str, list[Clip]] = {HELD_OUT: []}
@@ -81,12 +83,14 @@ def prepare_corpus(listing: Listing, config: DataConfig, extractor: FeatureExtra
 
 
 class _Preparer:
-    def __init__(self, config: DataConfig, extractor: FeatureExtractor, cache: Cache) -> None:
-        self.config, self.extractor, self.cache = config, extractor, cache
-        features = extractor.config
-        self.row = frame_row(features.mel.bands, sum(extractor.content_widths))
+    def __init__(
+        self, config: DataConfig, features: FeatureConfig, cache: Cache, extractor: FeatureExtractor | None
+    ) -> None:
+        self.config, self.features, self.cache, self.extractor = config, features, cache, extractor
+        encoders = extractor.encoders if extractor else []
+        self.row = frame_row(features.mel.bands, sum(each.width for each in encoders))
         self.slicing = (features.mel, features.pitch, features.level, config.slice_seconds)
-        self.encoders = [(replace(each.config, model=""), each.fingerprint) for each in extractor.encoders]
+        self.encoders = [(replace(each.config, model=""), each.fingerprint) for each in encoders]
 
     def prepare(self, recordings: Sequence[Recording]) -> list[Take]:
         takes = _mark_duplicates(self._analyse(recordings))
@@ -94,7 +98,7 @@ class _Preparer:
         if not usable:
             reasons = "".join(f"\n  {take.recording.name}: {take.summary.problem}" for take in takes[:10])
             raise MelismaError(f"None of the {len(takes)} audio files can be used. Add recordings of singing.{reasons}")
-        if not self.config.online:
+        if self.extractor and not self.config.online:
             jobs = [Job(t.features, sum(t.summary.slices), partial(t.write_features, self.extractor)) for t in usable]
             made = self.cache.make("Extracting features", jobs)  # one at a time: the encoder uses every core itself
             log.info(f"Extracted the features of {made} of {len(usable)} recordings; the others were in the cache.")
@@ -102,7 +106,7 @@ class _Preparer:
 
     def _analyse(self, recordings: Sequence[Recording]) -> list[Take]:
         threads = min(core_count(), len(recordings))
-        analyser = Analyser(self.extractor.config, self.config.slice_seconds, core_count() // threads)
+        analyser = Analyser(self.features, self.config.slice_seconds, core_count() // threads)
         jobs, refused = {}, {}
         for recording in recordings:
             try:
@@ -118,7 +122,7 @@ class _Preparer:
             folder = jobs[recording].entry if recording in jobs else self.cache.folder
             features = self.cache.entry("features", folder.name, self.encoders)
             summary = refused.get(recording) or Summary.read(folder)
-            return Take(recording, summary, folder, features, self.extractor.config.mel, self.row)
+            return Take(recording, summary, folder, features, self.features.mel, self.row)
 
         return [take(recording) for recording in recordings]
 

@@ -18,6 +18,8 @@ def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> Non
     """The requirements are pinned to the versions installed here, which the voice is known to work with."""
     bundle = load_bundle(voice)
     bundle.encoder_folders()
+    named = [(each.model, each.revision) for each in bundle.config.features.content]
+    named.append((bundle.vocoder().name, bundle.vocoder().revision))
     requirements = read_text(TEMPLATE / "requirements.txt").split()
     if bundle.config.features.pitch.tracker != "swift":
         requirements.append("praat-parselmouth")
@@ -26,7 +28,7 @@ def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> Non
         "title": " ".join(title.split()),
         "sdk_version": _version("gradio"),
         "python_version": f"{sys.version_info.major}.{sys.version_info.minor}",
-        "models": [content.model for content in bundle.config.features.content if content.revision],
+        "models": [name for name, revision in named if revision],
     }
     with new_folder(folder) as scratch:
         for file in voice_files(bundle.folder):

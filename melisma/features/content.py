@@ -1,6 +1,5 @@
 """What is being sung, as the hidden states of speech encoders on the mel's frames."""
 
-import hashlib
 import math
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from melisma.config import ContentConfig, MelConfig
 from melisma.features.encoders import HOP, SAMPLE_RATE, load_encoder
 from melisma.hub import Located, locate_model
 from melisma.models.bundle import encoder_place
-from melisma.models.weights import read_weights, save_tensors
+from melisma.models.weights import fingerprint, read_weights, save_tensors
 from melisma.storage import atomic, read_json, write_json
 
 WINDOW_FRAMES = 1300  # with its context, under Whisper's 30 s
@@ -52,12 +51,7 @@ class ContentEncoder:
     @cached_property
     def fingerprint(self) -> str:
         """Changes whenever the weights do."""
-        if self.config.revision:
-            return self.config.revision
-        digest = hashlib.sha256()
-        for value in self.network.state_dict().values():
-            digest.update(value.cpu().contiguous().numpy().data)
-        return digest.hexdigest()
+        return self.config.revision or fingerprint(self.network)
 
     def store_in(self, voice: Path, index: int) -> ContentConfig:
         """The settings by which a voice names this encoder. One that is not on the hub is copied into the voice."""

@@ -43,8 +43,7 @@ class FeatureExtractor:
     @torch.no_grad()
     def __call__(self, audio: np.ndarray, melody: Melody | None = None) -> Features:
         """`audio` is mono, levelled and at the mel's rate. `melody` is the one to sing, if not the audio's own."""
-        melody = self.pitch(audio) if melody is None else melody
-        melody = Melody(melody.pitch.to(self.device), melody.voiced.to(self.device))
+        melody = (self.pitch(audio) if melody is None else melody).to(self.device)
         mel = self.mel(torch.tensor(audio, device=self.device))
         return Features(
             mel=mel,

@@ -71,7 +71,7 @@ def render(
     Blocks of mel are cross-faded before the vocoder sees them, and its pulses and noise go by their place in the
     song. Where two of its blocks overlap they are therefore the same waveform, and the join cannot cancel or click.
     """
-    mel, device = song.config.mel, next(vocoder.buffers()).device
+    mel, device = song.config.mel, vocoder.device
     frames, size = len(melody), round(BLOCK_SECONDS * mel.frame_rate)
     audio, phases = Tape(song.survey.levelled(mel.sample_rate, song.config.level)), start_phases(melody.pitch, mel)
 

@@ -15,10 +15,10 @@ from melisma.models.vocoders import build_vocoder
 
 class Resynthesizer:
     def __init__(self, vocoder: VocoderConfig, device: torch.device) -> None:
-        self.config, self.device = FeatureConfig(), device
+        self.vocoder = build_vocoder(vocoder).to(device)
+        self.config, self.device = FeatureConfig(self.vocoder.mel), device
         self.transform = MelTransform(self.config.mel).to(device)
         self.tracker = PitchTracker(self.config.pitch, self.config.mel)
-        self.vocoder = build_vocoder(vocoder, self.config.mel).to(device)
 
     def __call__(self, source: Path, output: Path, progress: Progress = no_progress) -> None:
         check_output(output, source)

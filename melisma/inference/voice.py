@@ -65,19 +65,24 @@ class Voice:
     def __init__(self, bundle: Bundle, device: str = "auto", vocoder: VocoderConfig | None = None) -> None:
         self.folder, self.config, self.device = bundle.folder, bundle.config, pick_device(device)
         self.model = bundle.model.to(self.device)
-        self.vocoder = build_vocoder(vocoder or self.config.vocoder, self.config.features.mel).to(self.device)
+        self.vocoder = build_vocoder(vocoder or bundle.vocoder(), self.config.features.mel).to(self.device)
         self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())
         if self.extractor.content_widths != self.config.content_widths:
             raise MelismaError(f"The content encoders of {self.folder} do not have the widths that it was trained on.")
 
     @classmethod
     def load(
-        cls, voice: str | Path, device: str = "auto", vocoder: str | None = None, rounds: int | None = None
+        cls, voice: str | Path, device: str = "auto", vocoder: str | Path | None = None, rounds: int | None = None
     ) -> "Voice":
-        """From a voice's folder, a run's folder or a hub id. `vocoder` and its `rounds` replace the voice's own."""
+        """From a voice's folder, a run's folder or a hub id.
+
+        `vocoder` replaces the voice's own: "weightless", a folder or a hub id. `rounds` are the weightless one's.
+        """
         bundle = load_bundle(voice)
-        changes = {key: value for key, value in (("name", vocoder), ("rounds", rounds)) if value is not None}
-        return cls(bundle, device, build(VocoderConfig, vars(bundle.config.vocoder) | changes, "vocoder."))
+        chosen = vars(bundle.vocoder()) if vocoder is None else {"name": str(vocoder)}
+        return cls(
+            bundle, device, build(VocoderConfig, chosen | ({} if rounds is None else {"rounds": rounds}), "vocoder.")
+        )
 
     @property
     def singers(self) -> list[str]:

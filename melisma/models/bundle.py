@@ -1,26 +1,32 @@
 """The voice folder: settings, weights and a card. It may come from a stranger, so nothing in it is trusted."""
 
 import dataclasses
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from melisma import hub
-from melisma.config import CardConfig, FeatureConfig, ModelConfig, SamplingConfig, VocoderConfig
-from melisma.configfile import MAX_FILE_BYTES, build
-from melisma.errors import MelismaError, first_line
+from melisma.config import WEIGHTLESS, CardConfig, FeatureConfig, ModelConfig, SamplingConfig, VocoderConfig
+from melisma.configfile import build, pop_version, stored_settings
+from melisma.errors import MelismaError
 from melisma.models.card import write_card
 from melisma.models.svc.model import SVCModel
-from melisma.models.weights import CHECKPOINT_TENSORS, check_fit, load_tensors, save_tensors, with_prefix
+from melisma.models.vocoders.store import VOCODER_PLACE
+from melisma.models.weights import (
+    CHECKPOINT_TENSORS,
+    CONFIG,
+    WEIGHTS,
+    load_tensors,
+    save_tensors,
+    with_prefix,
+    with_weights,
+)
 from melisma.records import Singer
-from melisma.storage import read_json, write_json
+from melisma.storage import write_json
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
 CHECKPOINT_PREFIX = "average/model.model."  # where a checkpoint holds what its voice would
-FILES = (CONFIG, WEIGHTS, "README.md", "encoders/*/*.json", "encoders/*/model.safetensors")
+OWN_FILES = (CONFIG, WEIGHTS, "README.md", f"{VOCODER_PLACE}/{CONFIG}", f"{VOCODER_PLACE}/{WEIGHTS}")
+FILES = (*OWN_FILES, "encoders/*/*.json", f"encoders/*/{WEIGHTS}")
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,17 @@ class Bundle:
                 )
         return folders
 
+    def vocoder(self) -> VocoderConfig:
+        """The voice's own, under a name that holds from any folder."""
+        own = self.config.vocoder
+        if own.name != VOCODER_PLACE:
+            return own
+        if not _is_whole(self.folder / VOCODER_PLACE):
+            raise MelismaError(
+                f"{self.folder} lacks its vocoder. Copy the whole folder, or use --vocoder {WEIGHTLESS}."
+            )
+        return dataclasses.replace(own, name=str((self.folder / VOCODER_PLACE).absolute()))
+
     def save_weights(self, folder: Path) -> None:
         save_tensors(folder / WEIGHTS, self.model.state_dict())
 
@@ -71,7 +88,7 @@ def encoder_place(index: int) -> str:
 
 
 def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardConfig) -> None:
-    """Copies of local encoders must be in place already. The config goes last, so a folder that has one is whole."""
+    """Copies of local models must be in place already. The config goes last, so a folder that has one is whole."""
     save_tensors(folder / WEIGHTS, model.state_dict())
     write_card(folder, config.singers, card)
     write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)})
@@ -85,42 +102,19 @@ def load_bundle(voice: str | Path) -> Bundle:
     config = _read_config(folder / CONFIG)
     file = Path(voice, CHECKPOINT_TENSORS) if is_checkpoint else folder / WEIGHTS
     weights = with_prefix(load_tensors(file), CHECKPOINT_PREFIX) if is_checkpoint else load_tensors(file)
-    with torch.device("meta"):  # a config alone must not be able to claim the machine's memory
-        check_fit(weights, config.build_model().state_dict(), file)
-    with torch.random.fork_rng(devices=[]):
-        model = config.build_model()
-    model.load_state_dict(weights)
-    return Bundle(folder, config, model.eval())
+    return Bundle(folder, config, with_weights(config.build_model, weights, file))
 
 
 def locate_voice(voice: str | Path) -> Path:
     """A voice's folder, a run's folder or a hub id, to the folder that holds the voice's files."""
-    path = Path(voice).expanduser()
-    for folder in (path / "voice", path):
-        if _is_whole(folder):
-            return folder
-    if path.exists():
-        raise MelismaError(f"{voice} holds no voice ({CONFIG} and {WEIGHTS}). Name a folder that melisma train made.")
-    # An owner/name whose first part is a folder here, or is where runs go, is a path with a slip in it.
-    if isinstance(voice, Path) or not hub.is_hub_id(voice) or path.parent.is_dir() or path.parts[0] == "runs":
-        raise MelismaError(f"There is no voice folder {voice}. Check the path.")
-    try:
-        folder = hub.download(voice, None, FILES, _is_whole).folder
-    except MelismaError:
-        raise MelismaError(
-            f"There is no voice folder {voice}. Check the path.\n"
-            "If you meant a hub id, it could not be fetched: check the name and the connection, or run hf auth login."
-        ) from None
-    if not _is_whole(folder):
-        raise MelismaError(f"{voice} on the hub is not a Melisma voice: it lacks {CONFIG} or {WEIGHTS}.")
-    return folder
+    return hub.locate_shared(voice, "voice", FILES, _is_whole).folder
 
 
 def voice_files(folder: Path) -> list[Path]:
     """The files that make up a voice. A link out of the folder is refused, unless it is the hub cache's own."""
     root = folder.resolve()
     homes = [root, root.parent.parent / "blobs"] if root.parent.name == "snapshots" else [root]
-    for path in [*(folder / name for name in FILES[:3]), *folder.glob("encoders/*/*")]:
+    for path in [*(folder / name for name in OWN_FILES), *folder.glob("encoders/*/*")]:
         if not any(path.resolve().is_relative_to(home) for home in homes):
             raise MelismaError(f"{path} is a link out of the voice's folder. Replace it with the file itself.")
     return sorted(path for pattern in FILES for path in folder.glob(pattern))
@@ -131,26 +125,16 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _read_config(path: Path) -> VoiceConfig:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError("it is over 1 MB")
-        tree = read_json(path)
-        version = tree.pop("format_version", None) if isinstance(tree, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise MelismaError(f"Its format_version is {version}, and this Melisma reads {FORMAT_VERSION}. Upgrade it.")
-        if version != FORMAT_VERSION:
-            raise ValueError("it has no known format_version")
+    with stored_settings(path, "voice") as tree:
+        pop_version(tree, FORMAT_VERSION)
         config = build(VoiceConfig, tree)
-    except (ValueError, RecursionError) as error:
-        raise MelismaError(f"{path} is not a Melisma voice's config ({first_line(error)}). Fetch it again.") from None
-    except MelismaError as error:
-        raise MelismaError(f"Cannot use {path}. {error}") from None
-    for index, content in enumerate(config.features.content):
-        pinned = hub.is_hub_id(content.model) and re.fullmatch(r"\w[\w.-]*", content.revision or "") is not None
-        copied = (content.model, content.revision) == (encoder_place(index), None)
-        if not pinned and not copied:
+    named = [("encoder", c.model, c.revision, encoder_place(i)) for i, c in enumerate(config.features.content)]
+    if config.vocoder.name != WEIGHTLESS:
+        named.append(("vocoder", config.vocoder.name, config.vocoder.revision, VOCODER_PLACE))
+    for what, name, revision, place in named:
+        if not hub.is_pinned(name, revision) and (name, revision) != (place, None):
             raise MelismaError(
-                f"{path} names the encoder {content.model}. A voice may name only a hub id with a revision, "
-                f"or a copy in its own folder at {encoder_place(index)}."
+                f"{path} names the {what} {name}. A voice may name only a hub id with a revision, "
+                f"or a copy in its own folder at {place}."
             )
     return config

@@ -1,17 +1,22 @@
 """Named tensors in safetensors files, the only form in which weights are stored."""
 
+import hashlib
 import pickle
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
-from torch import Tensor
+from torch import Tensor, nn
 
 from melisma.errors import MelismaError, first_line
 from melisma.storage import atomic
 
+Module = TypeVar("Module", bound=nn.Module)
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
 CHECKPOINT_TENSORS = "state.safetensors"  # a checkpoint can be resumed, and also loaded as a voice
 
 
@@ -28,6 +33,13 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
         raise MelismaError(f"{path} is not a whole safetensors file ({first_line(error)}). Fetch it again.") from None
 
 
+def fingerprint(model: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for value in model.state_dict().values():
+        digest.update(value.cpu().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
@@ -41,13 +53,30 @@ def read_weights(folder: Path, is_wanted: Callable[[str], object]) -> dict[str, 
             weights |= {name: stored.get_tensor(name) for name in stored.keys() if is_wanted(name)}  # noqa: SIM118
     if files:
         return weights
+    return {name: value for name, value in read_pickled(folder / "pytorch_model.bin").items() if is_wanted(name)}
+
+
+def read_pickled(path: Path, section: str | None = None) -> Mapping[str, Tensor]:
+    """Named tensors from a file of `torch.save`, read so that it runs no code."""
     try:
-        checkpoint = torch.load(folder / "pytorch_model.bin", map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError):
-        checkpoint = None
-    if not isinstance(checkpoint, Mapping) or not all(isinstance(value, Tensor) for value in checkpoint.values()):
-        raise ValueError("pytorch_model.bin is damaged, or holds more than tensors")
-    return {name: value for name, value in checkpoint.items() if is_wanted(name)}
+        tensors = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError):
+        tensors = None
+    if section and isinstance(tensors, Mapping):
+        tensors = tensors.get(section)
+    if not isinstance(tensors, Mapping) or not all(isinstance(value, Tensor) for value in tensors.values()):
+        raise ValueError(f"{path.name} is damaged, or holds more than tensors")
+    return tensors
+
+
+def with_weights(make: Callable[[], Module], weights: Mapping[str, Tensor], path: Path) -> Module:
+    """Build a model for the weights that `path` held. A config alone must not be able to claim the machine's memory."""
+    with torch.device("meta"):
+        check_fit(weights, make().state_dict(), path)
+    with torch.random.fork_rng(devices=[]):
+        model = make()
+    model.load_state_dict(weights)
+    return model.eval()
 
 
 def check_fit(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor], path: Path) -> None:

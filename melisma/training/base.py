@@ -13,7 +13,7 @@ from melisma.console import duration_text, log
 from melisma.errors import MelismaError, first_line
 from melisma.models.weights import with_prefix
 from melisma.seeds import Stream, derive
-from melisma.training.checkpoints import Checkpoint, Checkpoints
+from melisma.training.checkpoints import Checkpoint, Checkpoints, Identity
 from melisma.training.feed import Feed, Loaded, micro_batches
 from melisma.training.folder import RunFolder
 from melisma.training.group import Group
@@ -57,14 +57,17 @@ class BaseTrainer(Task[Loaded, B]):
         self.folder.open_log()
         checkpoint = self.group.on_main(lambda: self.checkpoints.to_resume(self.config.train.resume_from))
         if checkpoint:
-            checkpoint.check(self.identity())  # before the long work, as far as it can be told
+            checkpoint.check(self._identity())  # before the long work, as far as it can be told
         self.prepare()
         if checkpoint:
-            checkpoint.check(self.identity())
+            checkpoint.check(self._identity())
         self.group.sum([0])  # the main process may tidy what the others were reading until now
         self.group.on_main(lambda: self.folder.write_config(self.config))
         self.group.on_main(self.describe_data)
         return checkpoint
+
+    def _identity(self) -> Identity:
+        return {"trainer": self.config.trainer, **self.identity()}
 
     def _start(self, checkpoint: Checkpoint | None) -> None:
         train, group = self.config.train, self.group
@@ -200,7 +203,7 @@ class BaseTrainer(Task[Loaded, B]):
 
     def _save(self) -> None:
         def work() -> None:
-            self.checkpoints.save(self.weights.state(), self.progress, self.identity())
+            self.checkpoints.save(self.weights.state(), self.progress, self._identity())
             self._export_if_best()
 
         self.group.on_main(work)

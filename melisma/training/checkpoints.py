@@ -49,8 +49,8 @@ class Checkpoint:
         """Refuse to go on with other settings, naming what differs in the sections given."""
         now = dict(flatten(json.loads(json.dumps(identity))))
         then = dict(flatten({name: self.identity.get(name) for name in identity}))
-        changed = [f"{k} was {then.get(k)} and is now {now.get(k)}" for k in then | now if then.get(k) != now.get(k)]
-        if changed:
+        keys = ["trainer"] if then.get("trainer") != now.get("trainer") else list(then | now)
+        if changed := [f"{k} was {then.get(k)} and is now {now.get(k)}" for k in keys if then.get(k) != now.get(k)]:
             raise MelismaError(
                 f"Cannot resume {self.folder.parent.parent}: {'; '.join(changed[:3])}.\n"
                 "Put that back, or train into another folder with --out (and --from, to build on this voice)."

@@ -1,4 +1,4 @@
-"""Starting from an existing voice."""
+"""Starting from existing weights."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from torch import nn
 
-from melisma.config import Config, SamplingConfig
+from melisma.config import Config, SamplingConfig, VocoderConfig
 from melisma.configfile import flatten
 from melisma.console import log
 from melisma.models.bundle import Bundle
@@ -17,10 +17,19 @@ def adopt_settings(config: Config, base: Bundle) -> Config:
     """The weights fit only the voice's own features and model, so those replace the config's."""
     voice = base.config
     sampling = voice.sampling if config.sampling == SamplingConfig() else config.sampling
-    adopted = replace(config, features=voice.features, model=voice.model, sampling=sampling)
+    vocoder = base.vocoder() if config.vocoder == VocoderConfig() else config.vocoder
+    return warn_of_ignored(
+        config, replace(config, features=voice.features, model=voice.model, sampling=sampling, vocoder=vocoder)
+    )
+
+
+def warn_of_ignored(config: Config, adopted: Config) -> Config:
+    """Name the settings that the user changed and `adopted` does not keep, and return it."""
     default, asked, used = (dict(flatten(dataclasses.asdict(each))) for each in (Config(), config, adopted))
     if ignored := [key for key, value in asked.items() if value not in (default.get(key), used.get(key))]:
-        log.warning(f"Fine-tuning keeps the voice's features and model, so these are ignored: {', '.join(ignored)}.")
+        log.warning(
+            f"The weights that this run builds on fix some settings, so these are ignored: {', '.join(ignored)}."
+        )
     return adopted
 
 

@@ -1,5 +1,6 @@
 """From a config as the user gave it to a trainer that is ready to run."""
 
+import importlib
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,13 +15,18 @@ if TYPE_CHECKING:
     from melisma.training.base import BaseTrainer
 
 BUILT_IN_RUN = "built-in"
+TRAINERS = {
+    "diffusion": ("diffusion", "DiffusionTrainer"),
+    "gan": ("gan", "GANTrainer"),
+    "wavernn": ("wavernn", "WaveRNNTrainer"),
+}
 
 
 def make_trainer(config: Config) -> "BaseTrainer[Any, Any]":
     config = with_folders(config)
-    from melisma.training.diffusion import DiffusionTrainer  # after the checks, since it takes seconds to import
-
-    return {"diffusion": DiffusionTrainer}[config.trainer](config)
+    # Each is imported after the checks, and alone, since that takes seconds.
+    module, name = TRAINERS[config.vocoder_training.kind if config.trainer == "vocoder" else config.trainer]
+    return getattr(importlib.import_module(f"melisma.training.{module}"), name)(config)
 
 
 def stored_data(run: Path) -> DataConfig | None:

@@ -1,53 +1,43 @@
-"""What every voice conversion trainer shares: the corpus, its batches, validation on generated mels, and the voice."""
+"""What every voice conversion trainer shares: its batches, validation on generated mels, and the voice."""
 
 import dataclasses
 import shlex
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from melisma.config import Config
-from melisma.console import log
-from melisma.data.batches import BatchLoader, Crop, CropSampler, Unextracted
-from melisma.data.cache import Cache
+from melisma.data.batches import BatchLoader, Crop, Unextracted
 from melisma.data.clips import Clip
-from melisma.data.corpus import Listing, prepare_corpus
-from melisma.data.report import report_data
 from melisma.data.statistics import mel_statistics
-from melisma.data.synthetic import BUILT_IN_FOLDER, write_example, write_singers
 from melisma.features.extractor import FeatureExtractor
 from melisma.models.bundle import VoiceConfig, load_bundle, save_bundle
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.sampling import check_steps
+from melisma.models.vocoders import ChosenVocoder
 from melisma.records import Batch, Losses
 from melisma.seeds import Stream, derive
 from melisma.storage import remove_partials
-from melisma.training.base import BaseTrainer
 from melisma.training.checkpoints import Identity
+from melisma.training.corpus import CorpusTrainer
 from melisma.training.finetuning import adopt_settings, inherit_weights, joined_singers
 from melisma.training.validation import ClipScores
 
 if TYPE_CHECKING:
     from melisma.training.previews import Previewer
 
-BUILT_IN_MINUTES = 2.0
 
-
-class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
+class SVCTrainer(CorpusTrainer[Batch | Unextracted, Batch]):
     score_name = "mel_error"
 
     def __init__(self, config: Config) -> None:
-        self.is_built_in = not (config.data.recordings or config.data.collections)
-        listing = None if self.is_built_in else Listing.of(config.data)
         self.base = load_bundle(config.train.init_from) if config.train.init_from else None
         super().__init__(adopt_settings(config, self.base) if self.base else config)
         check_steps(self.config.model, self.config.sampling)
-        self._listing = listing
+        self.vocoder = ChosenVocoder.load(self.config.vocoder, self.config.features.mel)
         self._prepared: Identity = {}
         self.seconds_per_weight = 1 / self.config.features.mel.frame_rate
-        self.default_minutes = BUILT_IN_MINUTES if self.is_built_in else self.default_minutes
         self.voice_folder = self.folder.path / "voice"
 
     @property
@@ -70,30 +60,15 @@ class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
         self.extractor = FeatureExtractor(
             config.features, self.group.device, self.base.encoder_folders() if self.base else ()
         )
-        self.cache = Cache(self.folder.path / "cache", show_progress=self.group.is_main)
-        listing = self._listing or self.group.on_main(self._built_in_listing)
-        self.corpus = prepare_corpus(listing, config.data, self.extractor, self.cache)
+        self.prepare_corpus(self.extractor)
         self.singers = joined_singers(self.base.config.singers if self.base else [], self.corpus.singers)
-        self.sampler = CropSampler(list(self.corpus.train.values()), config.data, config.seed)
         self.loader = BatchLoader(config.data, self.extractor, self.singers)
-        self.validation_digest = f"{self.corpus.validation_digest()} {config.sampling}"
-        self.config = replace(config, features=self.extractor.config)
+        self.validation_digest += f" {config.sampling}"
+        self.config = replace(config, features=self.extractor.config, vocoder=self.vocoder.config)
         self._prepared = {
             "singers": [singer.name for singer in self.singers],
             "content encoder weights": [encoder.fingerprint for encoder in self.extractor.encoders],
         }
-
-    def _built_in_listing(self) -> Listing:
-        log.info(
-            "No recordings were named, so this run learns two built-in synthesised singers.\n"
-            "To use your own: melisma train FOLDER, or data.recordings=FOLDER after a launch command."
-        )
-        write_example(self.folder.path / "example.wav")
-        return Listing.of(replace(self.config.data, recordings=str(write_singers(self.folder.path / BUILT_IN_FOLDER))))
-
-    def describe_data(self) -> None:
-        self.cache.prune()
-        report_data(self.corpus, self.folder.path)
 
     def voice_config(self) -> VoiceConfig:
         config, widths = self.config, self.extractor.content_widths
@@ -108,17 +83,11 @@ class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
             inherit_weights(model, self.base.model)
         return model
 
-    def items_per_epoch(self) -> float:
-        return self.sampler.crops_per_epoch
-
     def load_batch(self, step: int, positions: range) -> Batch | Unextracted:
         return self.loader.load([self.sampler(step, position) for position in positions])
 
     def to_device(self, loaded: Batch | Unextracted) -> Batch:
         return self.loader.finish(loaded)
-
-    def validation_sizes(self) -> dict[str, int]:
-        return {name: len(clips) for name, clips in self.corpus.valid.items()}
 
     def validate(self, name: str, index: int) -> ClipScores:
         batch = self.clip_batch(self.corpus.valid[name][index], index)
@@ -142,19 +111,19 @@ class SVCTrainer(BaseTrainer[Batch | Unextracted, Batch]):
     def previewer(self) -> "Previewer":
         from melisma.training.previews import Previewer  # with the plotting and scoring libraries, which are slow
 
-        config, samples = self.config, self.folder.path / "samples"
+        config = self.config
         if self.is_built_in:  # they sing no words
             config = replace(config, preview=replace(config.preview, recognizer=None))
-        return Previewer(config, self.extractor, self.singers, self.clip_batch, self.reporter.board, samples)
+        return Previewer(config, self.extractor, self.vocoder.vocoder, self.singers, self.clip_batch, self.gallery)
 
     def export(self) -> None:
         remove_partials(self.voice_folder)
-        voice = replace(self.voice_config(), features=self.extractor.store_in(self.voice_folder))
+        features, vocoder = self.extractor.store_in(self.voice_folder), self.vocoder.store_in(self.voice_folder)
+        voice = replace(self.voice_config(), features=features, vocoder=vocoder)
         save_bundle(self.voice_folder, voice, self.averaged_model, self.config.card)
 
     def closing_lines(self) -> list[str]:
-        song = self.folder.path / "example.wav" if self.is_built_in else Path("song.wav")
-        command = ["melisma", "convert", str(self.voice_folder), str(song), "-o", "converted.wav"]
+        command = ["melisma", "convert", str(self.voice_folder), str(self.example_song), "-o", "converted.wav"]
         if len(self.singers) > 1:
             command.append(f"--singer={self.corpus.singers[0].name}")
         return [f"The voice is in {self.voice_folder}. To convert a song:", f"  {shlex.join(command)}"]

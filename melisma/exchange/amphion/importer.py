@@ -17,6 +17,7 @@ from melisma.exchange.amphion.singers import choose_rows, read_singers
 from melisma.features.content import ContentEncoder
 from melisma.hub import locate_model
 from melisma.models.bundle import VoiceConfig, encoder_place, save_bundle
+from melisma.models.vocoders import ChosenVocoder
 from melisma.models.weights import check_fit, read_weights
 from melisma.storage import new_folder
 
@@ -57,8 +58,9 @@ def import_amphion(
             _encoder(source, kind, width, (encoders or {}).get(kind), config.features.mel, folder, index)
             for index, (kind, width) in enumerate(widths.items())
         )
+        stored = ChosenVocoder.load(config.vocoder, config.features.mel).store_in(folder)
         features, people = replace(config.features, content=content), tuple(each.singer for each in singers)
-        voice = VoiceConfig(people, features, tuple(widths.values()), config.model, config.sampling, config.vocoder)
+        voice = VoiceConfig(people, features, tuple(widths.values()), config.model, config.sampling, stored)
         model = voice.build_model()
         check_fit(weights, model.state_dict(), checkpoint)
         model.load_state_dict(weights)
@@ -93,7 +95,7 @@ def _describe(config: Config, checkpoint: Path, output: Path, singers: list[str]
     mel, sampling = config.features.mel, config.sampling
     log.info(
         f"Vocoder: the voice needs one for {mel.bands} bands at {mel.sample_rate} Hz with a hop of {mel.hop}, "
-        f"and uses the {config.vocoder.name} one. Amphion's BigVGAN checkpoints are not read."
+        f"and uses {config.vocoder.name}. Amphion's own BigVGAN checkpoints are not read."
     )
     log.info(f"Sampling: {sampling.steps} {sampling.sampler} steps; --steps 1000 is Amphion's default.")
     log.info(f"Imported {checkpoint.name} to {output}. Singers: {', '.join(singers)}.")

@@ -1,5 +1,7 @@
 """A vocoder with nothing to train: pulses and noise, filtered until their mel is the one wanted."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,6 +22,14 @@ PHASE_RANGE = 7.0  # nats below a frame's peak that shape its phase
 PHASE_DETAIL_HZ = 200.0  # finer ripples of the envelope than this, or than the harmonics, do not
 
 
+class Spectra(NamedTuple):
+    """The last round, as complex [T, bins]."""
+
+    before: Tensor
+    heard: Tensor  # the STFT of the audio that `before` makes
+    last: Tensor
+
+
 class WeightlessVocoder(Vocoder):
     """Each of the `rounds` makes the STFT consistent and fits it again. They help true mels most."""
 
@@ -28,43 +38,50 @@ class WeightlessVocoder(Vocoder):
     dispersion: Tensor
 
     def __init__(self, mel: MelConfig, rounds: int) -> None:
-        super().__init__()
+        super().__init__(mel)
         self.transform, self.rounds = MelTransform(mel), rounds
         self.context_frames = 16 + min(rounds, 32)
         filters = self.transform.filters
-        self.register_buffer("spread", (filters / filters.sum(1, keepdim=True).clamp(min=1e-12)).T.contiguous())
+        self.register_buffer(
+            "spread", (filters / filters.sum(1, keepdim=True).clamp(min=1e-12)).T.contiguous(), persistent=False
+        )
         hz = np.linspace(0, mel.sample_rate / 2, len(filters))
         share, delay = (torch.tensor(np.interp(hz, *np.transpose(curve))) for curve in (NOISE_CURVE, DELAY_CURVE))
-        self.register_buffer("noise_share", share.float())
-        self.register_buffer("dispersion", (-2 * torch.pi * hz[1] * delay.cumsum(0)).float())
+        self.register_buffer("noise_share", share.float(), persistent=False)
+        self.register_buffer("dispersion", (-2 * torch.pi * hz[1] * delay.cumsum(0)).float(), persistent=False)
 
     def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
+        return self.transform.istft(self.spectra(mel, melody, self.sources(melody.pitch, position), self.rounds).last)
+
+    def sources(self, pitch: Tensor, position: Position) -> Tensor:
+        """[T] Hz to the pulses and the noise, [2, T * hop]."""
+        pulses = pulse_train(pitch.cpu(), self.mel, position.phase)
+        noise = noise_at(position.seed, Stream.VOCODER, position.frame * self.mel.hop, len(pulses))
+        return torch.stack([pulses, torch.from_numpy(noise)]).to(self.device)
+
+    def spectra(self, mel: Tensor, melody: Melody, sources: Tensor, rounds: int) -> Spectra:
+        """Any batch dimensions may come in front."""
         wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)  # the floor stands for nothing at all
-        spectrum = self._excitation(melody, position) * self._phases(mel, melody.pitch.to(mel.device))
+        pulses, noise = self.transform.stft(sources).unbind(-3)
+        share = torch.where(melody.voiced.to(self.device)[..., None], self.noise_share, 1.0)
+        spectrum = pulses * (1 - share).sqrt() + noise * share.sqrt()
+        spectrum = spectrum * self._phases(mel, melody.pitch.to(self.device))
         for _ in range(FITS):
             spectrum = self._fit(spectrum, wanted)
-        previous = None
-        for _ in range(self.rounds):
-            consistent = self.transform.stft(self.transform.istft(spectrum))
-            pushed = consistent if previous is None else consistent + MOMENTUM * (consistent - previous)
-            spectrum, previous = self._fit(pushed, wanted), consistent
-        return self.transform.istft(spectrum)
-
-    def _excitation(self, melody: Melody, position: Position) -> Tensor:
-        config, device = self.transform.config, self.spread.device
-        pulses = pulse_train(melody.pitch, config, position.phase).to(device)
-        noise = torch.from_numpy(noise_at(position.seed, Stream.VOCODER, position.frame * config.hop, len(pulses)))
-        share = torch.where(melody.voiced.to(device)[:, None], self.noise_share, 1.0)
-        return self.transform.stft(pulses) * (1 - share).sqrt() + self.transform.stft(noise.to(device)) * share.sqrt()
+        before, heard = spectrum, spectrum
+        for done in range(rounds):
+            before, previous, heard = spectrum, heard, self.transform.stft(self.transform.istft(spectrum))
+            spectrum = self._fit(heard + MOMENTUM * (heard - previous) if done else heard, wanted)
+        return Spectra(before, heard, spectrum)
 
     def _phases(self, mel: Tensor, pitch: Tensor) -> Tensor:
         """[T, bins] of unit size. Bare pulses buzz and peak far above a real voice, whose throat rings after each
         one: so give them the minimum phase of the mel's envelope, and delay their highs a little."""
-        config = self.transform.config
-        log_magnitude = mel.maximum(mel.amax(1, keepdim=True) - PHASE_RANGE) @ self.spread
-        inner = torch.nn.functional.pad(log_magnitude[:, 1:-1], (1, 1), "replicate")  # no band covers the end bins
+        config = self.mel
+        log_magnitude = mel.maximum(mel.amax(-1, keepdim=True) - PHASE_RANGE) @ self.spread
+        inner = torch.nn.functional.pad(log_magnitude[..., 1:-1], (1, 1), "replicate")  # no band covers the end bins
         lags = torch.arange(config.fft_size, device=mel.device)
-        half_period = config.sample_rate / pitch.clamp(min=PHASE_DETAIL_HZ)[:, None] / 2
+        half_period = config.sample_rate / pitch.clamp(min=PHASE_DETAIL_HZ)[..., None] / 2
         lifter = 2 * (lags > 0) * torch.cos(torch.pi / 2 * (lags / half_period).clamp(max=1)) ** 2
         angle = torch.fft.rfft(torch.fft.irfft(inner, config.fft_size) * lifter).imag + self.dispersion
         return torch.polar(torch.ones_like(angle), angle)

@@ -1,0 +1,65 @@
+"""What is taken from audio: the mel, the content and the pitch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from melisma.config.ranges import within
+from melisma.errors import MelismaError
+
+
+@dataclass(frozen=True)
+class MelConfig:
+    """The defaults are BigVGAN v2's. Sizes are in samples, frequencies in Hz."""
+
+    sample_rate: int = within(44_100, 8_000, 96_000)
+    fft_size: int = within(2048, 64, 16_384)
+    window_size: int | None = within(None, 64, 16_384)  # the FFT size if not given
+    hop: int = within(512, 32, 4096)
+    bands: int = within(128, 8, 512)
+    low_hz: float = within(0.0, 0)
+    high_hz: float | None = within(None, 1000)  # half the sample rate if not given
+
+    def __post_init__(self) -> None:
+        if not 2 * self.hop <= (self.window_size or self.fft_size) <= self.fft_size or (self.fft_size - self.hop) % 2:
+            raise MelismaError("The mel needs 2 * hop <= window_size <= fft_size, and an even fft_size - hop.")
+        if not self.low_hz < (self.high_hz or self.sample_rate / 2) <= self.sample_rate / 2:
+            raise MelismaError("The mel needs low_hz < high_hz <= half the sample_rate.")
+
+    @property
+    def frame_rate(self) -> float:
+        return self.sample_rate / self.hop
+
+
+@dataclass(frozen=True)
+class ContentConfig:
+    """One pretrained speech encoder."""
+
+    model: str = "openai/whisper-base"  # a hub id or a folder
+    revision: str | None = None  # a hub commit; filled in when the model is first fetched
+    layer: int | None = within(None, 1, 64)  # counted from 1; the last if not given
+    projection: bool = False  # apply ContentVec's `final_proj`
+    pad_to_30s: bool = False  # feed Whisper 30 s whatever the length, as its authors do
+    alignment: Literal["linear", "box"] = "linear"  # how encoder frames become mel frames
+
+
+@dataclass(frozen=True)
+class PitchConfig:
+    tracker: Literal["swift", "praat", "praat_uncentred"] = "swift"  # the last runs early, as Amphion's does
+    low_hz: float = within(47.0, 20, 1000)
+    high_hz: float = within(2093.0, 200, 4000)
+
+    def __post_init__(self) -> None:
+        if self.high_hz < 2 * self.low_hz:
+            raise MelismaError("The pitch range, from low_hz to high_hz, must span at least an octave.")
+
+
+@dataclass(frozen=True)
+class FeatureConfig:
+    mel: MelConfig = MelConfig()
+    content: tuple[ContentConfig, ...] = (ContentConfig(layer=2),)  # later layers lose words; see docs/figures.md
+    pitch: PitchConfig = PitchConfig()
+    level: float | None = within(0.1, 1e-3, 1)  # the active RMS that audio is brought to; null leaves it alone
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.content) <= 8:
+            raise MelismaError("features.content must list from one to eight encoders.")

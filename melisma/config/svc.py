@@ -1,0 +1,104 @@
+"""The diffusion model, and how it is sampled."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from melisma.config.ranges import TINY, within
+from melisma.errors import MelismaError
+
+Sampler = Literal["ddim", "ddpm", "pndm", "dpm"]
+
+
+@dataclass(frozen=True)
+class PriorEncoderConfig:
+    """Continuous inputs and the harmonic template, ending in a prior mel."""
+
+    width: int = within(128, 4, 4096)
+    blocks: int = within(1, 0, 128)
+    kernel: int = within(7, 1, 63)
+    content_dropout: float = within(0.3, 0, 0.9)
+    emphasis: float = within(1.0, 0, 100)  # how much the losses favour each frame's loud bands; 0 counts all alike
+
+
+@dataclass(frozen=True)
+class TableEncoderConfig:
+    """Amphion's encoder: quantised pitch and loudness looked up in tables, and no prior. Zero leaves a part out."""
+
+    merge: Literal["add", "concat"] = "add"
+    content_width: int = within(384, 1, 8192)
+    pitch_width: int = within(384, 0, 8192)
+    loudness_width: int = within(384, 0, 8192)
+    singer_width: int = within(384, 0, 8192)
+    pitch_bins: int = within(256, 3, 4096)
+    loudness_bins: int = within(256, 0, 4096)  # zero: a linear layer on the raw energy
+    voicing: bool = True
+
+    def __post_init__(self) -> None:
+        widths = {self.content_width, self.pitch_width, self.loudness_width, self.singer_width} - {0}
+        if self.merge == "add" and len(widths) > 1:
+            raise MelismaError("Parts merged by 'add' must have one width. Make them equal, or use 'concat'.")
+
+
+@dataclass(frozen=True)
+class GatedDenoiserConfig:
+    width: int = within(128, 4, 4096)
+    blocks: int = within(6, 1, 128)
+    kernel: int = within(7, 1, 63)
+
+
+@dataclass(frozen=True)
+class DilatedDenoiserConfig:
+    """Amphion's bidirectional dilated convolutions, and the step encoder that goes with them."""
+
+    width: int = within(512, 1, 4096)
+    blocks: int = within(40, 1, 256)
+    kernel: int = within(3, 1, 63)
+    dilation_cycle: int = within(4, 1, 12)
+    step_sinusoids: int = within(128, 2, 8192)
+    step_width: int = within(512, 1, 8192)
+    step_layers: int = within(2, 1, 32)
+    step_activation: Literal["silu", "relu", "gelu"] = "silu"
+    step_max_period: float = within(10_000.0, 1)
+
+    def __post_init__(self) -> None:
+        if self.kernel % 2 == 0:
+            raise MelismaError("The dilated denoiser's kernel must be odd.")
+
+
+@dataclass(frozen=True)
+class ScheduleConfig:
+    """The first four are handed to `diffusers.DDPMScheduler` under the same names."""
+
+    num_train_timesteps: int = within(1000, 10, 10_000)
+    beta_schedule: Literal["squaredcos_cap_v2", "linear", "scaled_linear"] = "squaredcos_cap_v2"
+    beta_start: float = within(1e-4, TINY, 0.999)
+    beta_end: float = within(0.02, TINY, 0.999)
+    sampling: Literal["residual", "clamped"] = "residual"  # see models/svc/sampling.py
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """`encoder` and `denoiser` each name the section below them that applies."""
+
+    encoder: Literal["prior", "tables"] = "prior"
+    denoiser: Literal["gated", "dilated"] = "gated"
+    scaling: Literal["residual", "min_max", "none"] = "residual"
+    prior: PriorEncoderConfig = PriorEncoderConfig()
+    tables: TableEncoderConfig = TableEncoderConfig()
+    gated: GatedDenoiserConfig = GatedDenoiserConfig()
+    dilated: DilatedDenoiserConfig = DilatedDenoiserConfig()
+    schedule: ScheduleConfig = ScheduleConfig()
+
+    def __post_init__(self) -> None:
+        if (self.scaling == "residual") != (self.encoder == "prior"):
+            raise MelismaError("model.scaling=residual and model.encoder=prior need each other. Set both or neither.")
+
+
+@dataclass(frozen=True)
+class SamplingConfig:
+    """What a voice does unless a conversion says otherwise."""
+
+    sampler: Sampler = "ddim"
+    steps: int = within(4, 0, 10_000)
+    temperature: float = within(0.3, 0, 2)  # scales the starting noise
+    guidance: float = within(0.25, 0, 2)  # pushes the prior away from that of the voice's average singer

@@ -1,0 +1,52 @@
+"""A neural vocoder's folder: Melisma's own format, or BigVGAN's as published. Nothing in it is trusted."""
+
+import dataclasses
+from pathlib import Path
+
+from melisma import hub
+from melisma.config import BigVGANConfig, MelConfig, RefinerConfig, WaveRNNConfig
+from melisma.configfile import build, pop_version, stored_settings
+from melisma.errors import MelismaError
+from melisma.models.vocoders import bigvgan_files
+from melisma.models.vocoders.bigvgan import BigVGAN
+from melisma.models.vocoders.interface import NeuralVocoder
+from melisma.models.vocoders.refiner import Refiner
+from melisma.models.vocoders.wavernn import WaveRNN
+from melisma.models.weights import CONFIG, WEIGHTS, load_tensors, save_tensors, with_weights
+from melisma.storage import remove_partials, write_json
+
+FORMAT_VERSION = 1
+VOCODER_PLACE = "vocoder"  # within a run's folder or a voice's
+KINDS: dict[str, tuple[type[NeuralVocoder], type]] = {
+    Refiner.kind: (Refiner, RefinerConfig),
+    WaveRNN.kind: (WaveRNN, WaveRNNConfig),
+    BigVGAN.kind: (BigVGAN, BigVGANConfig),
+}
+
+
+def save_vocoder(folder: Path, vocoder: NeuralVocoder) -> None:
+    """The config goes last, so a folder that has one is whole."""
+    remove_partials(folder)
+    save_tensors(folder / WEIGHTS, vocoder.state_dict())
+    settings = {"mel": dataclasses.asdict(vocoder.mel), vocoder.kind: dataclasses.asdict(vocoder.config)}
+    write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, "kind": vocoder.kind, **settings})
+
+
+def locate_vocoder(name: str, revision: str | None = None) -> hub.Located:
+    def is_whole(folder: Path) -> bool:
+        return (folder / CONFIG).is_file() and any((folder / file).is_file() for file in files[1:])
+
+    files = (CONFIG, WEIGHTS, bigvgan_files.WEIGHTS)
+    return hub.locate_shared(name, VOCODER_PLACE, files, is_whole, revision)
+
+
+def read_vocoder(folder: Path) -> NeuralVocoder:
+    if not (folder / WEIGHTS).is_file():
+        return bigvgan_files.read_published(folder)
+    with stored_settings(folder / CONFIG, "vocoder") as tree:
+        pop_version(tree, FORMAT_VERSION)
+        if (kind := str(tree.get("kind"))) not in KINDS:
+            raise MelismaError(f"It is not a vocoder's: its kind is none of {', '.join(KINDS)}.")
+        model, settings = KINDS[kind]
+        mel, config = build(MelConfig, tree.get("mel"), "mel."), build(settings, tree.get(kind), f"{kind}.")
+    return with_weights(lambda: model(mel, config), load_tensors(folder / WEIGHTS), folder / WEIGHTS)

@@ -1,0 +1,140 @@
+"""The refiner against its critics, under mel, feature-matching and least-squares adversarial losses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from melisma.audio.mel import MelTransform
+from melisma.config import MelConfig, OptimizerConfig
+from melisma.data.sounds import Sounds
+from melisma.models.vocoders import Position
+from melisma.models.vocoders.critics import Critics
+from melisma.models.vocoders.refiner import Refiner, Sketch
+from melisma.records import Loss, Losses
+from melisma.training.checkpoints import Identity
+from melisma.training.learner import SCALE_BACK_OFF, Step, Update
+from melisma.training.validation import ClipScores
+from melisma.training.vocoder import VocoderTrainer
+
+GENERATOR, CRITICS = "generator", "critics"
+RESOLUTIONS = ((0.012, 24), (0.03, 48), (0.06, 128))  # the mel loss's windows in seconds, and their bands
+COMPRESSION = 0.4  # of magnitudes, about as loudness grows; a logarithm would spend most on what cannot be heard
+MEL_WEIGHT = 30.0  # brings that loss near 1
+
+
+@dataclass(frozen=True, eq=False)
+class Sketched:
+    sounds: Sounds
+    sketch: Sketch
+
+    @property
+    def weight(self) -> float:
+        return self.sounds.weight
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.sounds.names
+
+    @property
+    def real(self) -> Tensor:
+        return self.sounds.audio[:, self.sounds.scored]
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.sounds.tensors()
+
+
+class Generator(nn.Module):
+    def __init__(self, refiner: Refiner) -> None:
+        super().__init__()
+        self.refiner, rate = refiner, refiner.mel.sample_rate
+        hops = [(max(2 * round(seconds * rate / 8), 16), bands) for seconds, bands in RESOLUTIONS]
+        self.mels = nn.ModuleList(
+            MelTransform(MelConfig(rate, 4 * hop, hop=hop, bands=min(n, hop // 2))) for hop, n in hops
+        )
+
+    def forward(self, batch: Sketched) -> Tensor:
+        """[B, samples], without the margins."""
+        return self.refiner.refine(batch.sketch)[:, batch.sounds.scored]
+
+    def mel_loss(self, made: Tensor, real: Tensor) -> Tensor:
+        errors = [_mean(((COMPRESSION * mel(made)).exp() - (COMPRESSION * mel(real)).exp()).abs()) for mel in self.mels]
+        return MEL_WEIGHT * torch.stack(errors).mean()
+
+
+class GANTrainer(VocoderTrainer[Sketched]):
+    score_name = "mel"
+
+    def identity(self) -> Identity:
+        return super().identity() | {"critics": {"width": self.settings.critics.width}}
+
+    def build(self) -> dict[str, tuple[nn.Module, OptimizerConfig]]:
+        critics = self.settings.critics
+        return {
+            GENERATOR: (Generator(cast(Refiner, self.build_vocoder())), self.config.train.optimizer),
+            CRITICS: (Critics(critics.width), critics.optimizer),
+        }
+
+    @property
+    def averaged_generator(self) -> Generator:
+        return cast(Generator, self.weights.average[GENERATOR])
+
+    @property
+    def averaged_vocoder(self) -> Refiner:
+        return self.averaged_generator.refiner
+
+    def to_device(self, loaded: Sounds) -> Sketched:
+        sounds, refiner = loaded.to(self.group.device), self.averaged_vocoder
+        items = zip(loaded.melody.pitch, loaded.seeds, strict=True)
+        sources = torch.stack([refiner.base.sources(pitch, Position(seed=seed)) for pitch, seed in items])
+        return Sketched(sounds, refiner.sketch(sounds.mel, sounds.melody, sources))
+
+    def step(self, step: Step[Sketched]) -> Update:
+        """The generator goes first, so that the critics can learn from the same audio."""
+        live, learners, settings = self.weights.live[CRITICS], self.weights.learners, self.settings.critics
+        kept: dict[Sketched, Tensor] = {}
+
+        def generate(generator: nn.Module, batch: Sketched) -> Losses:
+            made = generator(batch)
+            kept[batch] = made.detach()
+            fake, real = live(self._excerpt(made)), live(self._excerpt(batch.real))
+            distances = [
+                _mean((a - b).abs())
+                for f, r in zip(fake, real, strict=True)
+                for a, b in zip(f[:-1], r[:-1], strict=True)
+            ]
+            return {
+                "mel": Loss(self.averaged_generator.mel_loss(made, batch.real)),
+                "features": Loss(torch.stack(distances).sum(), settings.feature_weight),
+                "adversarial": Loss(_missing([each[-1] for each in fake], 1), settings.adversarial_weight),
+            }
+
+        def judge(critics: nn.Module, batch: Sketched) -> Losses:
+            seen = critics(self._excerpt(torch.cat([batch.real, kept[batch]])))
+            real, fake = zip(*(each[-1].chunk(2) for each in seen), strict=True)
+            return {"critics": Loss(_missing(real, 1) + _missing(fake, 0))}
+
+        live.requires_grad_(False)
+        update = learners[GENERATOR].update(step, generate)
+        live.requires_grad_(True)
+        return update | learners[CRITICS].update(step, judge) if update.skipped in {None, SCALE_BACK_OFF} else update
+
+    def validate(self, name: str, index: int) -> ClipScores:
+        clip, generator = self.corpus.valid[name][index], self.averaged_generator
+        batch = self.to_device(self.clip_sounds(clip, index))
+        return {"mel": clip.frames * float(generator.mel_loss(generator(batch), batch.real))}, clip.frames
+
+    def _excerpt(self, audio: Tensor) -> Tensor:
+        spare = max(audio.shape[1] - self.settings.critics.frames * self.config.features.mel.hop, 0)
+        return audio[:, spare // 2 : audio.shape[1] - spare // 2]
+
+
+def _mean(values: Tensor) -> Tensor:
+    """Each item's mean, summed over the batch."""
+    return values.float().flatten(1).mean(1).sum()
+
+
+def _missing(verdicts: Sequence[Tensor], aim: float) -> Tensor:
+    return torch.stack([_mean((verdict.float() - aim).square()) for verdict in verdicts]).sum()

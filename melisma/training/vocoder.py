@@ -1,0 +1,130 @@
+"""What the vocoder trainers share: crops of audio, a voice's mels, the samples, and the folder that users take away."""
+
+import dataclasses
+import shlex
+from abc import abstractmethod
+from dataclasses import replace
+from statistics import fmean
+
+from melisma.audio.mel import MelTransform
+from melisma.config import Config
+from melisma.console import log
+from melisma.data.batches import Crop
+from melisma.data.clips import Clip
+from melisma.data.generated import GeneratedMels
+from melisma.data.sounds import MARGIN_FRAMES, SoundLoader, Sounds
+from melisma.errors import MelismaError
+from melisma.evaluation.signals import melody_scores
+from melisma.features.pitch import PitchTracker
+from melisma.models.bundle import load_bundle
+from melisma.models.vocoders.choice import check_mel
+from melisma.models.vocoders.interface import NeuralVocoder
+from melisma.models.vocoders.store import KINDS, VOCODER_PLACE, locate_vocoder, read_vocoder, save_vocoder
+from melisma.records import Melody
+from melisma.seeds import Stream, derive
+from melisma.training.checkpoints import Identity
+from melisma.training.corpus import CorpusTrainer
+from melisma.training.finetuning import warn_of_ignored
+from melisma.training.gallery import in_turn
+from melisma.training.learner import B
+
+
+class VocoderTrainer(CorpusTrainer[Sounds, B]):
+    def __init__(self, config: Config) -> None:
+        voice, base = config.vocoder_training.voice, config.train.init_from
+        self.voice = load_bundle(voice) if voice else None
+        self.base = read_vocoder(locate_vocoder(base).folder) if base else None
+        super().__init__(self._adopted(config))
+        self.settings = self.config.vocoder_training
+        self.seconds_per_weight = config.data.crop_frames / self.config.features.mel.frame_rate
+        self.vocoder_folder = self.folder.path / VOCODER_PLACE
+
+    def _adopted(self, config: Config) -> Config:
+        """The mel is the voice's if there is one, and the sizes are those of the vocoder being fine-tuned."""
+        features, settings = self.voice.config.features if self.voice else config.features, config.vocoder_training
+        if self.base:
+            name = str(config.train.init_from)
+            if self.base.kind != settings.kind:
+                raise MelismaError(f"{name} is a {self.base.kind} vocoder, and this config trains a {settings.kind}.")
+            check_mel(name, self.base.mel, features.mel if self.voice else self.base.mel)
+            features, settings = (
+                replace(features, mel=self.base.mel),
+                replace(settings, **{settings.kind: self.base.config}),
+            )
+        return warn_of_ignored(config, replace(config, features=features, vocoder_training=settings))
+
+    @property
+    @abstractmethod
+    def averaged_vocoder(self) -> NeuralVocoder:
+        """The vocoder within `weights.average`."""
+
+    def identity(self) -> Identity:
+        sizes = dataclasses.asdict(getattr(self.settings, self.settings.kind))
+        sizes = {key: value for key, value in sizes.items() if key not in {"target", "overlap"}}
+        return {"vocoder": {"kind": self.settings.kind, **sizes}, "mel": dataclasses.asdict(self.config.features.mel)}
+
+    def prepare(self) -> None:
+        self.prepare_corpus(None)
+        generated = GeneratedMels(self.voice, self.cache, self.group.device) if self.voice else None
+        self.generated_share = self.settings.generated_share if generated else 0.0
+        if generated:
+            generated.prepare(
+                [c for part in (self.corpus.train, self.corpus.valid) for cs in part.values() for c in cs]
+            )
+            self.validation_digest += f" {generated.fingerprint} {self.generated_share}"
+        self.loader = SoundLoader(self.config.features.mel, generated)
+
+    def build_vocoder(self) -> NeuralVocoder:
+        """With the weights of the one being fine-tuned, if there is one."""
+        kind = self.settings.kind
+        vocoder = KINDS[kind][0](self.config.features.mel, getattr(self.settings, kind))
+        if self.base:
+            vocoder.load_state_dict(self.base.state_dict())
+        log.info(f"Parameters: {sum(parameter.numel() for parameter in vocoder.parameters()):,}.")
+        return vocoder
+
+    def load_batch(self, step: int, positions: range) -> Sounds:
+        crops = [self.sampler(step, position) for position in positions]
+        return self.loader(crops, self.config.data.crop_frames, self.generated_share)
+
+    def clip_sounds(self, clip: Clip, index: int, most_frames: int | None = None) -> Sounds:
+        """A validation clip or its middle, the same every time."""
+        frames = min(clip.frames, most_frames or clip.frames)
+        start = (clip.frames - frames) // 2
+        crop = Crop(clip, start, start + frames, derive(self.config.seed, Stream.VALIDATION, index))
+        return self.loader([crop], frames, self.generated_share)
+
+    def preview(self, step: int) -> dict[str, float]:
+        scores: dict[str, float] = {}
+        for name, clips in self.corpus.valid.items():
+            chosen = enumerate(in_turn((clip.singer for clip in clips), self.config.preview.clips), 1)
+            examples = [self._example(f"{name}-{n}", self.clip_sounds(clips[i], i), step) for n, i in chosen]
+            for key in ("mel_error", "pitch_accuracy"):
+                if values := [value for each in examples if (value := each[key]) is not None]:
+                    scores[f"preview/{name}/{key}"] = fmean(values)
+        return scores
+
+    def _example(self, tag: str, sounds: Sounds, step: int) -> dict[str, float | None]:
+        features, inner = self.config.features, slice(MARGIN_FRAMES, -MARGIN_FRAMES)
+        melody, target = Melody(sounds.melody.pitch[0], sounds.melody.voiced[0])[inner], sounds.audio[0, sounds.scored]
+        audio = self.averaged_vocoder(sounds.mel[0, inner].to(self.group.device), melody).cpu()
+        mels = {name: MelTransform(features.mel)(each) for name, each in (("target", target), ("generated", audio))}
+        self.gallery.draw(f"{tag}/mels", mels, melody, step)
+        self.gallery.play(tag, "target", target.numpy(), step)
+        self.gallery.play(tag, "generated", audio.numpy(), step)
+        sung = PitchTracker(features.pitch, features.mel)(audio.numpy())
+        return {"mel_error": float((mels["target"] - mels["generated"]).abs().mean()), **melody_scores(melody, sung)}
+
+    def export(self) -> None:
+        save_vocoder(self.vocoder_folder, self.averaged_vocoder)
+
+    def closing_lines(self) -> list[str]:
+        command = [
+            "melisma",
+            "resynthesize",
+            str(self.example_song),
+            "-o",
+            "copy.wav",
+            f"--vocoder={self.vocoder_folder}",
+        ]
+        return [f"The vocoder is in {self.vocoder_folder}. To hear a song through it:", f"  {shlex.join(command)}"]
