@@ -35,9 +35,7 @@ def _add_run_options(parser: _Parser) -> None:
     parser.option("--out", metavar="RUN", help="the run's folder, resumed if it exists", shown="runs/<folder's name>")
     parser.option("--config", type=Path, metavar="FILE", help="JSON or YAML settings, or Amphion's", shown="none")
     parser.option("--singer", metavar="NAME", help="take the whole folder for one singer", shown="a singer a folder")
-    parser.option(
-        "--from", dest="init_from", metavar="VOICE", help="a voice or vocoder to fine-tune", shown="from scratch"
-    )
+    parser.option("--from", dest="init_from", metavar="VOICE", help="what to fine-tune", shown="from scratch")
     _add_device(parser, default=None)
 
 
@@ -66,6 +64,7 @@ def _add_singing(parser: _Parser, singer: str) -> None:
     parser.option("--sampler", choices=["ddim", "ddpm", "pndm", "dpm"], help="dpm is DPM-Solver++", shown=OWN)
     parser.option("--temperature", type=float, metavar="X", help="scales the starting noise", shown=OWN)
     parser.option("--guidance", type=float, metavar="X", help="sets the singer apart from the others", shown=OWN)
+    parser.option("--centring", type=float, metavar="X", help="0 to 1: takes out the source's own timbre", shown=OWN)
     parser.option("--seed", type=int, default=0, metavar="N", help="the same seed gives the same audio")
 
 

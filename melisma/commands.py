@@ -168,6 +168,7 @@ def _sampling(args: Namespace) -> "Options":
         "sampler": args.sampler,
         "temperature": args.temperature,
         "guidance": args.guidance,
+        "centring": args.centring,
         "seed": args.seed,
     }
 

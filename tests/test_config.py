@@ -34,9 +34,9 @@ def test_escaped_emoji_and_emptied_sections_load(tmp_path):
 def test_overrides_beat_a_file_which_beats_its_base(tmp_path):
     (tmp_path / "base.yaml").write_text("seed: 1\ntrain: {batch_size: 2, accumulate: 2}")
     (tmp_path / "top.json").write_text('{"base_config": "base.yaml", "seed": 2, "train": {"batch_size": 3}}')
-    config = load_config(tmp_path / "top.json", ["seed=3", "train.max_steps=1e3", "features.content.1.layer=2"])
+    config = load_config(tmp_path / "top.json", ["seed=3", "train.max_steps=1e3", "features.content.1.layer=5"])
     assert (config.seed, config.train.batch_size, config.train.accumulate, config.train.max_steps) == (3, 3, 2, 1000)
-    assert [content.layer for content in config.features.content] == [None, 2]
+    assert [content.layer for content in config.features.content] == [2, 5]
 
 
 @pytest.mark.parametrize("text", ["007", "no", "[live] takes", "${oc.env:HOME}", "${", "???", "a=b", "1e3", "歌手"])

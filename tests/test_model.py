@@ -7,6 +7,7 @@ from helpers import TINY_MODEL, random_batch
 
 from melisma.config import SamplingConfig, ScheduleConfig
 from melisma.configfile import load_config
+from melisma.models.svc.centring import Centring
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.sampling import build_scheduler, sample
 from melisma.models.svc.wrapper import noise_scheduler
@@ -74,7 +75,7 @@ def test_bands_beyond_the_bandwidth_change_no_loss_and_come_out_empty():
 
 def test_zero_steps_give_the_prior():
     model, batch = make_model(), random_batch([20])
-    assert torch.equal(model.generate(batch, SamplingConfig(steps=0, guidance=0)), model.encoder(batch).prior)
+    assert torch.equal(model.generate(batch, SamplingConfig(steps=0).plain()), model.encoder(batch).prior)
 
 
 def test_guidance_goes_on_from_the_average_singer_through_the_chosen_one():
@@ -82,7 +83,9 @@ def test_guidance_goes_on_from_the_average_singer_through_the_chosen_one():
     own, average = (
         model.encoder(replace(batch, singer=torch.tensor([shares]))).prior for shares in ([1.0, 0], [0.5, 0.5])
     )
-    assert torch.allclose(model.generate(batch, SamplingConfig(steps=0, guidance=1)), 2 * own - average, atol=1e-5)
+    assert torch.allclose(
+        model.generate(batch, SamplingConfig(steps=0, guidance=1, centring=0)), 2 * own - average, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("steps", [1, 2, 7, 50])
@@ -129,3 +132,15 @@ def test_content_dropout_drops_its_share_and_keeps_the_mean():
     dropped = part(batch)
     assert [float((dropped == 0).float().mean()), float(dropped.mean())] == pytest.approx([0.3, 1], abs=0.015)
     assert torch.equal(part.eval()(batch), torch.ones(1, 5000, 8))
+
+
+def test_centring_moves_a_varied_passage_to_its_singer_and_leaves_a_held_vowel():
+    centring, batch = Centring(2, 8), random_batch([200, 200])
+    centring.mean.fill_(3)
+    mel, content, voiced = batch.features.mel, batch.features.content, batch.features.voiced
+    mel[0, ::2, :64] -= 4  # two vowels in turn
+    mel[1] = mel[1, 0] + batch.features.loudness[1, :, None]  # one, that swells and fades
+    moved = centring(batch, 1).features.content
+    assert moved[0, voiced[0]].mean(0).tolist() == pytest.approx([3] * 8, abs=1e-5)
+    assert torch.allclose(moved[0].diff(dim=0), content[0].diff(dim=0), atol=1e-5)
+    assert torch.equal(moved[1], content[1])

@@ -1,6 +1,6 @@
 """The diffusion model, and how it is sampled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from melisma.config.ranges import TINY, within
@@ -102,3 +102,8 @@ class SamplingConfig:
     steps: int = within(4, 0, 10_000)
     temperature: float = within(0.3, 0, 2)  # scales the starting noise
     guidance: float = within(0.25, 0, 2)  # pushes the prior away from that of the voice's average singer
+    centring: float = within(1.0, 0, 1)  # moves the song's mean content to the singer's
+
+    def plain(self) -> "SamplingConfig":
+        """For rebuilding a singer's own recording, which needs no pushing towards them."""
+        return replace(self, guidance=0, centring=0)

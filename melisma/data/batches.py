@@ -15,7 +15,7 @@ from melisma.features.extractor import FeatureExtractor
 from melisma.records import Batch, Features, Melody, Singer
 from melisma.seeds import Stream
 
-DONORS = 16  # clips of each singer whose mean content a disguise may use
+DONORS = 16  # clips of each singer whose mean content is measured
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class CropSampler:
 
     def __init__(self, singers: Sequence[Sequence[Clip]], config: DataConfig, seed: int) -> None:
         self.singers, self.frames, self.disguise, self.seed = singers, config.crop_frames, config.disguise, seed
-        self._donors = [clips[:: -(-len(clips) // DONORS)] for clips in singers]
+        self.donors = [clips[:: -(-len(clips) // DONORS)] for clips in singers]
         self._ends = [np.cumsum([clip.frames for clip in clips]) for clips in singers]
 
     @property
@@ -66,7 +66,7 @@ class CropSampler:
         ends = self._ends[singer]
         clip = self.singers[singer][int(np.searchsorted(ends, rng.integers(ends[-1]), side="right"))]
         start = int(rng.integers(max(clip.frames - self.frames, 0) + 1))
-        pools = (self._donors[singer], self._donors[rng.integers(len(self.singers))])
+        pools = (self.donors[singer], self.donors[rng.integers(len(self.singers))])
         own, other = (pool[int(rng.integers(len(pool)))] for pool in pools)
         disguise = Disguise(own, other, self.disguise * rng.random())
         stop, seed = min(start + self.frames, clip.frames), int(rng.integers(2**63))
@@ -78,7 +78,7 @@ class BatchLoader:
 
     def __init__(self, config: DataConfig, extractor: FeatureExtractor, singers: Sequence[Singer]) -> None:
         self.online, self.extractor, self.singers = config.online, extractor, singers
-        self._rows = {singer.name: row for row, singer in enumerate(singers)}
+        self.rows = {singer.name: row for row, singer in enumerate(singers)}
         self._means: dict[tuple[Path, int], Tensor] = {}
 
     def load(self, crops: Sequence[Crop]) -> Batch | Unextracted:
@@ -94,8 +94,16 @@ class BatchLoader:
             loaded = self._batch(loaded.crops, Features.stack(clips))
         return loaded.to(self.extractor.device)
 
+    def mean_content(self, clips: Sequence[Clip]) -> Tensor:
+        """[len(clips), C]: each one's mean over the frames that are sung."""
+        for clip in clips:
+            if (key := (clip.take.folder, clip.index)) not in self._means:
+                whole = clip.extract(self.extractor) if self.online else read_features([(clip, 0, clip.frames)])
+                self._means[key] = whole.content[whole.voiced].mean(0)
+        return torch.stack([self._means[clip.take.folder, clip.index] for clip in clips])
+
     def _batch(self, crops: Sequence[Crop], features: Features) -> Batch:
-        rows = [self._rows[crop.clip.singer] for crop in crops]
+        rows = [self.rows[crop.clip.singer] for crop in crops]
         # A recording that is brighter than its singer's voice will be is cut down to match.
         tops = [
             min(c.clip.take.summary.bandwidth_hz, self.singers[r].bandwidth_hz)
@@ -113,13 +121,6 @@ class BatchLoader:
         )
 
     def _offsets(self, disguises: Sequence[Disguise]) -> Tensor:
-        own = torch.stack([self._mean_content(each.own) for each in disguises])
-        other = torch.stack([self._mean_content(each.other) for each in disguises])
+        own = self.mean_content([each.own for each in disguises])
+        other = self.mean_content([each.other for each in disguises])
         return (other - own) * own.new_tensor([each.amount for each in disguises])[:, None]
-
-    def _mean_content(self, clip: Clip) -> Tensor:
-        """Over the frames that are sung."""
-        if (key := (clip.take.folder, clip.index)) not in self._means:
-            whole = clip.extract(self.extractor) if self.online else read_features([(clip, 0, clip.frames)])
-            self._means[key] = whole.content[whole.voiced].mean(0)
-        return self._means[key]

@@ -1,7 +1,6 @@
 """The mels that a voice generates for its own singers' recordings, for a vocoder to learn its ways from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -52,10 +51,10 @@ class GeneratedMels:
         config, model = self.voice.config, self.voice.model.to(self.device)
         row = self.names.index(take.recording.singer) if len(self.names) > 1 else 0
         bands = live_bands(config.features.mel, min(config.singers[row].bandwidth_hz, take.summary.bandwidth_hz))
-        unguided = replace(config.sampling, guidance=0)  # or the vocoder would learn to undo the guidance
+        plain = config.sampling.plain()  # or the vocoder would learn to undo the guidance
         with (folder / MELS).open("wb") as file:
             for clip in take.clips:
                 features, singer = clip.extract(self._extractor), torch.eye(len(self.names))[row]
                 batch = Batch.of([features], bands[None], singer[None], [clip.index], [clip.name])
-                file.write(model.generate(batch, unguided)[0].cpu().numpy().astype("<f4").tobytes())
+                file.write(model.generate(batch, plain)[0].cpu().numpy().astype("<f4").tobytes())
                 progress((clip.start + clip.frames) / sum(take.summary.slices))

@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     sampler: str | None  # ddim, ddpm, pndm or dpm
     temperature: float | None  # scales the starting noise
     guidance: float | None  # towards the singer, away from the voice's others
+    centring: float | None  # from 0 to 1: moves the song's mean content to the singer's
     formant: float | None  # semitones
     seed: int | None
     gate: float | None  # dBFS: mute the output where the source is quieter

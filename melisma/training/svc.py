@@ -79,6 +79,9 @@ class SVCTrainer(CorpusTrainer[Batch | Unextracted, Batch]):
         model = self.voice_config().build_model()
         clips = [self.corpus.train.get(singer.name, []) for singer in self.singers]
         model.set_statistics(mel_statistics(clips, self.config.features.mel))
+        if model.centring:
+            for name, donors in zip(self.corpus.train, self.sampler.donors, strict=True):
+                model.centring.mean[self.loader.rows[name]] = self.loader.mean_content(donors).mean(0)
         if self.base:
             inherit_weights(model, self.base.model)
         return model
@@ -92,8 +95,7 @@ class SVCTrainer(CorpusTrainer[Batch | Unextracted, Batch]):
     def validate(self, name: str, index: int) -> ClipScores:
         batch = self.clip_batch(self.corpus.valid[name][index], index)
         sums = {key: float(loss.total) for key, loss in self.validation_losses(batch).items()}
-        unguided = replace(self.config.sampling, guidance=0)  # guidance overshoots the real singer on purpose
-        generated = self.averaged_model.generate(batch, unguided)
+        generated = self.averaged_model.generate(batch, self.config.sampling.plain())
         return sums | {"mel_error": float(batch.frame_sum((generated - batch.features.mel).abs()))}, batch.weight
 
     def clip_batch(self, clip: Clip, index: int) -> Batch:

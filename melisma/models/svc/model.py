@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from melisma.audio.mel import LOG_FLOOR
 from melisma.config import FeatureConfig, ModelConfig, PriorEncoderConfig, SamplingConfig, TableEncoderConfig
+from melisma.models.svc.centring import Centring
 from melisma.models.svc.denoisers import DilatedDenoiser, GatedDenoiser, start_kaiming
 from melisma.models.svc.sampling import sample
 from melisma.models.svc.scaling import MinMaxScaling, ResidualScaling, Scaling
@@ -31,6 +32,7 @@ class SVCModel(nn.Module):
             self.encoder = _prior_encoder(config.prior, columns, bands, singers)
         else:
             self.encoder = _table_encoder(config.tables, columns, features, singers)
+        self.centring = Centring(singers, sum(content_widths)) if config.encoder == "prior" else None
         self.diffusion = _wrapper(config, bands, self.encoder.width, singers)
         scalings = {
             "residual": lambda: ResidualScaling(bands, config.prior.emphasis),
@@ -49,6 +51,8 @@ class SVCModel(nn.Module):
     @torch.no_grad()
     def generate(self, batch: Batch, sampling: SamplingConfig, first_frame: int = 0) -> Tensor:
         """The log-mel [B, T, M]. The noise goes by each item's seed and by its frames' place in the song."""
+        if self.centring and sampling.centring:
+            batch = self.centring(batch, sampling.centring)
         condition = self._guided(batch, sampling.guidance)
         signal = torch.zeros_like(batch.features.mel)
         if sampling.steps:

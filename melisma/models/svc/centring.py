@@ -1,0 +1,44 @@
+"""Moving a song's content to where the singer's own lies."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from melisma.records import Batch, Features
+
+ENVELOPE_BANDS = 8  # each wider than the gaps between harmonics
+VARIED_NATS = (0.3, 0.5)  # a second of one vowel has about 0.25, and a sung phrase over 0.5
+
+
+class Centring(nn.Module):
+    """The mean of a varied passage's content tells who sings and in what room, and the singer's own suits the model.
+
+    The mean of a held vowel is that vowel, so it must stay.
+    """
+
+    mean: Tensor
+
+    def __init__(self, singers: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(singers, width))
+
+    def forward(self, batch: Batch, amount: float) -> Batch:
+        features, (low, high) = batch.features, VARIED_NATS
+        share = amount * ((_variety(features) - low) / (high - low)).clamp(0, 1)
+        offset = share[:, None, None] * ((batch.singer @ self.mean)[:, None] - _sung_mean(features.content, features))
+        return replace(batch, features=replace(features, content=features.content + offset))
+
+
+def _variety(features: Features) -> Tensor:
+    """[B]: the mean distance of the source's spectral envelope from its average, in nats."""
+    envelope = F.adaptive_max_pool1d(features.mel, ENVELOPE_BANDS)
+    envelope = envelope - envelope.mean(-1, keepdim=True)
+    return _sung_mean((envelope - _sung_mean(envelope, features)).abs(), features).mean((1, 2))
+
+
+def _sung_mean(values: Tensor, features: Features) -> Tensor:
+    """[B, T, C] to [B, 1, C]."""
+    voiced = features.voiced[..., None]
+    return (values * voiced).sum(1, keepdim=True) / voiced.sum(1, keepdim=True).clamp(min=1)
