@@ -8,6 +8,7 @@ from pathlib import Path
 from melisma.errors import MelismaError, first_line
 
 SETTINGS_FILES = ("*.json", "*.txt")
+RECOGNIZER_PLACE = "recognizer"  # within the folder of the run that trained it
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ def is_hub_id(name: str) -> bool:
 def locate_model(name: str, revision: str | None = None) -> Located:
     """A `transformers` model. A name with a revision always means the hub, whatever folders lie about."""
     if revision is None and Path(name).expanduser().is_dir():
-        return Located(Path(name).expanduser(), None)
+        folder = Path(name).expanduser()
+        return Located(folder / RECOGNIZER_PLACE if _is_whole_model(folder / RECOGNIZER_PLACE) else folder, None)
     if not is_hub_id(name):
         raise MelismaError(
             f"There is no model folder {name}. Check the path, or give a hub id like openai/whisper-base."

@@ -16,6 +16,7 @@ class Stream(enum.IntEnum):
     TEMPLATE = 4
     SAMPLING = 5
     VOCODER = 6
+    AUGMENT = 7
 
 
 def derive(seed: int, stream: Stream, *position: int) -> int:

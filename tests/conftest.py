@@ -1,13 +1,16 @@
 import json
 import logging
+import shutil
 
 import pytest
-from helpers import BIN, TINY_MODEL, finish, phrase, save_whisper, start, write
+import torch
+from helpers import BIN, SENTENCES, TINY_MODEL, finish, phrase, save_whisper, spell, start, write
 from hypothesis import settings
 
 from melisma import Voice
 from melisma.cli import main
 from melisma.console import log
+from melisma.hub import locate_model
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -51,6 +54,36 @@ def recordings(tmp_path_factory):
     for singer in ("alto", "baritone"):
         for index, seconds in enumerate([1.0, 1.3, 1.7, 2.4]):
             write(folder / singer / f"{index}.wav", phrase(index, seconds, singer))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def talker(tmp_path_factory):
+    """A Whisper with a few random weights, and the real one's tokenizer."""
+    from transformers import WhisperConfig, WhisperForConditionalGeneration
+
+    folder, real = tmp_path_factory.mktemp("talker"), locate_model("openai/whisper-tiny").folder
+    sizes = {"attention_heads": 2, "ffn_dim": 32, "layers": 2}
+    halves = {f"{half}_{key}": value for half in ("encoder", "decoder") for key, value in sizes.items()}
+    torch.manual_seed(0)
+    config = WhisperConfig.from_pretrained(real, d_model=16, init_std=0.05, **halves)
+    model = WhisperForConditionalGeneration(config)
+    model.model.encoder.embed_positions.weight.data.mul_(0.01)  # or it would learn a few sentences by heart
+    model.save_pretrained(folder)
+    for file in [*real.glob("*.json"), *real.glob("*.txt")]:
+        if file.name != "config.json":
+            shutil.copyfile(file, folder / file.name)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def spelt(tmp_path_factory):
+    """Two readers of eight sentences, in a language whose letters are notes."""
+    folder = tmp_path_factory.mktemp("spelt")
+    for reader, hz in (("low", 150), ("high", 160)):
+        for index, text in enumerate(SENTENCES):
+            write(folder / reader / f"{index}.wav", spell(text, hz))
+            (folder / reader / f"{index}.txt").write_text(text, encoding="utf-8")
     return folder
 
 

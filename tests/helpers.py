@@ -22,6 +22,8 @@ ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 RATE = 44_100
 BIN = Path(sys.executable).parent
+LETTERS = "aжç歌"
+SENTENCES = ["Aжç歌", "歌çжa!", "жa歌çж", "çaж歌aç", "a歌жç", "ç歌aжa", "жç歌aж歌", "歌aç歌жç"]
 TINY_MODEL = ["model.prior.width=16", "model.prior.blocks=1", "model.gated.width=16", "model.gated.blocks=2"]
 
 
@@ -39,6 +41,12 @@ def vowel(hz, seconds=1.0, rate=RATE, harmonics=(1, 0.5, 0.4, 0.3, 0.2, 0.1, 0.0
     phase = 2 * np.pi * np.cumsum(hz) / rate
     audio = sum(gain * np.sin(k * phase) * (k * hz < rate / 2) for k, gain in enumerate(harmonics, 1))
     return (0.1 * audio / audio.std()).astype(np.float32)
+
+
+def spell(text, hz=150):
+    """A note for each letter, and a gap after it."""
+    notes = [vowel(hz * 1.6 ** LETTERS.index(letter), 0.1) for letter in text.lower() if letter in LETTERS]
+    return np.concatenate([part for note in notes for part in (note, silence(0.04))])
 
 
 def noise(seconds, rms, seed=0):
@@ -189,6 +197,12 @@ def relative_distance(first, second):
         for s in (first, second)
     )
     return float((one - other).norm() / one.norm())
+
+
+def board(run):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    return EventAccumulator(str(run / "logs")).Reload()
 
 
 def metrics(run):

@@ -17,8 +17,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from melisma.evaluation import ctc, signals
 from melisma.evaluation.listeners import NotMeasured, SpeakerEncoder, if_available, load_recognizer
-from melisma.evaluation.words import error_rates, lyrics_beside
+from melisma.evaluation.words import error_rates
 from melisma.features.pitch import continuous
+from melisma.lyrics import lyrics_beside
 
 CPU = torch.device("cpu")
 TUNE = continuous(np.concatenate([np.geomspace(200, 400, 80), np.zeros(20)]))

@@ -57,7 +57,8 @@ class MelTransform(nn.Module):
 
     def stft(self, audio: Tensor) -> Tensor:
         mode = "reflect" if audio.shape[-1] > self.padding else "constant"
-        padded = F.pad(audio.float()[None], (self.padding, self.padding), mode)[0]
+        padded = F.pad(audio.float().reshape(-1, audio.shape[-1]), (self.padding, self.padding), mode)
+        padded = padded.view(*audio.shape[:-1], -1)
         return torch.fft.rfft(padded.unfold(-1, self.config.fft_size, self.config.hop) * self.window)
 
     def istft(self, spectrum: Tensor) -> Tensor:

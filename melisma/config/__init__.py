@@ -4,17 +4,27 @@ from dataclasses import dataclass
 from typing import Literal
 
 from melisma.config.features import ContentConfig, FeatureConfig, MelConfig, PitchConfig
-from melisma.config.ranges import within
+from melisma.config.ranges import TINY, within
+from melisma.config.recognizer import HeadConfig, LanguageModelConfig, RecognizerConfig, SpecAugmentConfig
 from melisma.config.svc import (
     DilatedDenoiserConfig,
     GatedDenoiserConfig,
     ModelConfig,
     PriorEncoderConfig,
+    Sampler,
     SamplingConfig,
     ScheduleConfig,
     TableEncoderConfig,
 )
-from melisma.config.training import CardConfig, DataConfig, OptimizerConfig, PreviewConfig, RunConfig, TrainConfig
+from melisma.config.training import (
+    CardConfig,
+    DataConfig,
+    Device,
+    OptimizerConfig,
+    PreviewConfig,
+    RunConfig,
+    TrainConfig,
+)
 from melisma.config.vocoder import (
     WEIGHTLESS,
     BigVGANConfig,
@@ -28,7 +38,7 @@ from melisma.config.vocoder import (
 
 @dataclass(frozen=True)
 class Config:
-    trainer: Literal["diffusion", "vocoder"] = "diffusion"
+    trainer: Literal["diffusion", "vocoder", "recognizer"] = "diffusion"
     seed: int = within(0, 0, 2**63 - 1)
     run: RunConfig = RunConfig()
     data: DataConfig = DataConfig()
@@ -37,6 +47,7 @@ class Config:
     sampling: SamplingConfig = SamplingConfig()
     vocoder: VocoderConfig = VocoderConfig()
     vocoder_training: VocoderTrainingConfig = VocoderTrainingConfig()
+    recognizer: RecognizerConfig = RecognizerConfig()
     train: TrainConfig = TrainConfig()
     preview: PreviewConfig = PreviewConfig()
     card: CardConfig = CardConfig()

@@ -38,6 +38,7 @@ class ContentConfig:
     revision: str | None = None  # a hub commit; filled in when the model is first fetched
     layer: int | None = within(None, 1, 64)  # counted from 1; the last if not given
     projection: bool = False  # apply ContentVec's `final_proj`
+    posteriors: bool = False  # take the CTC posteriors of a recogniser that Melisma trained, and no layer
     pad_to_30s: bool = False  # feed Whisper 30 s whatever the length, as its authors do
     alignment: Literal["linear", "box"] = "linear"  # how encoder frames become mel frames
 

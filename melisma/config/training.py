@@ -51,7 +51,7 @@ class TrainConfig:
     loader_threads: int | None = within(None, 0, 64)  # that load batches ahead; none on a CPU and two on a GPU if null
     compile: bool = False
     gradient_checkpointing: bool = False
-    init_from: str | None = None  # a voice or a vocoder to fine-tune
+    init_from: str | None = None  # a voice, vocoder or recogniser to fine-tune
     resume_from: str | None = None  # another run's checkpoint to go on from, optimiser and all
     log_every: int = within(50, 1)
     valid_every: int = within(500, 1)

@@ -75,7 +75,7 @@ class Cache:
     def prune(self) -> None:
         """Delete every entry that was not asked for."""
         for path in list(self.folder.glob("*/*")):
-            if path not in self._used and path.parent.name in {"digests", "slices", "features", "locks"}:
+            if path not in self._used and path.parent.name in {"digests", "slices", "features", "transcripts", "locks"}:
                 remove(path)
 
 

@@ -60,7 +60,7 @@ class Listing:
 def prepare_corpus(
     listing: Listing, config: DataConfig, features: FeatureConfig, cache: Cache, extractor: FeatureExtractor | None
 ) -> Corpus:
-    preparer = _Preparer(config, features, cache, extractor)
+    preparer = Preparer(config, features, cache, extractor)
     takes = preparer.prepare(listing.train)
     train: dict[str, list[Clip]] = {}
     valid: dict[str, list[Clip]] = {HELD_OUT: []}
@@ -82,7 +82,7 @@ def prepare_corpus(
     return Corpus(takes, singers, train, {name: clips for name, clips in valid.items() if clips})
 
 
-class _Preparer:
+class Preparer:
     def __init__(
         self, config: DataConfig, features: FeatureConfig, cache: Cache, extractor: FeatureExtractor | None
     ) -> None:

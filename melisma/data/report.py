@@ -1,7 +1,7 @@
 """Telling the user what their recordings hold, and what would make a better voice."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,18 +46,21 @@ class FileNote:
     file: str
     detail: str
 
+    def __str__(self) -> str:
+        return f"{self.kind.capitalize()}: {self.file}: {self.detail}."
+
 
 def report_data(corpus: Corpus, folder: Path) -> None:
     """Log the report, and write it to `data_report.html` and `data_report.json`."""
     singers = [_singer_report(name, corpus) for name in sorted({take.recording.singer for take in corpus.takes})]
-    notes = list(_file_notes(corpus.takes))
+    notes = list(file_notes(corpus.takes))
     for singer in singers:
         minutes = ", ".join(f"{getattr(singer, part) / 60:.2f} {part}" for part in ("found", "kept", "dropped"))
         log.info(f"{singer.name}: {singer.files} files; minutes {minutes}; {singer.range}; up to {singer.bandwidth}")
         for line in singer.advice:
             log.info(f"  {line}")
     for note in notes:
-        log.warning(f"{note.kind.capitalize()}: {note.file}: {note.detail}.")
+        log.warning(str(note))
     pictures = [_range_picture(corpus.train[s.name]) if s.name in corpus.train else None for s in singers]
     write_page(folder / "data_report.html", "data.html", singers=singers, notes=notes, pictures=pictures)
     listed = {"singers": [dataclasses.asdict(s) for s in singers], "files": [dataclasses.asdict(n) for n in notes]}
@@ -94,7 +97,7 @@ def _advice(singer: Singer, takes: list[Take], kept: float, held_out: float) -> 
         yield f"{held_out / kept:.0%} is held out to judge training. Add a short take, or set data.valid_share=0."
 
 
-def _file_notes(takes: list[Take]) -> Iterator[FileNote]:
+def file_notes(takes: Sequence[Take]) -> Iterator[FileNote]:
     owners: dict[str, Take] = {}
     for take in takes:
         name, summary = take.recording.name, take.summary

@@ -15,9 +15,9 @@ from melisma.evaluation.excerpts import Excerpt
 from melisma.evaluation.listeners import centre
 from melisma.evaluation.scoring import Heard, Scorer, score
 from melisma.evaluation.signals import Scores
-from melisma.evaluation.words import Reference, lyrics_beside
 from melisma.inference.controls import octave_shift
 from melisma.inference.voice import Options, Voice
+from melisma.lyrics import Reference, lyrics_beside
 
 MAX_REFERENCES = 8  # recordings of a singer that make up their timbre
 

@@ -21,7 +21,7 @@ NOTE_TICKS = {f"C{octave}": 440 * 2 ** (octave - 4 - 9 / 12) for octave in range
 class Panel:
     title: str
     mel: np.ndarray  # [T, M]
-    melody: Melody
+    melody: Melody | None
 
 
 def draw(panels: Sequence[Panel], config: MelConfig, singer: Singer | None = None) -> Figure:
@@ -66,6 +66,6 @@ def pixels(figure: Figure) -> np.ndarray:
     return np.array(canvas.buffer_rgba())[..., :3]
 
 
-def _curve(melody: Melody, config: MelConfig) -> tuple[np.ndarray, np.ndarray]:
-    hz = np.where(melody.voiced.cpu(), melody.pitch.cpu(), np.nan)
+def _curve(melody: Melody | None, config: MelConfig) -> tuple[np.ndarray, np.ndarray]:
+    hz = np.zeros(0) if melody is None else np.where(melody.voiced.cpu(), melody.pitch.cpu(), np.nan)
     return (np.arange(len(hz)) + 0.5) / config.frame_rate, hz

@@ -12,10 +12,12 @@ from melisma.audio.reading import Source, open_audio, refuse_longer
 from melisma.audio.survey import survey
 from melisma.config import FeatureConfig
 from melisma.evaluation import signals
-from melisma.evaluation.listeners import NotMeasured, Recognizer, SpeakerEncoder, Transcript
+from melisma.evaluation.listeners import NotMeasured, SpeakerEncoder
+from melisma.evaluation.recognizers import Recognizer, Transcript
 from melisma.evaluation.signals import Scores
-from melisma.evaluation.words import Reference, error_rates
+from melisma.evaluation.words import error_rates
 from melisma.features.pitch import PitchTracker
+from melisma.lyrics import Reference
 from melisma.records import Melody
 
 MAX_MINUTES = 10

@@ -1,24 +1,25 @@
 """Pretrained speech encoders, built from `transformers`' own layers with only the weights that are used."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from librosa.filters import mel as mel_filters
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from melisma.config import ContentConfig
+from melisma.console import log
 from melisma.errors import MelismaError, first_line
+from melisma.models.recognizer.head import PREFIX, CTCHead, Trained
 from melisma.models.weights import read_weights
+from melisma.modules.blocks import BlockList
+from melisma.modules.whisper import HOP, MAX_SAMPLES, SAMPLE_RATE, LogMel, encode
 from melisma.storage import read_json
 
-SAMPLE_RATE = 16_000
-HOP = 320  # 50 frames a second, in every supported family
 MAX_LAYERS = 64
-WHISPER_FFT, WHISPER_HOP, WHISPER_SAMPLES = 400, 160, 30 * SAMPLE_RATE
 WAVEFORM_FAMILIES = ("hubert", "wav2vec2", "wavlm")  # ContentVec is a HuBERT
 
 
@@ -30,40 +31,32 @@ class SpeechEncoder(nn.Module):
 
 
 class WhisperSpeechEncoder(SpeechEncoder):
-    """Runs on the real length, which `transformers` refuses: padding 5 s to 30 s costs six times as much."""
+    """A stock Whisper, or a recogniser that Melisma trained."""
 
     first_centre = 0.0
-    filters: Tensor
 
     def __init__(self, settings: dict[str, Any], config: ContentConfig, folder: Path) -> None:
         from transformers.models.whisper.modeling_whisper import WhisperConfig, WhisperEncoder
 
         super().__init__()
-        whisper = WhisperConfig(**settings, attn_implementation="sdpa")
-        self.is_last = config.layer in {None, whisper.encoder_layers}
-        whisper.encoder_layers = _depth(config, whisper.encoder_layers)
-        self.pad, self.width = config.pad_to_30s, whisper.d_model
-        self.encoder = _filled(lambda: WhisperEncoder(whisper), folder, ("model.encoder.", "encoder."))
-        filters = mel_filters(sr=SAMPLE_RATE, n_fft=WHISPER_FFT, n_mels=whisper.num_mel_bins)
-        self.register_buffer("filters", torch.from_numpy(filters), persistent=False)
+        whisper, trained = WhisperConfig(**settings, attn_implementation="sdpa"), Trained.found_in(settings)
+        self.pad, self.width, self.head = config.pad_to_30s, whisper.d_model, None
+        self.is_last = config.posteriors or config.layer in {None, whisper.encoder_layers}
+        whisper.encoder_layers = _depth(replace(config, layer=None) if self.is_last else config, whisper.encoder_layers)
+        encoder: Any = _filled(lambda: WhisperEncoder(whisper), folder, ("model.encoder.", "encoder."))
+        encoder.layers = BlockList(encoder.layers)
+        self.encoder, self.log_mel = encoder, LogMel(whisper.num_mel_bins)
+        if trained and config.posteriors:
+            self.head = _filled(lambda: CTCHead(whisper.d_model, trained), folder, (PREFIX,))
+            self.width = len(trained.alphabet) + 1
+        elif trained and whisper.encoder_layers <= trained.frozen_layers:
+            log.warning(f"Layer {whisper.encoder_layers} of {config.model} was frozen, so it is the stock Whisper's.")
 
     def forward(self, audio: Tensor) -> Tensor:
-        frames = -(-len(audio) // HOP)
-        length = WHISPER_SAMPLES if self.pad else max(frames * HOP, WHISPER_FFT)
-        encoder: Any = self.encoder
-        hidden = F.gelu(encoder.conv1(self._log_mel(F.pad(audio, (0, length - len(audio))))[None]))
-        hidden = F.gelu(encoder.conv2(hidden)).mT
-        hidden = hidden + encoder.embed_positions.weight[: hidden.shape[1]]
-        for layer in encoder.layers:
-            hidden = layer(hidden, None)
-        hidden = encoder.layer_norm(hidden) if self.is_last else F.layer_norm(hidden, [self.width])
-        return hidden[0, : frames + 1]
-
-    def _log_mel(self, audio: Tensor) -> Tensor:
-        window = torch.hann_window(WHISPER_FFT, device=audio.device)
-        power = torch.stft(audio, WHISPER_FFT, WHISPER_HOP, window=window, return_complex=True)[:, :-1].abs() ** 2
-        mel = (self.filters @ power.contiguous()).clamp(min=1e-10).log10()
-        return (torch.maximum(mel, mel.max() - 8) + 4) / 4
+        mel = self.log_mel(F.pad(audio, (0, MAX_SAMPLES - len(audio))) if self.pad else audio)
+        hidden = encode(self.encoder, mel[None])
+        hidden = self.encoder.layer_norm(hidden) if self.is_last else F.layer_norm(hidden, hidden.shape[-1:])
+        return (self.head(hidden).exp() if self.head else hidden)[0, : -(-len(audio) // HOP) + 1]
 
 
 class WaveformSpeechEncoder(SpeechEncoder):
@@ -112,6 +105,10 @@ def load_encoder(config: ContentConfig, folder: Path) -> SpeechEncoder:
         family = settings.get("model_type")
         if family != "whisper" and family not in WAVEFORM_FAMILIES:
             raise MelismaError(f"{config.model} is a {family} model. Name a Whisper, HuBERT, ContentVec or wav2vec2.")
+        if config.posteriors and not Trained.found_in(settings):
+            raise MelismaError(
+                f"{config.model} has no CTC head of Melisma's, so no posteriors. Train a recogniser first."
+            )
         encoder = (WhisperSpeechEncoder if family == "whisper" else WaveformSpeechEncoder)(settings, config, folder)
     except (OSError, ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise MelismaError(f"Cannot load the encoder {config.model} ({first_line(error)}). Fetch it again.") from None

@@ -26,7 +26,7 @@ class Gallery:
     def __init__(self, board: SummaryWriter, folder: Path, mel: MelConfig) -> None:
         self.board, self.folder, self.mel = board, folder, mel
 
-    def draw(self, tag: str, mels: dict[str, Tensor], melody: Melody, step: int) -> None:
+    def draw(self, tag: str, mels: dict[str, Tensor], melody: Melody | None, step: int) -> None:
         panels = [Panel(title, mel.float().cpu().numpy(), melody) for title, mel in mels.items()]
         self.board.add_image(tag, pixels(draw(panels, self.mel)), step, dataformats="HWC")
 

@@ -22,7 +22,7 @@ from melisma.training.vocoder import VocoderTrainer
 GENERATOR, CRITICS = "generator", "critics"
 RESOLUTIONS = ((0.012, 24), (0.03, 48), (0.06, 128))  # the mel loss's windows in seconds, and their bands
 COMPRESSION = 0.4  # of magnitudes, about as loudness grows; a logarithm would spend most on what cannot be heard
-MEL_WEIGHT = 30.0  # brings that loss near 1
+MEL_WEIGHT = 200.0  # brings that loss near 1
 
 
 @dataclass(frozen=True, eq=False)

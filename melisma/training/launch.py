@@ -18,6 +18,7 @@ BUILT_IN_RUN = "built-in"
 TRAINERS = {
     "diffusion": ("diffusion", "DiffusionTrainer"),
     "gan": ("gan", "GANTrainer"),
+    "recognizer": ("recognizer", "RecognizerTrainer"),
     "wavernn": ("wavernn", "WaveRNNTrainer"),
 }
 

@@ -63,17 +63,22 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 class Learner:
-    """`module`'s own `forward` must return the losses: DDP synchronises nothing that goes around it."""
+    """`module`'s own `forward` must return the losses: DDP synchronises nothing that goes around it.
+
+    If it has `rate_shares`, the parameters whose names start with a key of it learn at that share of the rate.
+    """
 
     def __init__(self, name: str, module: nn.Module, config: OptimizerConfig, group: Group) -> None:
         self.name, self.config, self.group = name, config, group
         self.parameters = {key: value for key, value in module.named_parameters() if value.requires_grad}
         tables = ("rows", "table.weight")  # undecayed, so that a singer who is not being trained keeps their row
-        decays = {key: value.ndim > 1 and not key.endswith(tables) for key, value in self.parameters.items()}
-        groups = [
-            {"params": [p for key, p in self.parameters.items() if decays[key] == decayed], "weight_decay": decay}
-            for decayed, decay in ((True, config.weight_decay), (False, 0.0))
-        ]
+        shares = getattr(module, "rate_shares", {})
+        alike: dict[tuple[float, float], list[Tensor]] = {}
+        for key, value in self.parameters.items():
+            decay = config.weight_decay * (value.ndim > 1 and not key.endswith(tables))
+            share = next((share for prefix, share in shares.items() if key.startswith(prefix)), 1.0)
+            alike.setdefault((decay, share), []).append(value)
+        groups = [{"params": each, "weight_decay": decay, "share": share} for (decay, share), each in alike.items()]
         self.optimizer = torch.optim.AdamW(groups, config.learning_rate, (config.beta1, config.beta2), fused=True)
         self.scaler = torch.amp.GradScaler(group.device.type, enabled=group.precision == "fp16")
         self.module = group.distribute(module)
@@ -84,7 +89,7 @@ class Learner:
         share = config.final_share + (1 - config.final_share) * (1 + math.cos(math.pi * min(progress, 1))) / 2
         rate = config.learning_rate * ((step + 1) / config.warmup_steps if step < config.warmup_steps else share)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["share"]
         return rate
 
     def update(

@@ -10,11 +10,13 @@ import numpy as np
 from melisma.audio.mel import live_bands
 from melisma.config import Config
 from melisma.data.clips import Clip
-from melisma.evaluation.listeners import NotMeasured, Recognizer, Transcript, if_available, load_recognizer
+from melisma.evaluation.listeners import NotMeasured, if_available, load_recognizer
+from melisma.evaluation.recognizers import Recognizer, Transcript
 from melisma.evaluation.signals import melody_scores
-from melisma.evaluation.words import Reference, error_rates, lyrics_beside
+from melisma.evaluation.words import error_rates
 from melisma.features.extractor import FeatureExtractor, harmonic_template
 from melisma.inference.controls import octave_shift
+from melisma.lyrics import Reference, lyrics_beside
 from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders import Vocoder
 from melisma.records import Batch, Melody, Singer
@@ -74,7 +76,7 @@ class Previewer:
     def _example(self, model: SVCModel, tag: str, clip: Clip, index: int, step: int) -> Example:
         batch = self.batch_of(clip, index)
         target, melody = batch.features.mel[0], Melody(batch.features.pitch[0], batch.features.voiced[0])
-        generated, prior = model.generate(batch, self.config.sampling)[0], model.encoder(batch).prior
+        generated, prior = model.generate(batch, self.config.sampling.plain())[0], model.encoder(batch).prior
         mels = {"target": target, **({} if prior is None else {"prior": prior[0]}), "generated": generated}
         self.gallery.draw(f"{tag}/mels", mels, melody, step)
         audio = self.vocoder(generated, melody).cpu().numpy()

@@ -27,7 +27,15 @@ class Weights:
             for unit in ([block for stack in stacks for block in stack] or [module]) if config.compile else []:
                 unit.compile()
         self.learners = {name: Learner(name, module, settings, group) for name, (module, settings) in parts.items()}
-        self._pairs: tuple[list[Tensor], list[Tensor]] = (list(self.average.parameters()), list(self.live.parameters()))
+        pairs = [
+            pair
+            for pair in zip(self.average.parameters(), self.live.parameters(), strict=True)
+            if pair[1].requires_grad
+        ]
+        self._pairs: tuple[list[Tensor], list[Tensor]] = (
+            [average for average, _ in pairs],
+            [live for _, live in pairs],
+        )
 
     @torch.no_grad()
     def update_average(self, step: int) -> None:

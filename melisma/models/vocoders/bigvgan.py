@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -72,7 +73,7 @@ class Stage(nn.Module):
 
     def forward(self, signal: Tensor) -> Tensor:
         signal = self.upsample(signal)
-        return sum(branch(signal) for branch in self.branches) / len(self.branches)
+        return reduce(operator.add, (branch(signal) for branch in self.branches)) / len(self.branches)
 
 
 class BigVGAN(NeuralVocoder):

@@ -41,17 +41,26 @@ class Distribution(ABC):
 
 
 class MuLawClasses(Distribution):
-    """RAW: a softmax over mu-law classes."""
+    """RAW: a softmax over mu-law classes.
+
+    Two more outputs lay a peak over the logits. Without it, a network spends long on learning that classes are ordered.
+    """
 
     def __init__(self, bits: int) -> None:
-        self.size = 2**bits
+        self.classes, self.size = 2**bits, 2**bits + 2
 
     def log_likelihood(self, outputs: Tensor, previous: Tensor, sample: Tensor) -> Tensor:
-        classes = mu_law_encode(sample, self.size)
-        return -F.cross_entropy(outputs.flatten(0, -2), classes.flatten(), reduction="none").view_as(sample)
+        logits, wanted = self._logits(outputs, previous), mu_law_encode(sample, self.classes)
+        return -F.cross_entropy(logits.flatten(0, -2), wanted.flatten(), reduction="none").view_as(sample)
 
     def draw(self, outputs: Tensor, previous: Tensor, uniform: Tensor) -> Tensor:
-        return mu_law_decode(_choose(outputs, uniform[..., :1])[..., 0], self.size)
+        return mu_law_decode(_choose(self._logits(outputs, previous), uniform[..., :1])[..., 0], self.classes)
+
+    def _logits(self, outputs: Tensor, previous: Tensor) -> Tensor:
+        free, step, log_scale = outputs.split([self.classes, 1, 1], -1)
+        centre, log_scale = _placed(step, log_scale, previous)
+        values = mu_law_decode(torch.arange(self.classes, device=outputs.device), self.classes)
+        return torch.addcmul(free, (values - centre).abs(), (-log_scale).exp(), value=-1)
 
 
 class LogisticMixture(Distribution):
@@ -78,7 +87,12 @@ class LogisticMixture(Distribution):
 
     def _parts(self, outputs: Tensor, previous: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         logits, step, log_scale = outputs.chunk(3, -1)
-        return logits, previous[..., None] + MEAN_SCALE * step, (log_scale + START_LOG_SCALE).clamp(MIN_LOG_SCALE, 2)
+        return logits, *_placed(step, log_scale, previous)
+
+
+def _placed(step: Tensor, log_scale: Tensor, previous: Tensor) -> tuple[Tensor, Tensor]:
+    """A centre and a log scale, such that outputs of zero are already a fair guess."""
+    return previous[..., None] + MEAN_SCALE * step, (log_scale + START_LOG_SCALE).clamp(MIN_LOG_SCALE, 2)
 
 
 def _choose(logits: Tensor, uniform: Tensor) -> Tensor:

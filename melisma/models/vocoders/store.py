@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from melisma import hub
 from melisma.config import BigVGANConfig, MelConfig, RefinerConfig, WaveRNNConfig
@@ -17,7 +18,7 @@ from melisma.storage import remove_partials, write_json
 
 FORMAT_VERSION = 1
 VOCODER_PLACE = "vocoder"  # within a run's folder or a voice's
-KINDS: dict[str, tuple[type[NeuralVocoder], type]] = {
+KINDS: dict[str, tuple[type[NeuralVocoder], type[Any]]] = {
     Refiner.kind: (Refiner, RefinerConfig),
     WaveRNN.kind: (WaveRNN, WaveRNNConfig),
     BigVGAN.kind: (BigVGAN, BigVGANConfig),

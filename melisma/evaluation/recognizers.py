@@ -1,0 +1,103 @@
+"""Audio to words, by a Whisper or by a CTC model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soxr
+import torch
+import transformers
+
+from melisma.audio.slicing import cut_at_quietest
+from melisma.errors import MelismaError
+from melisma.evaluation import ctc
+from melisma.models.pretrained import load_pretrained
+from melisma.modules.whisper import HOP, SAMPLE_RATE
+
+PIECE_FRAMES = 1400  # 28 s, within Whisper's window
+SHORTEST_SAMPLES = SAMPLE_RATE
+PEAK = 0.7
+TOKENS_PER_SECOND = 10  # bounds the time lost when Whisper loops on a held note
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    language: str | None = None
+
+
+class Recognizer(ABC):
+    def __call__(self, audio: np.ndarray, sample_rate: int, language: str | None = None) -> Transcript:
+        """Pass a source's language with its conversion, so that both are heard in the same one."""
+        texts = []
+        for piece in pieces(audio, sample_rate):
+            with torch.no_grad():
+                heard = self.hear(piece, language)
+            texts.append(heard.text)
+            language = heard.language
+        return Transcript(" ".join(" ".join(texts).split()), language)
+
+    @abstractmethod
+    def hear(self, piece: np.ndarray, language: str | None) -> Transcript:
+        """Up to 28 s at 16 kHz."""
+
+
+class WhisperRecognizer(Recognizer):
+    def __init__(self, model: Any, processor: Any, beams: int) -> None:
+        self.model, self.processor, self.beams = model, processor, beams
+        self.languages = getattr(model.generation_config, "lang_to_id", None) or {}
+
+    def encode(self, piece: np.ndarray) -> Any:
+        mel = self.processor(piece, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+        return self.model.get_encoder()(mel.to(self.model.device))
+
+    def hear(self, piece: np.ndarray, language: str | None) -> Transcript:
+        inputs = {"encoder_outputs": self.encode(piece)}
+        if self.languages:
+            language = language or self._detect(inputs["encoder_outputs"])
+            inputs |= {"language": self._token_of(language), "task": "transcribe"}
+        limit = 10 + TOKENS_PER_SECOND * len(piece) // SAMPLE_RATE
+        tokens = self.model.generate(**inputs, num_beams=self.beams, max_new_tokens=limit)
+        return Transcript(self.processor.decode(tokens[0], skip_special_tokens=True), language)
+
+    def language_of(self, audio: np.ndarray, sample_rate: int) -> str:
+        return self._detect(self.encode(next(pieces(audio, sample_rate))))
+
+    def prompt(self, language: str | None) -> list[int]:
+        """The tokens that `hear` starts its decoder with."""
+        config = self.model.generation_config
+        task = [self.languages[self._token_of(language)], config.task_to_id["transcribe"]] if self.languages else []
+        return [config.decoder_start_token_id, *task, config.no_timestamps_token_id]
+
+    def _detect(self, encoded: Any) -> str:
+        return self.processor.decode(self.model.detect_language(encoder_outputs=encoded)).strip("<|>")
+
+    def _token_of(self, language: str | None) -> str:
+        if f"<|{language}|>" not in self.languages:
+            raise MelismaError(f"Whisper knows no language {language!r}. Give a code such as en, ja or tr.")
+        return f"<|{language}|>"
+
+
+class CTCRecognizer(Recognizer):
+    def __init__(self, folder: Path, device: torch.device, beams: int) -> None:
+        self.extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        self.model, self.beams = load_pretrained("AutoModelForCTC", folder).to(device), beams
+
+    def hear(self, piece: np.ndarray, language: str | None) -> Transcript:
+        inputs = self.extractor(piece, sampling_rate=SAMPLE_RATE, return_tensors="pt").to(self.model.device)
+        scores, blank = self.model(**inputs).logits[0].log_softmax(-1).cpu().numpy(), self.tokenizer.pad_token_id
+        symbols = ctc.beam_search(scores, blank, self.beams) if self.beams > 1 else ctc.greedy_search(scores, blank)
+        return Transcript(self.tokenizer.decode(symbols, group_tokens=False))
+
+
+def pieces(audio: np.ndarray, sample_rate: int) -> Iterator[np.ndarray]:
+    speech = soxr.resample(audio, sample_rate, SAMPLE_RATE)
+    speech = np.pad(speech, (0, max(SHORTEST_SAMPLES - len(speech), -len(speech) % HOP)))
+    speech *= PEAK / max(float(np.abs(speech).max()), 1e-3)
+    levels = speech.reshape(-1, HOP).std(1)
+    for start, stop in cut_at_quietest(levels, 0, len(levels), PIECE_FRAMES):
+        yield speech[start * HOP : stop * HOP]

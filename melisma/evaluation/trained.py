@@ -1,0 +1,55 @@
+"""Listening with a recogniser that Melisma trained, by each of its four decodings."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
+
+from melisma.evaluation import ctc
+from melisma.evaluation.recognizers import Transcript, WhisperRecognizer
+from melisma.models.recognizer.head import BLANK
+from melisma.models.recognizer.model import RecognizerModel
+from melisma.models.recognizer.ngrams import NGrams
+
+LONGEST_CONTEXT = 8  # characters; the highest order that a language model may have
+
+
+class TrainedRecognizer(WhisperRecognizer):
+    def __init__(self, model: RecognizerModel, processor: Any, ngrams: NGrams, beams: int) -> None:
+        super().__init__(model.whisper, processor, beams)
+        self.recognizer, self.trained, self.ngrams = model, model.trained, ngrams
+
+    def encode(self, piece: np.ndarray) -> Any:
+        return BaseModelOutput(self._states(piece))
+
+    def hear(self, piece: np.ndarray, language: str | None) -> Transcript:
+        """By attention, unless only CTC was trained."""
+        if self.trained.ctc_weight < 1:
+            return super().hear(piece, language or self.trained.language)
+        return Transcript(self._searched(self.posteriors(piece), self.beams, self.beams > 1), self.trained.language)
+
+    def readings(self, piece: np.ndarray, width: int) -> dict[str, str]:
+        """The text by each decoding that was trained."""
+        log_probs = self.posteriors(piece)
+        by_ctc = {"greedy": (1, False), "beam": (width, False), "ngram": (width, True)}
+        heard = {name: self._searched(log_probs, *search) for name, search in by_ctc.items()}
+        return heard | ({"attention": self.hear(piece, None).text} if self.trained.ctc_weight < 1 else {})
+
+    def posteriors(self, piece: np.ndarray) -> np.ndarray:
+        """Log-probabilities [frames, symbols]."""
+        return self.recognizer.ctc(self._states(piece))[0].cpu().numpy()
+
+    def _searched(self, log_probs: np.ndarray, width: int, with_ngrams: bool) -> str:
+        """A width of 1 is greedy."""
+        if width == 1:
+            return self.trained.text(ctc.greedy_search(log_probs, BLANK))
+        return self.trained.text(ctc.beam_search(log_probs, BLANK, width, self._bonus if with_ngrams else None))
+
+    def _bonus(self, prefix: ctc.Prefix, symbol: int) -> float:
+        config, text = self.trained.language_model, self.trained.text([*prefix[-LONGEST_CONTEXT:], symbol])
+        return config.weight * self.ngrams.log_probability(text[:-1], text[-1]) + config.bonus
+
+    def _states(self, piece: np.ndarray) -> Tensor:
+        return self.recognizer.states(self.recognizer.log_mel(torch.from_numpy(piece).to(self.model.device))[None])

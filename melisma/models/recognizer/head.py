@@ -1,0 +1,65 @@
+"""The CTC head, and what a recogniser's `config.json` says beside Whisper's own settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from melisma.config import HeadConfig, LanguageModelConfig, within
+from melisma.configfile import build, pop_version
+from melisma.errors import MelismaError
+
+FORMAT_VERSION = 1
+SECTION = "melisma"  # of config.json
+PREFIX = "ctc."  # of the head's weights
+BLANK = 0
+KERNEL = 5
+MAX_CHARACTERS = 20_000
+
+
+@dataclass(frozen=True)
+class Trained:
+    alphabet: str  # symbol i + 1 is its character i
+    language: str | None  # None for a Whisper that knows only English
+    head: HeadConfig
+    language_model: LanguageModelConfig
+    frozen_layers: int = within(0, 0, 64)
+    ctc_weight: float = within(0.5, 0, 1)
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.alphabet) <= MAX_CHARACTERS:
+            raise MelismaError(f"A recogniser's alphabet must have from 1 to {MAX_CHARACTERS} characters.")
+
+    @classmethod
+    def found_in(cls, settings: dict[str, Any]) -> "Trained | None":
+        """None for a stock Whisper."""
+        if not isinstance(settings.get(SECTION), dict):
+            return None
+        pop_version(tree := dict(settings[SECTION]), FORMAT_VERSION)
+        return build(cls, tree, f"{SECTION}.")
+
+    def symbols(self, text: str) -> list[int]:
+        """Characters outside the alphabet are left out."""
+        return [place + 1 for character in text if (place := self.alphabet.find(character)) >= 0]
+
+    def text(self, symbols: list[int], blank: str = "") -> str:
+        return "".join(self.alphabet[symbol - 1] if symbol != BLANK else blank for symbol in symbols)
+
+
+class CTCHead(nn.Module):
+    """Encoder states [B, frames, width] to log-probabilities [B, frames, symbols]."""
+
+    def __init__(self, width: int, trained: Trained) -> None:
+        super().__init__()
+        inner, self.dropout = trained.head.width, nn.Dropout(trained.head.dropout)
+        self.input = nn.Linear(width, inner)
+        self.mixes = nn.ModuleList(nn.Conv1d(inner, inner, KERNEL, padding="same") for _ in range(2))
+        self.output = nn.Linear(inner, len(trained.alphabet) + 1)
+
+    def forward(self, states: Tensor, mask: Tensor | None = None) -> Tensor:
+        hidden = self.input(self.dropout(F.layer_norm(states, states.shape[-1:])))
+        for mix in self.mixes:
+            normed = F.layer_norm(hidden, hidden.shape[-1:])
+            hidden = hidden + self.dropout(F.gelu(mix((normed if mask is None else normed * mask[..., None]).mT))).mT
+        return self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().log_softmax(-1)

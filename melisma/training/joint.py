@@ -1,0 +1,39 @@
+"""A recogniser's loss: CTC and attention together."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from melisma.data.speech import NO_TOKEN, Speech
+from melisma.models.recognizer.head import BLANK
+from melisma.models.recognizer.model import RecognizerModel
+from melisma.records import Loss, Losses
+
+
+class JointObjective(nn.Module):
+    """Each utterance counts once, by its mean over characters or tokens."""
+
+    def __init__(self, model: RecognizerModel, prompt_length: int, whisper_rate_share: float) -> None:
+        super().__init__()
+        self.model, self.prompt_length = model, prompt_length
+        self.rate_shares = {"model.whisper.": whisper_rate_share}
+
+    def forward(self, batch: Speech) -> Losses:
+        states = self.model.states(batch.mel, batch.mask)
+        return self.losses(batch, states, self.model.ctc(states, batch.mask))
+
+    def losses(self, batch: Speech, states: Tensor, log_probs: Tensor) -> Losses:
+        share, lengths = self.model.trained.ctc_weight, (batch.symbols != BLANK).sum(1)
+        each = F.ctc_loss(log_probs.transpose(0, 1), batch.symbols, batch.mask.sum(1), lengths, BLANK, "none")
+        ctc = (each / lengths.clamp(min=1)).sum()
+        if share == 1:
+            return {"total": Loss(ctc), "ctc": Loss(ctc, 0)}
+        wanted = batch.tokens[:, 1:] != NO_TOKEN
+        wanted[:, : self.prompt_length - 1] = False
+        logits = self.model.next_tokens(batch.tokens[:, :-1].clamp(min=0), states, batch.mask, wanted)
+        surprise = F.cross_entropy(logits, batch.tokens[:, 1:][wanted], reduction="none")
+        attention = (surprise / wanted.sum(1, keepdim=True).expand_as(wanted)[wanted]).sum()
+        return {
+            "total": Loss(share * ctc + (1 - share) * attention),
+            "ctc": Loss(ctc, 0),
+            "attention": Loss(attention, 0),
+        }
