@@ -3,11 +3,15 @@
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+import torch
 
 from melisma.devices import core_count
 
@@ -33,6 +37,22 @@ def melisma(*arguments: object) -> Cost:
     if process.returncode:
         sys.exit(f"melisma {arguments[0]} failed")
     return Cost(time.monotonic() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
+
+
+def now() -> float:
+    """Once an accelerator has done all that it was given."""
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+    return time.monotonic()
+
+
+def seconds(work: Callable[[], object], runs: int = 1) -> float:
+    def once() -> float:
+        began = now()
+        work()
+        return now() - began
+
+    return statistics.median(once() for _ in range(runs))
 
 
 def judge(script: Path, *arguments: object) -> dict[str, float]:

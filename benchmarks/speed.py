@@ -10,14 +10,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import soundfile
 import torch
-from harness import hardware, melisma
+from harness import hardware, melisma, now, seconds
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -39,17 +37,6 @@ LOAD_ENCODER = (
     "import torch; from melisma.config import FeatureConfig; from melisma.features.content import ContentEncoder;"
     "c = FeatureConfig(); ContentEncoder(c.content[0], c.mel, torch.device('cpu'))"
 )
-
-
-def seconds(work: Callable[[], object], runs: int = 1) -> float:
-    def once() -> float:
-        began = time.monotonic()
-        work()
-        if torch.accelerator.is_available():
-            torch.accelerator.synchronize()
-        return time.monotonic() - began
-
-    return statistics.median(once() for _ in range(runs))
 
 
 def baseline_voice(like: Voice, folder: Path) -> Voice:
@@ -77,14 +64,8 @@ def conversion(voice: Voice, song: Path, folder: Path) -> str:
 
     convert(voice)
     own, baseline, calls = seconds(lambda: convert(voice), runs=3), baseline_voice(voice, folder), list[float]()
-    denoise = baseline.model.diffusion.forward
-
-    def timed_denoise(*inputs: object) -> torch.Tensor:
-        results = []
-        calls.append(seconds(lambda: results.append(denoise(*inputs))))
-        return results[0]
-
-    baseline.model.diffusion.forward = timed_denoise
+    baseline.model.diffusion.register_forward_pre_hook(lambda *_: calls.append(-now()))
+    baseline.model.diffusion.register_forward_hook(lambda *_: calls.append(now()))
     whole = seconds(lambda: convert(baseline, TIMED_STEPS))
     scaled, length = whole + sum(calls) * (BASELINE_STEPS / TIMED_STEPS - 1), soundfile.info(song).duration
     return (
@@ -110,7 +91,8 @@ def step_operations(voice: Voice) -> int:
     clip = Features(mel, torch.zeros(frames, sum(voice.config.content_widths)), curve, curve > 0, curve, mel)
     batch = Batch.of([clip] * items, torch.ones(items, bands) > 0, torch.ones(items, singers), range(items), [])
     with FlopCounterMode(display=False) as counter:
-        sum(loss.total for loss in DiffusionObjective(voice.config.build_model())(batch).values()).backward()
+        losses = DiffusionObjective(voice.config.build_model())(batch)
+        torch.stack([loss.total for loss in losses.values()]).sum().backward()
     counts = counter.get_flop_counts()["Global"]
     return sum(count for operation, count in counts.items() if "mm" in str(operation))
 
