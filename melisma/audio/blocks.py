@@ -1,5 +1,6 @@
 """Working through a signal of any length in bounded memory. Time is always the first axis."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -53,6 +54,23 @@ def overlapped(
             block[:length] = rise * block[:length] + (1 - rise) * tail[:length]
         tail = made[(stop - first) * scale :][: fade * scale]
         yield block
+
+
+def forked(blocks: Iterable[np.ndarray]) -> tuple[Blocks, Blocks]:
+    """Two readers of one stream. `itertools.tee` would keep dozens of blocks after both have read them."""
+    source, first, second = iter(blocks), deque[np.ndarray](), deque[np.ndarray]()
+
+    def reader(own: deque[np.ndarray], other: deque[np.ndarray]) -> Blocks:
+        while True:
+            if own:
+                yield own.popleft()
+            elif (block := next(source, None)) is None:
+                return
+            else:
+                other.append(block)
+                yield block
+
+    return reader(first, second), reader(second, first)
 
 
 def regrouped(blocks: Iterable[np.ndarray], size: int) -> Blocks:

@@ -1,12 +1,11 @@
 """Giving the output its source's loudness, moment by moment."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import convolve1d, grey_closing, maximum_filter1d, minimum_filter1d
 
-from melisma.audio.blocks import Blocks, Tape, high_passed, overlapped
+from melisma.audio.blocks import Blocks, Tape, forked, high_passed, overlapped
 from melisma.audio.survey import RUMBLE_HZ, Survey
 
 STEP_SECONDS = 0.0025
@@ -59,7 +58,7 @@ def follow_loudness(
     """
     rate, active = source.source.sample_rate, source.active_rms + 1e-12
     step = round(STEP_SECONDS * rate)
-    plain, to_filter = itertools.tee(source.mono())
+    plain, to_filter = forked(source.mono())
     tapes = [Tape(blocks) for blocks in (output, plain, high_passed(to_filter, rate, RUMBLE_HZ))]
 
     def block(start: int, stop: int) -> np.ndarray:
