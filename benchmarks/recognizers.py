@@ -11,7 +11,7 @@ from melisma.audio.reading import open_audio
 from melisma.config import RecognizerConfig
 from melisma.devices import pick_device
 from melisma.evaluation.listeners import load_recognizer
-from melisma.evaluation.recognizers import Recognizer, pieces
+from melisma.evaluation.recognizers import Recognizer
 from melisma.evaluation.scoring import YARDSTICK, levelled
 from melisma.evaluation.trained import TrainedRecognizer
 from melisma.evaluation.words import error_rates
@@ -23,7 +23,7 @@ MODELS = ("openai/whisper-base", "facebook/wav2vec2-base-960h")
 @torch.no_grad()
 def decodings(recognizer: Recognizer, audio: np.ndarray) -> dict[str, str]:
     if isinstance(recognizer, TrainedRecognizer):
-        return recognizer.readings(next(pieces(audio, YARDSTICK.mel.sample_rate)), RecognizerConfig().beams)
+        return recognizer.readings(next(recognizer.pieces(audio, YARDSTICK.mel.sample_rate)), RecognizerConfig().beams)
     return {"greedy": recognizer(audio, YARDSTICK.mel.sample_rate, "en").text}
 
 

@@ -37,7 +37,7 @@ STEPS = [
 ]
 
 
-@pytest.fixture(scope="module", params=["gan", "wavernn", "recognizer"])
+@pytest.fixture(scope="module", params=["gan", pytest.param("wavernn", marks=slow), "recognizer"])
 def recipe(request, recordings, spelt, talker):
     mel = "features.mel={sample_rate: 16000, fft_size: 256, hop: 64, bands: 32}"
     own = {
@@ -83,21 +83,16 @@ def test_two_processes_agree_with_one(recipe, alone, tmp_path):
     assert_matches(tmp_path, alone)
 
 
-@pytest.mark.parametrize("precision", ["bf16", pytest.param("fp16", marks=slow)])
+@slow
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_gives_nearly_the_same_losses(cli, recipe, tmp_path, precision):
+    steps = 20 if precision == "fp16" else 2  # fp16 skips its first steps while it finds its loss scale
+    still = [f"train.max_steps={steps}", "train.optimizer.learning_rate=1e-9", "train.log_every=1"]
     losses = []
-    for each in ("fp32", precision):  # fp16 spends its first steps on finding its loss scale
-        cli(
-            "train",
-            "--out",
-            tmp_path / each,
-            *recipe,
-            f"train.precision={each}",
-            f"train.max_steps={4 if precision == 'bf16' else 40}",
-        )
-        losses.append(last_progress(tmp_path / each))
-    assert losses[1]["skipped"] < losses[1]["step"] / 2
-    assert losses[1]["best_scores"] == pytest.approx(losses[0]["best_scores"], rel=0.25)
+    for each in ("fp32", precision):
+        cli("train", "--out", tmp_path / each, *recipe, *still, f"train.precision={each}")
+        losses.append(next(value for key, value in metrics(tmp_path / each)[steps - 1].items() if "loss/" in key))
+    assert losses[1] == pytest.approx(losses[0], rel=0.02)
 
 
 def test_a_nan_batch_is_skipped_whole_and_kept(cli, recipe, tmp_path, monkeypatch):

@@ -33,12 +33,16 @@ class Recognizer(ABC):
     def __call__(self, audio: np.ndarray, sample_rate: int, language: str | None = None) -> Transcript:
         """Pass a source's language with its conversion, so that both are heard in the same one."""
         texts = []
-        for piece in pieces(audio, sample_rate):
+        for piece in self.pieces(audio, sample_rate):
             with torch.no_grad():
                 heard = self.hear(piece, language)
             texts.append(heard.text)
             language = heard.language
         return Transcript(" ".join(" ".join(texts).split()), language)
+
+    def pieces(self, audio: np.ndarray, sample_rate: int) -> Iterator[np.ndarray]:
+        """As `hear` wants them."""
+        return pieces(audio, sample_rate)
 
     @abstractmethod
     def hear(self, piece: np.ndarray, language: str | None) -> Transcript:

@@ -1,5 +1,6 @@
 """Listening with a recogniser that Melisma trained, by each of its four decodings."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,15 @@ import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
+from melisma.audio.reading import ArraySource
+from melisma.audio.survey import survey
+from melisma.config import FeatureConfig
 from melisma.evaluation import ctc
 from melisma.evaluation.recognizers import Transcript, WhisperRecognizer
 from melisma.models.recognizer.head import BLANK
 from melisma.models.recognizer.model import RecognizerModel
 from melisma.models.recognizer.ngrams import NGrams
+from melisma.modules.whisper import SAMPLE_RATE
 
 LONGEST_CONTEXT = 8  # characters; the highest order that a language model may have
 
@@ -20,6 +25,12 @@ class TrainedRecognizer(WhisperRecognizer):
     def __init__(self, model: RecognizerModel, processor: Any, ngrams: NGrams, beams: int) -> None:
         super().__init__(model.whisper, processor, beams)
         self.recognizer, self.trained, self.ngrams = model, model.trained, ngrams
+
+    def pieces(self, audio: np.ndarray, sample_rate: int) -> Iterator[np.ndarray]:
+        """As it heard them in training: at one level, and with no padding."""
+        for piece in super().pieces(audio, sample_rate):
+            sound = piece[: max(len(audio) * SAMPLE_RATE // sample_rate, 1)]
+            yield sound * survey(ArraySource(sound, SAMPLE_RATE)).gain_to(FeatureConfig().level)
 
     def encode(self, piece: np.ndarray) -> Any:
         return BaseModelOutput(self._states(piece))
