@@ -1,6 +1,5 @@
 """The words that lie beside a recording, however they were saved."""
 
-import json
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from melisma.console import log
+from melisma.storage import as_unicode
 
 MAX_LYRICS_BYTES = 100_000
 APOSTROPHES = "'\u2019\u2018\u02bc`\u00b4"
@@ -43,7 +43,7 @@ def lyrics_beside(recording: Path, encoding: str | None = None) -> Reference | N
             log.warning(f"{path} is over 100 kB, too long for lyrics, and is not used.")
             continue
         data, guess = path.read_bytes(), None
-        if (text := _unicode(data)) is None:
+        if (text := as_unicode(data)) is None:
             guess = None if encoding else _guess_encoding(data, path.parent)
             text = data.decode(encoding or str(guess), "replace")
         if normalised(text):
@@ -81,15 +81,8 @@ def _latin_texts(folder: Path, changed: int) -> bytes:
     """A sample of a folder's other texts of that kind. `changed` keeps the cache fresh."""
     files = [path for path in sorted(folder.glob("*.[tT][xX][tT]"))[:NEIGHBOURS] if path.is_file()]
     texts = (path.read_bytes() for path in files if path.stat().st_size <= MAX_LYRICS_BYTES)
-    return b"".join(b" " + data[:1000] for data in texts if _unicode(data) is None and _is_latin(data))
+    return b"".join(b" " + data[:1000] for data in texts if as_unicode(data) is None and _is_latin(data))
 
 
 def _is_latin(data: bytes) -> bool:
     return sum(byte > 127 for byte in data) < 0.4 * len(data)
-
-
-def _unicode(data: bytes) -> str | None:
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return None

@@ -23,8 +23,8 @@ class Melody:
     def __len__(self) -> int:
         return len(self.pitch)
 
-    def __getitem__(self, frames: slice) -> "Melody":
-        return Melody(self.pitch[frames], self.voiced[frames])
+    def __getitem__(self, index: slice | int | None) -> "Melody":
+        return Melody(self.pitch[index], self.voiced[index])
 
     def to(self, device: torch.device) -> "Melody":
         return Melody(self.pitch.to(device), self.voiced.to(device))

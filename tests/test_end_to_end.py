@@ -5,8 +5,7 @@ import librosa
 import numpy as np
 import pytest
 import soundfile
-from helpers import BIN, RATE, ROOT, finish, metrics, phrase, pitch_accuracy, start, write
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from helpers import BIN, RATE, ROOT, board, finish, metrics, phrase, pitch_accuracy, start, write
 
 from melisma.cli import COMMANDS, parse
 
@@ -60,7 +59,7 @@ def test_the_voice_pins_its_encoder_and_has_a_card(run):
 
 
 def test_tensorboard_has_curves_sound_pictures_and_a_table(run):
-    tags = EventAccumulator(str(run / "logs")).Reload().Tags()
+    tags = board(run).Tags()
     assert {"loss/noise", "valid/heldout/mel_error", "preview/heldout/pitch_accuracy"} <= set(tags["scalars"])
     assert {f"heldout-1/{kind}" for kind in ("target", "generated", "converted")} <= set(tags["audio"])
     assert "heldout-1/mels" in tags["images"]

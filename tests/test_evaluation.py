@@ -10,10 +10,9 @@ import pytest
 import soundfile
 import torch
 import transformers
-from helpers import RATE, SHARED, needs_shared, noise, phrase, vowel, waveform_sizes, write
+from helpers import RATE, SHARED, board, needs_shared, noise, phrase, vowel, waveform_sizes, write
 from hypothesis import given
 from hypothesis import strategies as st
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from melisma.evaluation import ctc, signals
 from melisma.evaluation.listeners import NotMeasured, SpeakerEncoder, if_available, load_recognizer
@@ -187,7 +186,7 @@ def test_previews_have_a_table_of_words_for_each_set(cli, recordings, tiny, tmp_
     output = cli(
         "train", recordings, "--out", tmp_path / "run", *tiny, *previews, f"data.valid_sets.extra={extra.parent}"
     )
-    events = EventAccumulator(str(tmp_path / "run/logs")).Reload()
+    events = board(tmp_path / "run")
     tables = {
         name: events.Tensors(f"{name}/examples/text_summary")[0].tensor_proto.string_val[0].decode()
         for name in ("heldout", "extra")

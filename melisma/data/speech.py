@@ -80,10 +80,10 @@ class SpeechLoader:
 
 def spec_augment(mel: Tensor, config: SpecAugmentConfig, seed: int) -> Tensor:
     """[T, bands] with stretches of time and of frequency set to its mean (Park et al., 2019)."""
-    rng, masked = np.random.default_rng(seed), mel.clone()
+    rng, masked, mean = np.random.default_rng(seed), mel.clone(), mel.mean()
     in_time = (masked, round(config.time_masks_per_second * len(mel) / MEL_RATE), round(config.seconds * MEL_RATE))
     for rows, count, longest in (in_time, (masked.T, config.band_masks, config.bands)):
         for size in rng.integers(min(longest, len(rows)) + 1, size=count):
             start = rng.integers(len(rows) - size + 1)
-            rows[start : start + size] = mel.mean()
+            rows[start : start + size] = mean
     return masked

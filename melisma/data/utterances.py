@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -26,7 +26,7 @@ class Utterance:
     clips: tuple[Clip, ...]  # the slices of a recording that has a text, or one slice that a model labelled
     words: Reference
 
-    @property
+    @cached_property
     def sentence(self) -> str:
         return normalised(self.words.text)
 

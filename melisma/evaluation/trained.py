@@ -18,8 +18,6 @@ from melisma.models.recognizer.model import RecognizerModel
 from melisma.models.recognizer.ngrams import NGrams
 from melisma.modules.whisper import SAMPLE_RATE
 
-LONGEST_CONTEXT = 8  # characters; the highest order that a language model may have
-
 
 class TrainedRecognizer(WhisperRecognizer):
     def __init__(self, model: RecognizerModel, processor: Any, ngrams: NGrams, beams: int) -> None:
@@ -59,7 +57,8 @@ class TrainedRecognizer(WhisperRecognizer):
         return self.trained.text(ctc.beam_search(log_probs, BLANK, width, self._bonus if with_ngrams else None))
 
     def _bonus(self, prefix: ctc.Prefix, symbol: int) -> float:
-        config, text = self.trained.language_model, self.trained.text([*prefix[-LONGEST_CONTEXT:], symbol])
+        config = self.trained.language_model
+        text = self.trained.text([*prefix[-config.order :], symbol])
         return config.weight * self.ngrams.log_probability(text[:-1], text[-1]) + config.bonus
 
     def _states(self, piece: np.ndarray) -> Tensor:

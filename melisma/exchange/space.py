@@ -19,7 +19,8 @@ def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> Non
     bundle = load_bundle(voice)
     bundle.encoder_folders()
     named = [(each.model, each.revision) for each in bundle.config.features.content]
-    named.append((bundle.vocoder().name, bundle.vocoder().revision))
+    vocoder = bundle.vocoder()
+    named.append((vocoder.name, vocoder.revision))
     requirements = read_text(TEMPLATE / "requirements.txt").split()
     if bundle.config.features.pitch.tracker != "swift":
         requirements.append("praat-parselmouth")

@@ -69,13 +69,13 @@ class Previewer:
 
     def show_batch(self, batch: Batch, step: int) -> None:
         item, features = 0, batch.features
-        melody = Melody(features.pitch[item], features.voiced[item])
+        melody = features.melody[item]
         loud = features.template[item] + features.loudness[item, :, None]
         self.gallery.draw("training/batch", {"mel": features.mel[item], "template + loudness": loud}, melody, step)
 
     def _example(self, model: SVCModel, tag: str, clip: Clip, index: int, step: int) -> Example:
         batch = self.batch_of(clip, index)
-        target, melody = batch.features.mel[0], Melody(batch.features.pitch[0], batch.features.voiced[0])
+        target, melody = batch.features.mel[0], batch.features.melody[0]
         generated, prior = model.generate(batch, self.config.sampling.plain())[0], model.encoder(batch).prior
         mels = {"target": target, **({} if prior is None else {"prior": prior[0]}), "generated": generated}
         self.gallery.draw(f"{tag}/mels", mels, melody, step)

@@ -20,7 +20,6 @@ from melisma.models.bundle import load_bundle
 from melisma.models.vocoders.choice import check_mel
 from melisma.models.vocoders.interface import NeuralVocoder
 from melisma.models.vocoders.store import KINDS, VOCODER_PLACE, locate_vocoder, read_vocoder, save_vocoder
-from melisma.records import Melody
 from melisma.seeds import Stream, derive
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
@@ -106,7 +105,7 @@ class VocoderTrainer(CorpusTrainer[Sounds, B]):
 
     def _example(self, tag: str, sounds: Sounds, step: int) -> dict[str, float | None]:
         features, inner = self.config.features, slice(MARGIN_FRAMES, -MARGIN_FRAMES)
-        melody, target = Melody(sounds.melody.pitch[0], sounds.melody.voiced[0])[inner], sounds.audio[0, sounds.scored]
+        melody, target = sounds.melody[0][inner], sounds.audio[0, sounds.scored]
         audio = self.averaged_vocoder(sounds.mel[0, inner].to(self.group.device), melody).cpu()
         mels = {name: MelTransform(features.mel)(each) for name, each in (("target", target), ("generated", audio))}
         self.gallery.draw(f"{tag}/mels", mels, melody, step)

@@ -58,13 +58,13 @@ class Refiner(NeuralVocoder):
         self.output = zeroed(nn.Linear(config.width, 4))
 
     def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
-        batched = Melody(melody.pitch[None], melody.voiced[None]).to(self.device)
+        batched = melody[None].to(self.device)
         return self.refine(self.sketch(mel[None], batched, self.base.sources(melody.pitch, position)[None]))[0]
 
     @torch.no_grad()
     def sketch(self, mel: Tensor, melody: Melody, sources: Tensor) -> Sketch:
         """From a log-mel [B, T, M], its melody [B, T], and the pulses and noise [B, 2, T * hop]."""
-        spectrum, heard, following = self.base.spectra(mel, melody, sources, self.base.rounds)
+        spectrum, heard, following = self.base.spectra(mel, melody, sources)
         pitch, voiced, spread = melody.pitch[..., None], melody.voiced[..., None].float(), self.base.spread
         hz = torch.linspace(0, self.mel.sample_rate / 2, spectrum.shape[-1], device=mel.device)
         comb = torch.cos(2 * torch.pi * hz / pitch) * voiced

@@ -57,7 +57,7 @@ class WaveRNN(NeuralVocoder):
     @torch.no_grad()
     def generate(self, mel: Tensor, melody: Melody, places: Tensor, uniform: Tensor) -> Tensor:
         """The samples at `places` [folds, steps] of one clip, each row starting from silence."""
-        melody = Melody(melody.pitch[None], melody.voiced[None]).to(self.device)
+        melody = melody[None].to(self.device)
         condition, lags = self._condition(mel[None], melody)[0], self._lags(melody.pitch)[0]
         lead, state = int(lags.max()), None
         audio = mel.new_zeros(len(places), lead + places.shape[1])

@@ -51,7 +51,7 @@ class WeightlessVocoder(Vocoder):
         self.register_buffer("dispersion", (-2 * torch.pi * hz[1] * delay.cumsum(0)).float(), persistent=False)
 
     def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
-        return self.transform.istft(self.spectra(mel, melody, self.sources(melody.pitch, position), self.rounds).last)
+        return self.transform.istft(self.spectra(mel, melody, self.sources(melody.pitch, position)).last)
 
     def sources(self, pitch: Tensor, position: Position) -> Tensor:
         """[T] Hz to the pulses and the noise, [2, T * hop]."""
@@ -59,7 +59,7 @@ class WeightlessVocoder(Vocoder):
         noise = noise_at(position.seed, Stream.VOCODER, position.frame * self.mel.hop, len(pulses))
         return torch.stack([pulses, torch.from_numpy(noise)]).to(self.device)
 
-    def spectra(self, mel: Tensor, melody: Melody, sources: Tensor, rounds: int) -> Spectra:
+    def spectra(self, mel: Tensor, melody: Melody, sources: Tensor) -> Spectra:
         """Any batch dimensions may come in front."""
         wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)  # the floor stands for nothing at all
         pulses, noise = self.transform.stft(sources).unbind(-3)
@@ -69,7 +69,7 @@ class WeightlessVocoder(Vocoder):
         for _ in range(FITS):
             spectrum = self._fit(spectrum, wanted)
         before, heard = spectrum, spectrum
-        for done in range(rounds):
+        for done in range(self.rounds):
             before, previous, heard = spectrum, heard, self.transform.stft(self.transform.istft(spectrum))
             spectrum = self._fit(heard + MOMENTUM * (heard - previous) if done else heard, wanted)
         return Spectra(before, heard, spectrum)
