@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from melisma.audio.survey import FRAME_SECONDS, SILENT_RMS, Survey
+from melisma.audio.levels import SILENT_RMS
+from melisma.audio.survey import FRAME_SECONDS, Survey
 from melisma.config import MelConfig
 
 # A rest lies this far below the singing: further in a quiet room, so that soft breaths stay out of it.

@@ -6,16 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from melisma.audio.blocks import Blocks, high_passed, regrouped, resampled
+from melisma.audio.levels import SILENT_RMS as SILENT_RMS
+from melisma.audio.levels import active_rms
+from melisma.audio.panning import duet_weights, pan_histogram
 from melisma.audio.reading import Source, check_limits
 from melisma.errors import AudioError
 
 FRAME_SECONDS = 0.02
 RUMBLE_HZ = 45.0  # below it lie traffic and handling, which in a rest would pass for a loud breath
-SILENT_RMS = 1e-6
 MAX_PEAK = 1e12  # a float file may be scaled like integers, but above this it is garbage
 COHERENT = 0.9  # channels that correlate less would comb-filter each other when added
 SOLO_POWER_RATIO = 10.0
 SOLO_SHARE = 0.05
+PAN_FRAMES = 4  # in a spectrum that is fine enough to part two singers' harmonics
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Survey:
     frame_samples: int
     clipped_share: float  # of samples that sit in a flat run at the peak
     digest: str  # of the decoded samples
+    is_duet: bool = False  # two singers are panned apart
 
     @property
     def seconds(self) -> float:
@@ -35,12 +39,7 @@ class Survey:
 
     @property
     def active_rms(self) -> float:
-        """The level while there is singing, however long the rests: frames within 20 dB of the loud ones."""
-        sounding = self.levels[self.levels > SILENT_RMS]
-        if not len(sounding):
-            return 0.0
-        loud = np.sort(sounding)[-min(10, len(sounding) // 20 + 1)]  # not the very loudest, which may be a click
-        return float(np.sqrt(np.mean(np.minimum(sounding[sounding >= loud / 10], loud).astype(float) ** 2)))
+        return active_rms(self.levels)
 
     def gain_to(self, level: float | None) -> float:
         return level / active if level and (active := self.active_rms) else 1.0
@@ -65,7 +64,7 @@ def survey(source: Source) -> Survey:
     digest = hashlib.sha256(str(source.sample_rate).encode())
     samples, clipped, peak = 0, 0, 0.0
     powers: list[np.ndarray] = []
-    sums, products = np.zeros(1), np.zeros(1)
+    sums, products, pans = np.zeros(1), np.zeros(1), np.zeros(1)
     for block in regrouped(source.blocks(), 100 * frame):
         samples += len(block)
         check_limits(source.name, source.sample_rate, block.shape[1], samples / source.sample_rate)
@@ -80,14 +79,19 @@ def survey(source: Source) -> Survey:
         sums, products = sums + channels.sum(1), products + np.einsum("it,jt->ij", channels, channels)
         framed = np.pad(channels, [(0, 0), (0, -len(block) % frame)], "symmetric").reshape(len(channels), -1, frame)
         powers.append(framed.var(2).T.astype(np.float32))
+        if len(channels) == 2:
+            pans = pans + pan_histogram(block, PAN_FRAMES * frame, source.sample_rate)
     if not samples:
         raise AudioError(source.name, "it holds no samples")
     power, means = np.concatenate(powers), sums / samples
-    weights = _downmix(products / samples - np.outer(means, means), power)
+    duet = duet_weights(pans) if pans.any() else None
+    weights = _downmix(products / samples - np.outer(means, means), power) if duet is None else duet
     levels = (np.sqrt(power) * np.abs(weights)).sum(1)
     offset = float(means @ weights)
     is_dc = abs(offset) > 1e-3 and samples > source.sample_rate // 2  # a short sound has a mean of its own
-    return Survey(source, samples, weights, offset * is_dc, levels, frame, clipped / samples, digest.hexdigest())
+    return Survey(
+        source, samples, weights, offset * is_dc, levels, frame, clipped / samples, digest.hexdigest(), duet is not None
+    )
 
 
 def _flat_tops(block: np.ndarray, peak: float) -> int:

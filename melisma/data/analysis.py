@@ -43,6 +43,7 @@ class Summary:
     bandwidth_hz: float = 0.0
     clipped_share: float = 0.0
     snr_db: float = 0.0
+    is_duet: bool = False
 
     @classmethod
     def read(cls, folder: Path) -> "Summary":
@@ -81,7 +82,7 @@ class Analyser:
             for start, stop in find_slices(found, mel, self.slice_seconds):
                 progress(start / mel.frame_rate / found.seconds)
                 audio = tape.read(start * mel.hop, stop * mel.hop)
-                pitch = self.tracker.track(audio)
+                pitch = self.tracker.track(audio, self.config.level or found.active_rms)
                 if (pitch > 0).sum() < MIN_VOICED_SECONDS * mel.frame_rate:
                     continue
                 samples = torch.tensor(audio)
@@ -102,6 +103,7 @@ class Analyser:
             bandwidth_hz=bandwidth_hz(spectrum, mel.sample_rate, found.source.sample_rate),
             clipped_share=found.clipped_share,
             snr_db=float(10 * np.log10(np.median(ratios) + 1e-12)),
+            is_duet=found.is_duet,
         )
 
     def _noise_power(self, power: np.ndarray) -> float:

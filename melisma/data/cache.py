@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from melisma.console import advance, progress_bar
 from melisma.storage import atomic, remove
 
-VERSION = 2  # raise it when the same settings come to give other contents
+VERSION = 3  # raise it when the same settings come to give other contents
 
 
 @dataclass(frozen=True)

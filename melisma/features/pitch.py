@@ -6,8 +6,12 @@ import numpy as np
 import torch
 
 from melisma.audio.blocks import Tape, overlapped
+from melisma.audio.levels import active_rms, frame_levels
+from melisma.audio.slicing import true_runs
 from melisma.config import MelConfig, PitchConfig
 from melisma.errors import require_extra
+from melisma.features.harmonics import CLEAR_DB, LOW_HZ, PRESENT_DB, checked_octaves
+from melisma.features.hum import is_hum
 from melisma.features.periodicity import refined
 from melisma.records import Melody
 
@@ -15,7 +19,10 @@ BLOCK_SECONDS = 15.0
 CONTEXT_SECONDS = 0.3
 RESTING_HZ = 200.0  # the curve of a clip with no voiced frame
 GLIDE_SEMITONES = 2.0  # a larger move between two of the tracker's frames is a leap, with no pitches in between
-PRAAT_VOICING_THRESHOLD = 0.6
+SWIFT_VOICING_THRESHOLD, PRAAT_VOICING_THRESHOLD = 0.5, 0.6
+RANGE_MARGIN = 1.03
+LOUD_DB = -12.0  # against the singing: where the tracker's doubts about a frame may be overruled
+HELD_SECONDS = 0.15  # for which a note must last if the tracker doubts it, or if it has no harmonics
 
 
 class PitchTracker:
@@ -34,30 +41,52 @@ class PitchTracker:
         return continuous(self.track(audio))
 
     def stream(
-        self, blocks: Iterable[np.ndarray], frames: int, progress: Callable[[float], None] = lambda share: None
+        self,
+        blocks: Iterable[np.ndarray],
+        frames: int,
+        progress: Callable[[float], None] = lambda share: None,
+        singing_rms: float | None = None,
     ) -> Melody:
         """Track audio of any length, at the mel's sample rate."""
         tape, hop, rate = Tape(blocks), self.mel.hop, self.mel.frame_rate
 
         def track(start: int, stop: int) -> np.ndarray:
             progress(start / frames)
-            return self.track(tape.read(start * hop, stop * hop))
+            return self.track(tape.read(start * hop, stop * hop), singing_rms)
 
         parts = overlapped(track, frames, round(BLOCK_SECONDS * rate), round(CONTEXT_SECONDS * rate))
         return continuous(np.concatenate(list(parts)))
 
-    def track(self, audio: np.ndarray) -> np.ndarray:
-        """Hz for each mel frame, and 0 where unvoiced."""
+    def track(self, audio: np.ndarray, singing_rms: float | None = None) -> np.ndarray:
+        """Hz for each mel frame, and 0 where unvoiced. `singing_rms` is the active level of the whole recording."""
         frames = len(audio) // self.mel.hop
-        centres = (np.arange(frames) + 0.5) / self.mel.frame_rate
-        if self.config.tracker == "swift":
-            found = self._swift.detect(audio, self.mel.sample_rate, self.config.low_hz, self.config.high_hz)
-            hz = _on_frames(centres, found.timestamps, found.pitch_hz * (found.confidence >= 0.5))
-            return refined(hz, audio, self.mel)
-        times, hz = self._praat(audio)
         if self.config.tracker == "praat_uncentred":
+            hz = self._praat(audio)[1]
             return np.pad(hz, (0, max(frames - len(hz), 0)))[:frames]
-        return _on_frames(centres, times, hz)
+        centres, levels = (np.arange(frames) + 0.5) / self.mel.frame_rate, frame_levels(audio, self.mel)
+        level_db = 20 * np.log10(levels / ((singing_rms or active_rms(levels)) + 1e-12) + 1e-9)
+        if self.config.tracker == "swift":
+            hz = self._checked_swift(audio, centres, level_db)
+        else:
+            hz = _on_frames(centres, *self._praat(audio))
+        return hz * ~is_hum(hz, level_db, self.mel.frame_rate)
+
+    def _checked_swift(self, audio: np.ndarray, centres: np.ndarray, level_db: np.ndarray) -> np.ndarray:
+        """swift-f0 wavers between octaves on a rasp or a straight tone, and hears notes in whispers and fry."""
+        low, high = self.config.low_hz, self.config.high_hz
+        found = self._swift.detect(audio, self.mel.sample_rate, low, high)
+        sure = _on_frames(centres, found.timestamps, found.pitch_hz * (found.confidence >= SWIFT_VOICING_THRESHOLD))
+        doubtful = found.pitch_hz[_nearest(centres, found.timestamps)] * (level_db > LOUD_DB)
+        hz, contrast_db = checked_octaves(np.where(sure > 0, sure, doubtful), audio, self.mel)
+        held = min(HELD_SECONDS * self.mel.frame_rate, len(hz) / 2)
+        is_note = sure > 0
+        for start, stop in true_runs(contrast_db > CLEAR_DB):
+            is_note[start:stop] |= (sure[start:stop] == 0).sum() >= held
+        hz *= is_note & (hz > low / RANGE_MARGIN) & (hz < high * RANGE_MARGIN)
+        for start, stop in true_runs(hz > 0):
+            is_held = stop - start >= held and hz[start] > LOW_HZ
+            hz[start:stop] *= is_held or contrast_db[start:stop].max() > PRESENT_DB
+        return refined(hz, audio, self.mel)
 
     def _praat(self, audio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         import parselmouth

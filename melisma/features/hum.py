@@ -1,0 +1,28 @@
+"""Telling mains hum from a note. A pitch tracker does not, and would have a voice sing it through every rest."""
+
+import numpy as np
+
+from melisma.audio.slicing import true_runs
+
+MAINS_HZ = (50.0, 60.0)
+MULTIPLES = np.array([1, 2, 3])  # a tracker may take any of these for the hum's pitch
+EXACT, NEAR = 0.01, 0.04  # of the frequency
+HELD_SECONDS = 0.3
+QUIET_DB = -9.0  # against the singing
+STEADY_DB = 3.0
+
+
+def is_hum(hz: np.ndarray, level_db: np.ndarray, frame_rate: float) -> np.ndarray:
+    """[T] bool, from a pitch track and each frame's level against the singing.
+
+    A soft tone that holds its level and the mains' exact pitch shows that there is hum. Every frame near that pitch
+    and no louder is then hum too, however short the gap that it fills.
+    """
+    found = np.zeros(len(hz), bool)
+    for mains in MAINS_HZ:
+        distance = np.abs(hz[:, None] / (mains * MULTIPLES) - 1).min(1)
+        for start, stop in true_runs((distance < EXACT) & (level_db < QUIET_DB)):
+            low, middle, high = np.percentile(level_db[start:stop], [20, 50, 80])
+            if stop - start >= HELD_SECONDS * frame_rate and high - low < STEADY_DB:
+                found |= (distance < NEAR) & (level_db < middle + STEADY_DB)
+    return found
