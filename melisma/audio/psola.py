@@ -1,0 +1,131 @@
+"""A streaming pitch shifter: pitch-synchronous overlap-add (PSOLA), which keeps timing, formants and breath.
+
+The source's phase is the integral of its pitch, and a pitch mark lies at each whole cycle. The output's phase runs
+`ratio` times as fast, and each of its whole cycles gets a grain: the windowed source around the nearest mark.
+"""
+
+import cmath
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from melisma.config import MelConfig
+
+PRE_EMPHASIS = 0.97  # the energy of the highs shows where in a cycle the glottis closes
+MARK_DELAY = 0.15  # cycles from that energy's centre to the mark, so that a grain holds more of the ringing after it
+LOCK_SECONDS = 0.025  # the memory of that estimate
+MAX_PULL = 0.01  # how much faster or slower the marks may run to reach the pulses within a note: 17 cents
+FREE_PULL = 0.4  # the same between notes, where it is not heard
+
+
+class Curves(NamedTuple):
+    """Sample by sample."""
+
+    phase: np.ndarray  # of the source, in cycles
+    shifted_phase: np.ndarray
+    voiced: np.ndarray  # from 0 to 1
+
+
+class PitchShifter:
+    """Takes any number of mel frames at a time, and gives the same audio however they are cut.
+
+    Unvoiced frames pass untouched. The output is `latency` samples late: a period of `lowest_hz` and half a hop.
+    """
+
+    def __init__(self, mel: MelConfig, lowest_hz: float) -> None:
+        self.rate, self.hop, self.lowest_hz = mel.sample_rate, mel.hop, lowest_hz
+        self._reach = math.ceil(mel.sample_rate / lowest_hz) + 4  # of a grain, with the taps that interpolate it
+        self._lag = mel.hop // 2  # the curves are known only as far as the middle of the newest frame
+        self.latency = self._reach + self._lag
+        self._audio = np.zeros(2 * self._reach + self._lag, np.float32)
+        past = np.arange(1 - 2 * self._reach, 1) * lowest_hz / self.rate
+        self._curves = Curves(past, past, np.zeros(len(past), np.float32))
+        self._last: np.ndarray | None = None  # the newest frame's pitch, voicing and ratio
+        self._offset, self._pulse, self._energy = 0.0, 0j, 1e-30
+
+    def __call__(
+        self, audio: np.ndarray, pitch: np.ndarray, voiced: np.ndarray, ratio: np.ndarray | float
+    ) -> np.ndarray:
+        """[T * hop] samples to as many. `pitch` [T] is theirs in Hz, and `ratio` the wanted pitch over that."""
+        if not len(pitch):
+            return np.zeros(0, np.float32)
+        frames = np.stack(np.broadcast_arrays(np.maximum(pitch, self.lowest_hz), voiced, ratio)).astype(float)
+        audio = np.concatenate([self._audio, audio], dtype=np.float32)
+        curves = Curves(*map(np.concatenate, zip(self._curves, self._advance(audio, frames), strict=True)))
+        self._audio = audio[-len(self._audio) :]
+        self._curves = Curves(*(curve[-2 * self._reach :] for curve in curves))
+        due = slice(self._reach, len(curves.phase) - self._reach)
+        return audio[due] + curves.voiced[due] * (_overlap_add(audio, curves, due) - audio[due])
+
+    def _advance(self, audio: np.ndarray, frames: np.ndarray) -> Curves:
+        """The curves from the middle of the last known frame to the middle of the newest."""
+        before = np.concatenate([frames[:, :1] if self._last is None else self._last, frames[:, :-1]], 1)
+        self._last = frames[:, -1:]
+        rise = (np.arange(self.hop) + 0.5) / self.hop
+        hz, voiced, ratio = (a[:, None] + (b - a)[:, None] * rise for a, b in zip(before, frames, strict=True))
+        speed = hz / self.rate
+        unlocked = self._curves.phase[-1] - self._offset + np.cumsum(speed).reshape(speed.shape)
+        heard = audio[2 * self._reach - 1 : len(audio) - self._lag]
+        energy = np.square(heard[1:] - PRE_EMPHASIS * heard[:-1]).reshape(speed.shape)
+        speed *= 1 + self._pulls(energy, unlocked, speed.sum(1), before[1] > 0)[:, None]
+        return Curves(
+            self._curves.phase[-1] + np.cumsum(speed),
+            self._curves.shifted_phase[-1] + np.cumsum(speed * ratio),
+            voiced.ravel().astype(np.float32),
+        )
+
+    def _pulls(self, energy: np.ndarray, phase: np.ndarray, cycles: np.ndarray, in_note: np.ndarray) -> np.ndarray:
+        """A phase-locked loop: by what share the marks run faster in each frame, to drift onto the glottal pulses."""
+        angle = (2 * np.pi * (phase - np.floor(phase))).astype(np.float32)
+        pulses = (energy * np.cos(angle)).sum(1) - 1j * (energy * np.sin(angle)).sum(1)
+        kept, pulls = math.exp(-self.hop / self.rate / LOCK_SECONDS), np.zeros(len(cycles))
+        for frame, (pulse, total) in enumerate(zip(pulses.tolist(), energy.sum(1).tolist(), strict=True)):
+            self._pulse, self._energy = kept * self._pulse + pulse, kept * self._energy + total + 1e-30
+            error = math.remainder(cmath.phase(self._pulse) / math.tau - MARK_DELAY - self._offset, 1)
+            if in_note[frame]:  # a sine has no pulse, and must not be pulled about
+                most, error = MAX_PULL, error * (abs(self._pulse) / self._energy) ** 2
+            else:
+                most = FREE_PULL
+            pulls[frame] = max(-most, min(error / cycles[frame], most))
+            self._offset += pulls[frame] * cycles[frame]
+        return pulls
+
+
+def _overlap_add(audio: np.ndarray, curves: Curves, due: slice) -> np.ndarray:
+    """Each sample lies between two grains' centres. A grain reaches one period either way, of the higher pitch."""
+    phase, shifted = curves.phase, curves.shifted_phase
+    whole = np.arange(math.ceil(shifted[0]), math.floor(shifted[-1]) + 1)
+    after = np.searchsorted(shifted, whole).clip(1, len(shifted) - 1)
+    speed, shifted_speed = phase[after] - phase[after - 1], shifted[after] - shifted[after - 1]
+    centres = after - (shifted[after] - whole) / shifted_speed
+    there = phase[after] - (after - centres) * speed
+    leads = (np.floor(there + 0.5 + 1e-6) - there) / speed  # samples from a grain's centre to its mark
+    widths = 1 / np.maximum(speed, shifted_speed)
+    output = np.zeros(due.stop - due.start, np.float32)
+    edges = np.ceil(centres).clip(due.start, due.stop).astype(int)
+    rising = np.maximum(np.concatenate([[due.start], edges[:-1]]), np.ceil(centres - widths).astype(int)).clip(
+        max=edges
+    )
+    falling = np.minimum(np.concatenate([edges[1:], [due.stop]]), np.ceil(centres + widths).astype(int)).clip(min=edges)
+    for starts, stops in ((rising, edges), (edges, falling)):
+        lengths = stops - starts
+        times = np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+        angle = (times - np.repeat(centres, lengths)) * np.repeat(np.pi / widths, lengths)
+        window = 0.5 + 0.5 * np.cos(angle.astype(np.float32))
+        output[times - due.start] += window * _read(audio, times, leads, lengths)
+    return output
+
+
+def _read(audio: np.ndarray, times: np.ndarray, leads: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The audio at `times`, each run of `lengths` later by its own fractional lead, by Lagrange's cubic."""
+    x = (leads % 1).astype(np.float32)
+    weights = (
+        -x * (x - 1) * (x - 2),
+        3 * (x + 1) * (x - 1) * (x - 2),
+        -3 * (x + 1) * x * (x - 2),
+        (x + 1) * x * (x - 1),
+    )
+    first = times + np.repeat(np.floor(leads).astype(int) - 1, lengths)
+    taps = (np.repeat(weight / 6, lengths) * audio[tap:].take(first) for tap, weight in enumerate(weights))
+    return sum(taps, np.zeros(len(times), np.float32))
