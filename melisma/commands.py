@@ -170,6 +170,7 @@ def _sampling(args: Namespace) -> "Options":
         "guidance": args.guidance,
         "centring": args.centring,
         "seed": args.seed,
+        "excitation": getattr(args, "excitation", None),
     }
 
 

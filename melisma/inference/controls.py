@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -13,9 +14,12 @@ from melisma.errors import MelismaError
 from melisma.records import Melody, Singer
 
 SingerChoice = str | Mapping[str, float] | None
+ExcitationChoice = Literal["auto", "source", "pulses"]
 MAX_SHIFT = 48.0  # semitones
 MAX_AUTO_OCTAVES = 3
 AT_HOME_SHARE = 0.95  # a song with this much of it in the singer's range is not moved
+FRY_HZ = 60.0  # below it the tracker's notes are mostly fry
+MIN_MELODY_FRAMES = 12  # fewer are the tracker's slips
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Controls:
     formant: float = within(0.0, -12, 12)  # semitones
     seed: int = within(0, 0, 2**63 - 1)
     gate: float | None = within(None, -120, 0)  # dBFS
+    excitation: ExcitationChoice = "auto"
 
 
 def singer_shares(choice: SingerChoice, singers: Sequence[Singer]) -> Tensor:
@@ -82,9 +87,11 @@ def read_shift(shift: float | str) -> float | None:
 
 
 def octave_shift(melody: Melody, singer: Singer) -> float:
-    """The whole octaves, in semitones, that bring a song into a singer's range."""
-    sung = melody.pitch[melody.voiced]
-    if not len(sung) or ((sung >= singer.low_hz) & (sung <= singer.high_hz)).float().mean() >= AT_HOME_SHARE:
+    """The whole octaves, in semitones, that bring a song into a singer's range. With no melody to go by, none."""
+    sung = melody.pitch[melody.voiced & (melody.pitch > FRY_HZ)]
+    if len(sung) < min(MIN_MELODY_FRAMES, len(melody) / 2):
+        return 0.0
+    if ((sung >= singer.low_hz) & (sung <= singer.high_hz)).float().mean() >= AT_HOME_SHARE:
         return 0.0
     octaves = round(math.log2(singer.median_hz / float(sung.median())))
     return 12.0 * max(-MAX_AUTO_OCTAVES, min(octaves, MAX_AUTO_OCTAVES))

@@ -1,27 +1,28 @@
-"""Giving the output its source's loudness, moment by moment."""
+"""Giving the output its source's loudness: slowly where it sings, and never more of it in a rest."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.ndimage import convolve1d, grey_closing, maximum_filter1d, minimum_filter1d
+from torch import Tensor
 
-from melisma.audio.blocks import Blocks, Tape, forked, high_passed, overlapped
-from melisma.audio.survey import RUMBLE_HZ, Survey
+from melisma.audio.blocks import Blocks, Tape, overlapped
+from melisma.audio.levels import REST_MARGIN
+from melisma.audio.survey import Survey
+from melisma.features.profile import REST_DB
 
 STEP_SECONDS = 0.0025
 # Lengths, in steps.
 BLOCK = 4000
 LONGEST_PERIOD = 11
 NOTE_EDGES = 33
+MATCHING = 201  # a gain that moves faster roughens the voice
 GATE_FADE, GATE_HOLD = 25, 49
-# Each pass's window, and the error in dB that it lets be: a gain that moves less roughens the voice less.
-PASSES = ((121, 0.0), (41, 0.5), (21, 0.9), (21, 0.9), (41, 0.5), (21, 0.9))
-CONTEXT = sum(window for window, _ in PASSES) // 2 + 2 * NOTE_EDGES + GATE_FADE + GATE_HOLD  # the filters' reach
-MAX_BOOST_DB = 18.0  # in each pass; a rest is never turned up, since its level may be all rumble and hum
-REST_DB = (-32.0, -24.0)  # below the singing: at the first it is a rest, and at the second not yet
-GAP_DB = (-22.0, -14.0)  # likewise, below the loudest moment nearby
+CONTEXT = MATCHING + 2 * NOTE_EDGES + GATE_FADE + GATE_HOLD  # the filters' reach
+MAX_BOOST_DB = 40.0
 SOFTEST_NOTE = 0.015  # of the active RMS
-REST_MARGIN = 0.8  # of the source's amplitude
 
 
 @dataclass(frozen=True)
@@ -49,28 +50,41 @@ class Steps:
         return grey_closing(np.sqrt(np.maximum(self.power - self.mean**2, 0)), LONGEST_PERIOD)
 
 
+def quieten_rests(mel: Tensor, source: Tensor, rest: np.ndarray) -> Tensor:
+    """`mel` [T, M] with no band of a rest above the `source` mel's. A voice would sing a rest's hum or rumble."""
+    return mel.lerp(mel.minimum(source + math.log(REST_MARGIN)), torch.from_numpy(rest).to(mel)[:, None])
+
+
 def follow_loudness(
-    output: Blocks, source: Survey, voiced: np.ndarray, frame_rate: float, gate_db: float | None
+    output: Blocks,
+    source: Survey,
+    voiced: np.ndarray,
+    frame_rate: float,
+    gate_db: float | None,
+    rest: np.ndarray | None = None,
 ) -> Blocks:
     """`output`, at the source's sample rate, with the source's exact length and its loudness.
 
-    `voiced` tells, at `frame_rate`, a very soft note from a rest.
+    `voiced` tells, at `frame_rate`, a very soft note from a rest. `rest`, from 0 to 1, tells a noisy rest from singing.
     """
     rate, active = source.source.sample_rate, source.active_rms + 1e-12
     step = round(STEP_SECONDS * rate)
-    plain, to_filter = forked(source.mono())
-    tapes = [Tape(blocks) for blocks in (output, plain, high_passed(to_filter, rate, RUMBLE_HZ))]
+    tapes = Tape(output), Tape(source.mono())
 
     def block(start: int, stop: int) -> np.ndarray:
-        audio, *sources = (tape.read(start * step, stop * step).reshape(-1, step) / active for tape in tapes)
+        audio, original = (tape.read(start * step, stop * step).reshape(-1, step) / active for tape in tapes)
         audio.ravel()[source.samples - start * step :] = 0
-        wanted, audible = map(Steps.of, sources)
+        made, wanted = Steps.of(audio), Steps.of(original)
         frames = (np.arange(start, stop) * step / rate * frame_rate).astype(int).clip(max=len(voiced) - 1)
+        outline = wanted.outline()
         # The tracker's voicing runs a little past a note's edges.
-        on_note = minimum_filter1d(voiced[frames], NOTE_EDGES) & (audible.outline() > SOFTEST_NOTE)
-        audio = _scaled(audio, _unsmearing(Steps.of(audio), wanted, on_note))
-        audio = _scaled(audio, _matching(Steps.of(audio), wanted, audible, on_note))
-        gain = _unsmearing(Steps.of(audio), wanted, on_note) * active
+        on_note = minimum_filter1d(voiced[frames], NOTE_EDGES) & (outline > SOFTEST_NOTE)
+        quiet = np.interp(20 * np.log10(outline + 1e-12), REST_DB, (1, 0)) * ~on_note
+        resting = quiet if rest is None else np.maximum(quiet, rest[frames])
+        gain = _matching(made, wanted, resting)
+        # A long window smears a note into the rest beside it, which this ceiling takes out again.
+        ceiling = np.minimum(REST_MARGIN * outline / (made.scaled(gain).outline() + 1e-15), 1)
+        gain *= minimum_filter1d(ceiling**quiet, 3) * active
         return _scaled(audio, gain if gate_db is None else gain * _gating(wanted.scaled(active), gate_db)).ravel()
 
     left = source.samples
@@ -79,33 +93,17 @@ def follow_loudness(
         left -= len(part)
 
 
-def _matching(audio: Steps, source: Steps, audible: Steps, on_note: np.ndarray) -> np.ndarray:
-    """The gain, for each step, that gives `audio` the source's level. `audible` is the source without its rumble."""
-    gain = np.ones(len(on_note))
-    for window, slack_db in PASSES:
-        level = source.level(window)
-        resting = _quietness(np.minimum(level, audible.level(window))) * (1 - _smoothed(1.0 * on_note, window))
-        error_db = 20 * np.log10((level * REST_MARGIN**resting + 1e-15) / (audio.scaled(gain).level(window) + 1e-15))
-        slack, most = slack_db * (1 - resting), MAX_BOOST_DB * (1 - resting)
-        gain *= 10 ** (np.minimum(error_db - error_db.clip(-slack, slack), most) / 20)
-    return gain
-
-
-def _unsmearing(audio: Steps, source: Steps, on_note: np.ndarray) -> np.ndarray:
-    """The mel's long window smears a note into the rest or the gap beside it. This gain takes that out again."""
-    outline = source.outline()
-    in_gap = np.interp(20 * np.log10(outline / (maximum_filter1d(outline, NOTE_EDGES) + 1e-15) + 1e-12), GAP_DB, (1, 0))
-    ceiling = np.minimum(REST_MARGIN * outline / (audio.outline() + 1e-15), 1)
-    return minimum_filter1d(ceiling ** np.maximum(_quietness(outline) * ~on_note, in_gap), 3)
+def _matching(audio: Steps, source: Steps, resting: np.ndarray) -> np.ndarray:
+    """The gain, for each step, that gives `audio` the level of the source's singing. It never turns a rest up."""
+    present, wanted = (steps.scaled(np.sqrt(1 - resting)).level(MATCHING) + 1e-6 for steps in (audio, source))
+    error_db = 20 * np.log10(wanted / present)
+    held_back = np.maximum(resting, _smoothed(resting, LONGEST_PERIOD))
+    return 10 ** (np.minimum(error_db, error_db.clip(0, MAX_BOOST_DB) * (1 - held_back)) / 20)
 
 
 def _gating(source: Steps, threshold_db: float) -> np.ndarray:
     is_open = maximum_filter1d(source.level(GATE_FADE) > 10 ** (threshold_db / 20), GATE_HOLD)
     return _smoothed(1.0 * is_open, GATE_FADE)
-
-
-def _quietness(rms: np.ndarray) -> np.ndarray:
-    return np.interp(20 * np.log10(rms + 1e-12), REST_DB, (1, 0))
 
 
 def _smoothed(values: np.ndarray, window: int) -> np.ndarray:

@@ -14,8 +14,9 @@ from melisma.audio.survey import Survey, survey
 from melisma.config import FeatureConfig
 from melisma.console import log
 from melisma.features.pitch import PitchTracker
+from melisma.features.profile import Profile, Profiler
 from melisma.inference.dynamics import follow_loudness
-from melisma.inference.range_check import RangeCheck
+from melisma.inference.range_check import RangeCheck, lost_glides, merged
 from melisma.models.vocoders import Position, Vocoder
 from melisma.records import Melody
 
@@ -40,21 +41,30 @@ class Song:
     config: FeatureConfig
     gain: float  # that brings it to the level that the voice was trained at
     melody: Melody
+    profile: Profile | None = None
+
+    @property
+    def rest(self) -> np.ndarray:
+        """[T], from 0 to 1."""
+        return self.profile.rest if self.profile else np.zeros(len(self.melody), np.float32)
 
 
 def listen(source: Source, config: FeatureConfig, tracker: PitchTracker, progress: Progress = no_progress) -> Song:
     found, mel = survey(source), config.mel
+    if found.is_duet:
+        log.warning(f"{source.name} has two singers, panned apart. Both are kept, but a duet converts best in parts.")
     gain = found.gain_to(config.level)
-    frames = max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES)
-    check = RangeCheck(config.pitch, mel.sample_rate, found.active_rms * gain)
-    blocks = check.listen(found.mono(mel.sample_rate, gain))
-    melody = tracker.stream(blocks, frames, lambda share: progress(FIRST_PASS_SHARE * share))
-    if spans := check.spans():
+    frames, singing_rms = max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES), found.active_rms * gain
+    check, profiler = RangeCheck(config.pitch, mel.sample_rate, singing_rms), Profiler(mel, singing_rms)
+    blocks = check.listen(profiler.listen(found.mono(mel.sample_rate, gain)))
+    melody = tracker.stream(blocks, frames, lambda share: progress(FIRST_PASS_SHARE * share), singing_rms)
+    profile = profiler.profile(melody.voiced.numpy(), source.sample_rate)
+    if spans := merged(check.spans() + lost_glides(melody, profile.level_db, config.pitch, mel.frame_rate)):
         times = ", ".join(f"{start:.1f} to {stop:.1f} s" for start, stop in spans[:MAX_TIMES_LISTED])
         more = f" and {len(spans) - MAX_TIMES_LISTED} more places" if len(spans) > MAX_TIMES_LISTED else ""
         limits = f"{config.pitch.low_hz:.0f} to {config.pitch.high_hz:.0f} Hz"
         log.warning(f"{source.name} goes beyond the pitch tracker's range ({limits}) at {times}{more}. Check there.")
-    return Song(found, config, gain, melody)
+    return Song(found, config, gain, melody, profile)
 
 
 def render(
@@ -90,4 +100,4 @@ def render(
 
     sound = overlapped(sound_block, frames, size, vocoder.context_frames + FADE_FRAMES, FADE_FRAMES, mel.hop)
     at_source_rate = resampled(sound, mel.sample_rate, song.survey.source.sample_rate)
-    return follow_loudness(at_source_rate, song.survey, melody.voiced.numpy(), mel.frame_rate, gate_db)
+    return follow_loudness(at_source_rate, song.survey, melody.voiced.numpy(), mel.frame_rate, gate_db, song.rest)

@@ -6,6 +6,7 @@ from scipy import fft
 from melisma.audio.blocks import Blocks, regrouped
 from melisma.audio.slicing import true_runs
 from melisma.config import PitchConfig
+from melisma.records import Melody
 
 FRAME_SECONDS = 0.125  # holds two and a half periods of 20 Hz
 LOWEST_HZ = 20.0
@@ -13,6 +14,8 @@ PERIODIC = 0.85  # normalised autocorrelation
 QUIET = 0.1  # of the active level
 MARGIN = 1.02
 MIN_FRAMES = 2
+NEAR_LIMIT = 1.25  # the tracker loses a fast glide this far inside its range
+CARRIED_DB, CARRIED_SECONDS = 12.0, 0.08  # a sound goes on if it stays this near its note's level for this long
 
 
 class RangeCheck:
@@ -48,3 +51,34 @@ class RangeCheck:
             return None
         before, at, after = lags[peak - 1 : peak + 2]
         return float(self.rate / (peak + (before - after) / (2 * (before - 2 * at + after) - 1e-12)))
+
+
+def lost_glides(
+    melody: Melody, level_db: np.ndarray, config: PitchConfig, frame_rate: float
+) -> list[tuple[float, float]]:
+    """The start and end, in seconds, of each sound that goes on from a note at the edge of the range, or leads to one.
+
+    A glide is not periodic enough for `RangeCheck` to hear it.
+    """
+    pitch, voiced, spans = melody.pitch.numpy(), melody.voiced.numpy(), []
+    at_limit = voiced & ((pitch < config.low_hz * NEAR_LIMIT) | (pitch > config.high_hz / NEAR_LIMIT**0.25))
+    for start, stop in true_runs(~voiced):
+        for note, step in ((start - 1, 1), (stop, -1)):
+            if 0 <= note < len(pitch) and at_limit[note]:
+                is_carried = level_db[start:stop][::step] > level_db[note] - CARRIED_DB
+                length = int(np.cumprod(is_carried).sum())
+                first = start if step > 0 else stop - length
+                if length >= CARRIED_SECONDS * frame_rate:
+                    spans.append((first / frame_rate, (first + length) / frame_rate))
+    return spans
+
+
+def merged(spans: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """In order, with those that overlap or nearly touch made one."""
+    joined: list[tuple[float, float]] = []
+    for start, stop in sorted(spans):
+        if joined and start <= joined[-1][1] + FRAME_SECONDS:
+            joined[-1] = (joined[-1][0], max(joined[-1][1], stop))
+        else:
+            joined.append((start, stop))
+    return joined

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TypedDict, Unpack, cast
 
 import numpy as np
 from torch import Tensor
@@ -20,12 +20,23 @@ from melisma.devices import pick_device
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.inference import mixing
-from melisma.inference.controls import Controls, SingerChoice, blended, octave_shift, read_shift, singer_shares
+from melisma.inference.controls import (
+    Controls,
+    ExcitationChoice,
+    SingerChoice,
+    blended,
+    octave_shift,
+    read_shift,
+    singer_shares,
+)
+from melisma.inference.dynamics import quieten_rests
+from melisma.inference.excitation import SourceVocoder, automatic_excitation, check_excitation
 from melisma.inference.formant import shift_formants
 from melisma.inference.pipeline import Progress, listen, no_progress, render
 from melisma.models.bundle import Bundle, load_bundle
 from melisma.models.svc.sampling import check_steps
 from melisma.models.vocoders import build_vocoder
+from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.records import Batch, Melody, Singer
 
 
@@ -40,6 +51,7 @@ class Options(TypedDict, total=False):
     formant: float | None  # semitones
     seed: int | None
     gate: float | None  # dBFS: mute the output where the source is quieter
+    excitation: ExcitationChoice | None  # what is filtered into the voice: auto, source or pulses
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,7 @@ class Conversion:
     singer: Singer
     shift: float  # semitones
     melody: Melody  # the source's, on the voice's mel frames
+    excitation: ExcitationChoice = "pulses"  # never auto
 
 
 class Voice:
@@ -146,6 +159,7 @@ class Voice:
         sampling = build(SamplingConfig, own | {key: value for key, value in given.items() if key in own})
         controls = build(Controls, {key: value for key, value in given.items() if key not in own})
         check_steps(self.config.model, sampling)
+        check_excitation(controls.excitation, self.vocoder)
         shares = singer_shares(singer, self.config.singers)
         return Request(shares, blended(shares, self.config.singers), read_shift(shift), sampling, controls)
 
@@ -161,8 +175,14 @@ class Voice:
             clip = self.extractor(audio, melody)
             batch = Batch.of([clip], bands, request.shares[None], [controls.seed], [source.name])
             mel = self.model.generate(batch, request.sampling, first_frame)[0]
-            return shift_formants(mel, clip.pitch, controls.formant, features.mel) if controls.formant else mel
+            mel = shift_formants(mel, clip.pitch, controls.formant, features.mel) if controls.formant else mel
+            return quieten_rests(mel, clip.mel, song.rest[first_frame : first_frame + len(mel)])
 
         melody = song.melody.shifted(shift)
-        blocks = render(song, melody, make_mel, self.vocoder, controls.seed, controls.gate, progress)
-        return Conversion(request.singer, shift, song.melody), blocks
+        excitation, vocoder = controls.excitation, self.vocoder
+        if excitation == "auto":
+            excitation = automatic_excitation(song, shift, self.config.model, vocoder)
+        if excitation == "source":
+            vocoder = SourceVocoder(song, melody, cast(WeightlessVocoder, vocoder), request.singer.bandwidth_hz)
+        blocks = render(song, melody, make_mel, vocoder, controls.seed, controls.gate, progress)
+        return Conversion(request.singer, shift, song.melody, excitation), blocks

@@ -62,16 +62,27 @@ class WeightlessVocoder(Vocoder):
     def spectra(self, mel: Tensor, melody: Melody, sources: Tensor) -> Spectra:
         """Any batch dimensions may come in front."""
         wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)  # the floor stands for nothing at all
+        spectrum = self.excitation(melody, sources) * self._phases(mel, melody.pitch.to(self.device))
+        for _ in range(FITS):
+            spectrum = self.fit(spectrum, wanted)
+        return self.refit(spectrum, wanted)
+
+    def excitation(self, melody: Melody, sources: Tensor) -> Tensor:
+        """Complex [T, bins]: the pulses and the noise, mixed."""
         pulses, noise = self.transform.stft(sources).unbind(-3)
         share = torch.where(melody.voiced.to(self.device)[..., None], self.noise_share, 1.0)
-        spectrum = pulses * (1 - share).sqrt() + noise * share.sqrt()
-        spectrum = spectrum * self._phases(mel, melody.pitch.to(self.device))
-        for _ in range(FITS):
-            spectrum = self._fit(spectrum, wanted)
+        return pulses * (1 - share).sqrt() + noise * share.sqrt()
+
+    def fit(self, spectrum: Tensor, wanted: Tensor) -> Tensor:
+        """Scale each bin by the ratio of the wanted mel to the present one, in the bands that it belongs to."""
+        return spectrum * ((wanted / self.transform.bands(spectrum).clamp(min=1e-12)) @ self.spread)
+
+    def refit(self, spectrum: Tensor, wanted: Tensor) -> Spectra:
+        """The rounds."""
         before, heard = spectrum, spectrum
         for done in range(self.rounds):
             before, previous, heard = spectrum, heard, self.transform.stft(self.transform.istft(spectrum))
-            spectrum = self._fit(heard + MOMENTUM * (heard - previous) if done else heard, wanted)
+            spectrum = self.fit(heard + MOMENTUM * (heard - previous) if done else heard, wanted)
         return Spectra(before, heard, spectrum)
 
     def _phases(self, mel: Tensor, pitch: Tensor) -> Tensor:
@@ -85,7 +96,3 @@ class WeightlessVocoder(Vocoder):
         lifter = 2 * (lags > 0) * torch.cos(torch.pi / 2 * (lags / half_period).clamp(max=1)) ** 2
         angle = torch.fft.rfft(torch.fft.irfft(inner, config.fft_size) * lifter).imag + self.dispersion
         return torch.polar(torch.ones_like(angle), angle)
-
-    def _fit(self, spectrum: Tensor, wanted: Tensor) -> Tensor:
-        """Scale each bin by the ratio of the wanted mel to the present one, in the bands that it belongs to."""
-        return spectrum * ((wanted / self.transform.bands(spectrum).clamp(min=1e-12)) @ self.spread)

@@ -1,0 +1,60 @@
+"""What a recording holds beside its notes: where it rests, how loud those rests are, and how high it reaches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+from scipy.ndimage import maximum_filter1d
+
+from melisma.audio.bandwidth import bandwidth_hz
+from melisma.audio.blocks import Blocks, forked, high_passed, regrouped
+from melisma.audio.levels import hop_powers, smoothed_rms
+from melisma.config import MelConfig
+
+VOICE_HZ = 300.0  # an unvoiced sound that has little above this is the room's, not the singer's
+# Levels are in dB against the singing.
+REST_DB = np.array([-32.0, -24.0])  # at the first it is a rest, and at the second not yet
+ABOVE_BACKGROUND_DB = np.array([3.0, 8.0])  # likewise, in a noisy room
+LOUDEST_BACKGROUND_DB, SILENT_DB = -8.0, -90.0
+PAUSE_SECONDS = 0.2
+BACKGROUND_PERCENTILE = 25  # of the pauses, whose louder ones are breaths
+BLOCK_FRAMES = 128
+
+
+@dataclass(frozen=True)
+class Profile:
+    level_db: np.ndarray  # [T]
+    rest: np.ndarray  # [T] from 0, where the singer makes a sound, to 1
+    background_db: float  # what fills the pauses: noise, hum, echo or other instruments
+    bandwidth_hz: float
+
+
+class Profiler:
+    """Listens to blocks, at the mel's rate, on their way to the pitch tracker."""
+
+    def __init__(self, mel: MelConfig, singing_rms: float) -> None:
+        self.mel, self.singing_rms = mel, singing_rms
+        self._window = np.hanning(mel.fft_size).astype(np.float32)
+        self._spectrum = np.zeros(mel.fft_size // 2 + 1)
+        self._powers = [np.zeros((2, 0))]
+
+    def listen(self, blocks: Blocks) -> Blocks:
+        hop, size = self.mel.hop, self.mel.fft_size
+        plain, to_filter = forked(regrouped(blocks, BLOCK_FRAMES * hop))
+        for block, upper in zip(plain, high_passed(to_filter, self.mel.sample_rate, VOICE_HZ), strict=True):
+            self._powers.append(np.stack([hop_powers(block, hop), hop_powers(upper, hop)]))
+            frames = block[: len(block) // size * size].reshape(-1, size)
+            self._spectrum += np.square(np.abs(fft.rfft(frames * self._window))).sum(0)
+            yield block
+
+    def profile(self, voiced: np.ndarray, source_rate: int) -> Profile:
+        """Of all that has passed. `voiced` is the tracker's verdict on each frame."""
+        powers = np.concatenate(self._powers, 1)[:, : len(voiced)]
+        powers = np.pad(powers, [(0, 0), (0, len(voiced) - powers.shape[1])])
+        level_db, upper_db = 20 * np.log10(smoothed_rms(powers, self.mel) / (self.singing_rms + 1e-12) + 1e-9)
+        held_db = maximum_filter1d(np.where(voiced, 0, upper_db), round(PAUSE_SECONDS * self.mel.frame_rate) | 1)
+        pauses = held_db[(held_db > SILENT_DB) & (held_db < LOUDEST_BACKGROUND_DB)]
+        background_db = float(np.percentile(pauses, BACKGROUND_PERCENTILE)) if len(pauses) else SILENT_DB
+        rest = np.interp(upper_db, np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB), (1, 0)) * ~voiced
+        top = bandwidth_hz(self._spectrum, self.mel.sample_rate, source_rate)
+        return Profile(level_db, rest.astype(np.float32), background_db, top)

@@ -1,0 +1,77 @@
+"""What is filtered into the voice: the song's own waveform moved to the wanted pitch, or else pulses and noise."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from melisma.audio.bandwidth import RESAMPLER_PASSBAND
+from melisma.audio.blocks import Blocks, Tape
+from melisma.audio.psola import PitchShifter
+from melisma.config import WEIGHTLESS, ModelConfig
+from melisma.console import log
+from melisma.errors import MelismaError
+from melisma.inference.controls import ExcitationChoice
+from melisma.inference.pipeline import Song
+from melisma.models.vocoders.interface import SONG_START, Position, Vocoder
+from melisma.models.vocoders.source_filter import Excitation, SourceFilter
+from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.records import Melody
+
+# Past these, pulses score better. See docs/figures.md.
+LOWEST_SHIFT, HIGHEST_SHIFT = -48.0, 48.0  # semitones
+MAX_BACKGROUND_DB = 0.0  # against the singing
+SHIFTER_FRAMES = 128  # at a time; more fall out of the processor's cache
+
+
+def check_excitation(choice: ExcitationChoice, vocoder: Vocoder) -> None:
+    if choice == "source" and not isinstance(vocoder, WeightlessVocoder):
+        raise MelismaError(f"A neural vocoder makes its own excitation. For the source's, add --vocoder {WEIGHTLESS}.")
+
+
+def automatic_excitation(song: Song, shift: float, model: ModelConfig, vocoder: Vocoder) -> ExcitationChoice:
+    if not isinstance(vocoder, WeightlessVocoder) or model.encoder == "tables":  # Amphion's voices keep their sound
+        return "pulses"
+    if not LOWEST_SHIFT <= shift <= HIGHEST_SHIFT:
+        reason = f"a shift of {shift:+g} is too large for its own waveform"
+    elif song.profile and song.profile.background_db > MAX_BACKGROUND_DB:
+        reason = f"its background is only {-song.profile.background_db:.0f} dB below the singing"
+    else:
+        return "source"
+    log.info(f"Synthesising {song.survey.source.name} from pulses, since {reason}.")
+    return "pulses"
+
+
+class SourceVocoder(Vocoder):
+    """The vocoder of one song, for one pass over it: each block filters that stretch of the song's waveform."""
+
+    def __init__(self, song: Song, melody: Melody, pulses: WeightlessVocoder, singer_bandwidth_hz: float) -> None:
+        """`melody` is the one to sing. `pulses` fill what lies between the song's bandwidth and the singer's."""
+        super().__init__(pulses.mel)
+        self.pulses, self.filter, self.rest = pulses, SourceFilter(pulses), torch.from_numpy(song.rest)
+        self.context_frames, self.tape = self.filter.context_frames, Tape(shifted_audio(song, melody))
+        rate = min(song.survey.source.sample_rate, self.mel.sample_rate)
+        self.bandwidth_hz = song.profile.bandwidth_hz if song.profile else rate / 2
+        self.fill = self.bandwidth_hz < min(singer_bandwidth_hz, RESAMPLER_PASSBAND * rate / 2)
+
+    def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
+        start, stop = position.frame, position.frame + len(mel)
+        audio = torch.from_numpy(self.tape.read(start * self.mel.hop, stop * self.mel.hop)).to(self.device)
+        source = Excitation(audio, self.rest[start:stop].to(self.device), self.bandwidth_hz, self.fill)
+        return self.filter(mel, melody, position, source)
+
+
+def shifted_audio(song: Song, melody: Melody) -> Blocks:
+    """The song as its voice hears it, moved to the pitch of `melody`, and in time with it."""
+    mel, blocks = song.config.mel, song.survey.levelled(song.config.mel.sample_rate, song.config.level)
+    if melody.pitch.equal(song.melody.pitch):
+        yield from blocks
+        return
+    pitch, voiced, ratio = (
+        each.numpy() for each in (song.melody.pitch, song.melody.voiced, melody.pitch / song.melody.pitch)
+    )
+    tape, shifter = Tape(blocks), PitchShifter(mel, song.config.pitch.low_hz)
+    for start in range(0, len(pitch) + shifter.latency // mel.hop + 1, SHIFTER_FRAMES):
+        frames = np.arange(start, start + SHIFTER_FRAMES).clip(max=len(pitch) - 1)
+        audio = tape.read(start * mel.hop, (start + SHIFTER_FRAMES) * mel.hop)
+        shifted = shifter(audio, pitch[frames], voiced[frames], ratio[frames])
+        yield shifted[max(shifter.latency - start * mel.hop, 0) :]
