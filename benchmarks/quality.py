@@ -15,7 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))
-    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--singer", help="train on this singer alone")
     parser.add_argument("--config", type=Path, help="to train with")
     parser.add_argument("--sources", type=Path, help="to convert in place of DATA/sources")

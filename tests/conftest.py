@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import BIN, SENTENCES, TINY_MODEL, finish, phrase, save_whisper, spell, start, write
+from helpers import BIN, RATE, SENTENCES, TINY_MODEL, finish, phrase, save_whisper, spell, start, write
 from hypothesis import settings
 
 from melisma import Voice
@@ -114,3 +114,10 @@ def run(launched):
 @pytest.fixture(scope="session")
 def voice(run):
     return Voice.load(run)
+
+
+@pytest.fixture
+def sing(voice):
+    return lambda audio, rate=RATE, singer="alto", shift=0, **options: voice.convert(
+        audio, rate, singer, shift, **options
+    )

@@ -33,13 +33,6 @@ from melisma.records import Singer
 SONG = phrase(seed=11)
 
 
-@pytest.fixture
-def sing(voice):
-    return lambda audio, rate=RATE, singer="alto", shift=0, **options: voice.convert(
-        audio, rate, singer, shift, **options
-    )
-
-
 def note_pitches(audio, notes):
     return np.array(
         [np.median(part[len(part) // 4 : -len(part) // 4]) for part in np.array_split(praat_pitch(audio), notes)]

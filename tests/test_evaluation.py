@@ -162,6 +162,20 @@ def test_a_report_sets_each_score_beside_the_source_and_the_real_singer(cli, run
     assert not any(text in page for text in ("<script", "<i>", "://"))
 
 
+def test_a_singers_own_waveform_never_helps_to_rebuild_it(cli, run, tmp_path):
+    write(tmp_path / "in/alto/own.wav", phrase(40, 2, "alto"))
+    write(tmp_path / "in/other.wav", phrase(41, 2))
+    quick = ["--singer=alto", "--recognizer=./absent", "--speaker-model=none"]
+
+    def rows(excitation):
+        cli("evaluate", run, tmp_path / "in", "-o", tmp_path / excitation, "--excitation", excitation, *quick)
+        return {row["file"]: row for row in read_report(tmp_path / excitation)[1]}
+
+    source, pulses = rows("source"), rows("pulses")
+    assert source["alto/own.wav"] == pulses["alto/own.wav"]
+    assert source["other.wav"] != pulses["other.wav"]
+
+
 def test_voices_are_compared_worst_first_and_missing_models_are_marked(cli, run, tmp_path):
     write(tmp_path / "in/a-clean.wav", phrase(41, 2))
     write(tmp_path / "in/b-beyond.wav", vowel(np.geomspace(900, 2000, 2 * RATE)))  # an octave up, it is out of reach

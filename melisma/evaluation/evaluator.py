@@ -116,7 +116,10 @@ class Evaluator:
                 is_own = singer.name == recording.singer
                 if shift is None:
                     shift = 0.0 if is_own else octave_shift(source.melody, singer)
-                output = voice.convert(samples, file.sample_rate, choice, shift, **self.plan.options)
+                options = self.plan.options.copy()
+                if is_own:  # its waveform already is that singer's, and would flatter any model
+                    options["excitation"] = "pulses"
+                output = voice.convert(samples, file.sample_rate, choice, shift, **options)
                 heard = self.scorer.hear(ArraySource(output, file.sample_rate), _language(source))
                 top = (
                     min(singer.bandwidth_hz, RESAMPLER_PASSBAND * file.sample_rate / 2)

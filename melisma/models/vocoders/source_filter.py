@@ -46,7 +46,12 @@ class SourceFilter:
 
     def __call__(self, mel: Tensor, melody: Melody, position: Position, source: Excitation) -> Tensor:
         """A log-mel [T, M] to [T * hop] samples."""
-        melody, wanted = melody.to(mel.device), mel.exp() * (mel > LOG_FLOOR + 1e-3)
+        wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)
+        spectrum = self.filtered(wanted, melody.to(mel.device), position, source)
+        return self.transform.istft(self.vocoder.refit(spectrum, wanted).last)
+
+    def filtered(self, wanted: Tensor, melody: Melody, position: Position, source: Excitation) -> Tensor:
+        """Complex [T, bins], from mel magnitudes [T, M]."""
         spectrum = self.transform.stft(source.audio)
         present = self.transform.bands(spectrum)
         target = self._target(wanted, present, melody, self._periodicity(spectrum, melody.pitch))
@@ -59,7 +64,7 @@ class SourceFilter:
         if source.fill:
             pulses = self.vocoder.excitation(melody, self.vocoder.sources(melody.pitch, position))
             spectrum += self.vocoder.fit(pulses, wanted) * (self.vocoder.dispersion * 1j).exp() * above.sqrt()
-        return self.transform.istft(self.vocoder.refit(spectrum, wanted).last)
+        return spectrum
 
     def _periodicity(self, spectrum: Tensor, pitch: Tensor) -> Tensor:
         """[T]: the autocorrelation at one period, less the window's own effect on it."""

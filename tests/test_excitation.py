@@ -1,0 +1,88 @@
+"""The pitch shifter, and the choice between a song's own waveform and pulses."""
+
+import numpy as np
+import pytest
+import throats
+from helpers import RATE, db, noise, phrase, pitch_accuracy, praat_pitch, vowel, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from melisma import MelismaError
+from melisma.audio.psola import PitchShifter
+from melisma.config import MelConfig, RefinerConfig
+from melisma.models.vocoders.refiner import Refiner
+
+MEL = MelConfig()
+FRAMES = 86
+NOTE = throats.throat(throats.glottis(200))[: FRAMES * MEL.hop]
+
+
+def shifted(audio, hz, ratio, voiced=True, cuts=(), lowest_hz=100):
+    """In time with `audio`, and shorter by the latency."""
+    shifter = PitchShifter(MEL, lowest_hz)
+    curves = [np.broadcast_to(curve, len(audio) // MEL.hop) for curve in (hz, voiced, ratio)]
+    blocks = zip(np.split(audio, [cut * MEL.hop for cut in cuts]), *(np.split(c, cuts) for c in curves), strict=True)
+    return np.concatenate([shifter(*block) for block in blocks])[shifter.latency :]
+
+
+@pytest.mark.parametrize("ratio", [0.5, 0.8, 1.26, 2, 4])
+def test_the_shifter_reaches_its_pitch(ratio):
+    assert praat_pitch(shifted(NOTE, 200, ratio))[15:-5] == pytest.approx(200 * ratio, rel=0.01)
+
+
+def test_the_shifter_follows_a_ratio_that_changes():
+    ratio = np.geomspace(0.7, 1.6, FRAMES)
+    sung = praat_pitch(shifted(NOTE, 200, ratio))
+    assert sung[15:-5] == pytest.approx(200 * ratio[: len(sung)][15:-5], rel=0.015)
+
+
+def test_the_shifter_leaves_alone_what_is_unvoiced_or_not_moved():
+    hiss = noise(1, 0.1)[: len(NOTE)]
+    for audio, output in ((hiss, shifted(hiss, 200, 2, voiced=False)), (NOTE, shifted(NOTE, 200, 1))):
+        assert db(output - audio[: len(output)]) < db(audio) - 40
+
+
+@given(st.lists(st.integers(0, FRAMES), max_size=8).map(sorted), st.floats(0.25, 4))
+def test_the_shifter_gives_one_result_however_its_input_is_cut(cuts, ratio):
+    hz, voiced = np.linspace(190, 210, FRAMES), np.arange(FRAMES) % 30 > 5
+    np.testing.assert_allclose(shifted(NOTE, hz, ratio, voiced, cuts), shifted(NOTE, hz, ratio, voiced), atol=1e-4)
+
+
+def test_the_shifter_is_a_period_and_half_a_hop_late():
+    assert PitchShifter(MEL, 100).latency / RATE < 0.016
+
+
+def chosen(voice, tmp_path, audio, shift=0, **options):
+    song = write(tmp_path / "in.wav", audio)
+    return voice.convert_file(song, tmp_path / "out.wav", "alto", shift, **options).excitation
+
+
+def test_a_clean_song_is_its_own_excitation_unless_pulses_are_asked_for(voice, tmp_path):
+    choices = [chosen(voice, tmp_path, phrase(1, 2), excitation=choice) for choice in (None, "source", "pulses")]
+    assert choices == ["source", "source", "pulses"]
+
+
+def test_pulses_owe_nothing_to_the_sources_waveform(sing):
+    song = phrase(1, 2, "alto")
+    for excitation, same in (("source", True), ("pulses", False)):
+        output = sing(song, excitation=excitation)
+        assert (np.corrcoef(song, output)[0, 1] > 0.7) == same
+
+
+@pytest.mark.parametrize("shift", [-12, -0.5, 19])
+def test_the_source_takes_any_shift_with_a_blend_and_other_formants(sing, shift):
+    song = phrase(3, 2, "alto" if shift < 0 else "baritone")
+    output = sing(song, singer="alto:0.5,baritone:0.5", shift=shift, formant=2, excitation="source")
+    assert pitch_accuracy(song, output, shift) > 0.9
+
+
+def test_a_neural_vocoder_keeps_its_own_excitation(voice, sing, tmp_path, monkeypatch):
+    monkeypatch.setattr(voice, "vocoder", Refiner(MEL, RefinerConfig()))
+    assert chosen(voice, tmp_path, vowel(220)) == "pulses"
+    with pytest.raises(MelismaError, match="add --vocoder weightless"):
+        sing(vowel(220), excitation="source")
+
+
+def test_an_unknown_excitation_is_refused(sing):
+    with pytest.raises(MelismaError, match=r"auto.*source.*pulses"):
+        sing(vowel(220), excitation="breath")
