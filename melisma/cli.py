@@ -65,6 +65,7 @@ def _add_singing(parser: _Parser, singer: str) -> None:
     parser.option("--temperature", type=float, metavar="X", help="scales the starting noise", shown=OWN)
     parser.option("--guidance", type=float, metavar="X", help="sets the singer apart from the others", shown=OWN)
     parser.option("--centring", type=float, metavar="X", help="0 to 1: takes out the source's own timbre", shown=OWN)
+    parser.option("--sharpen", type=float, metavar="X", help="0 to 2: deepens the spectrum's peaks", shown=OWN)
     kinds = ["auto", "source", "pulses"]
     parser.option("--excitation", choices=kinds, default="auto", help="the song's own waveform, or synthetic pulses")
     parser.option("--seed", type=int, default=0, metavar="N", help="the same seed gives the same audio")

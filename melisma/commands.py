@@ -171,6 +171,7 @@ def _sampling(args: Namespace) -> "Options":
         "centring": args.centring,
         "seed": args.seed,
         "excitation": getattr(args, "excitation", None),
+        "sharpen": getattr(args, "sharpen", None),
     }
 
 

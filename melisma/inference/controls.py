@@ -17,6 +17,7 @@ SingerChoice = str | Mapping[str, float] | None
 ExcitationChoice = Literal["auto", "source", "pulses"]
 MAX_SHIFT = 48.0  # semitones
 MAX_AUTO_OCTAVES = 3
+SHARPEN = 0.5  # more gains naturalness, and loses likeness
 AT_HOME_SHARE = 0.95  # a song with this much of it in the singer's range is not moved
 FRY_HZ = 60.0  # below it the tracker's notes are mostly fry
 MIN_MELODY_FRAMES = 12  # fewer are the tracker's slips
@@ -28,6 +29,7 @@ class Controls:
     seed: int = within(0, 0, 2**63 - 1)
     gate: float | None = within(None, -120, 0)  # dBFS
     excitation: ExcitationChoice = "auto"
+    sharpen: float | None = within(None, 0, 2)  # None leaves it to the voice and its vocoder
 
 
 def singer_shares(choice: SingerChoice, singers: Sequence[Singer]) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from melisma.audio.bandwidth import RESAMPLER_PASSBAND
 from melisma.audio.blocks import Blocks, Tape
 from melisma.audio.psola import PitchShifter
-from melisma.config import WEIGHTLESS, ModelConfig
+from melisma.config import WEIGHTLESS
 from melisma.console import log
 from melisma.errors import MelismaError
 from melisma.inference.controls import ExcitationChoice
@@ -28,9 +28,7 @@ def check_excitation(choice: ExcitationChoice, vocoder: Vocoder) -> None:
         raise MelismaError(f"A neural vocoder makes its own excitation. For the source's, add --vocoder {WEIGHTLESS}.")
 
 
-def automatic_excitation(song: Song, shift: float, model: ModelConfig, vocoder: Vocoder) -> ExcitationChoice:
-    if not isinstance(vocoder, WeightlessVocoder) or model.encoder == "tables":  # Amphion's voices keep their sound
-        return "pulses"
+def automatic_excitation(song: Song, shift: float) -> ExcitationChoice:
     if not LOWEST_SHIFT <= shift <= HIGHEST_SHIFT:
         reason = f"a shift of {shift:+g} is too large for its own waveform"
     elif song.profile and song.profile.background_db > MAX_BACKGROUND_DB:

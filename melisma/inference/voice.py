@@ -21,6 +21,7 @@ from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.inference import mixing
 from melisma.inference.controls import (
+    SHARPEN,
     Controls,
     ExcitationChoice,
     SingerChoice,
@@ -33,6 +34,7 @@ from melisma.inference.dynamics import quieten_rests
 from melisma.inference.excitation import SourceVocoder, automatic_excitation, check_excitation
 from melisma.inference.formant import shift_formants
 from melisma.inference.pipeline import Progress, listen, no_progress, render
+from melisma.inference.sharpening import sharpened
 from melisma.models.bundle import Bundle, load_bundle
 from melisma.models.svc.sampling import check_steps
 from melisma.models.vocoders import build_vocoder
@@ -52,6 +54,7 @@ class Options(TypedDict, total=False):
     seed: int | None
     gate: float | None  # dBFS: mute the output where the source is quieter
     excitation: ExcitationChoice | None  # what is filtered into the voice: auto, source or pulses
+    sharpen: float | None  # from 0 to 2: deepens the peaks and valleys of the generated spectrum
 
 
 @dataclass(frozen=True)
@@ -170,18 +173,22 @@ class Voice:
             shift = octave_shift(song.melody, request.singer)
             log.info(f"Automatic shift for {source.name} as {request.singer.name}: {shift:+g} semitones")
         bands = live_bands(features.mel, request.singer.bandwidth_hz)[None]
+        # Amphion's voices and neural vocoders keep their own sound, unless asked.
+        is_native = self.config.model.encoder == "prior" and isinstance(self.vocoder, WeightlessVocoder)
+        sharpen = SHARPEN * is_native if controls.sharpen is None else controls.sharpen
 
         def make_mel(audio: np.ndarray, melody: Melody, first_frame: int) -> Tensor:
             clip = self.extractor(audio, melody)
             batch = Batch.of([clip], bands, request.shares[None], [controls.seed], [source.name])
             mel = self.model.generate(batch, request.sampling, first_frame)[0]
+            mel = sharpened(mel, sharpen, features.mel) if sharpen else mel
             mel = shift_formants(mel, clip.pitch, controls.formant, features.mel) if controls.formant else mel
             return quieten_rests(mel, clip.mel, song.rest[first_frame : first_frame + len(mel)])
 
         melody = song.melody.shifted(shift)
         excitation, vocoder = controls.excitation, self.vocoder
         if excitation == "auto":
-            excitation = automatic_excitation(song, shift, self.config.model, vocoder)
+            excitation = automatic_excitation(song, shift) if is_native else "pulses"
         if excitation == "source":
             vocoder = SourceVocoder(song, melody, cast(WeightlessVocoder, vocoder), request.singer.bandwidth_hz)
         blocks = render(song, melody, make_mel, vocoder, controls.seed, controls.gate, progress)

@@ -18,13 +18,14 @@ from melisma.records import Melody
 
 # The widths of two Gaussians over time. A gain that changes from frame to frame roughens the voice, so it is smoothed
 # by the first. That lowers the spectrum's peaks, and so the likeness, which a correction over the second brings back.
-GAIN_SECONDS, CORRECTION_SECONDS = 0.023, 0.093
+GAIN_SECONDS, CORRECTION_SECONDS = 0.012, 0.093
 REACH = 3  # of a Gaussian, in widths
 UNVOICED_DEPTH = 0.5  # of the gain in dB: consonants and breaths gain more from being left alone than they lose
 UNVOICED_DETAIL_HZ = 300.0  # a filter with finer detail would ring, and smear the pulses of fry
 ROUGH, CLEAN = 0.9, 0.97  # correlation of one period with the next
 CROSSOVER = 0.05  # of the bandwidth, over which the recording gives way to pulses
 LEAST_GAIN = 1e-6
+PHASE_RANGE = 4.0  # nats of gain, either way, that shape the filter's phase
 
 
 class Excitation(NamedTuple):
@@ -60,7 +61,9 @@ class SourceFilter:
         last = max(int((self.edges[1:-1] <= source.bandwidth_hz).sum()) - 1, 0)
         gain[:, last:] = gain[:, last : last + 1].clone()
         above = ((self.hz / source.bandwidth_hz - 1) / CROSSOVER + 1).clamp(0, 1) * source.fill
-        spectrum *= (gain @ self.vocoder.spread).exp() * (self.vocoder.spread.any(0) * (1 - above).sqrt())
+        angle = self.vocoder.minimum_phase(gain.clamp(-PHASE_RANGE, PHASE_RANGE) @ self.vocoder.spread, melody.pitch)
+        size = (gain @ self.vocoder.spread).exp() * (self.vocoder.spread.any(0) * (1 - above).sqrt())
+        spectrum *= torch.polar(size, angle)
         if source.fill:
             pulses = self.vocoder.excitation(melody, self.vocoder.sources(melody.pitch, position))
             spectrum += self.vocoder.fit(pulses, wanted) * (self.vocoder.dispersion * 1j).exp() * above.sqrt()

@@ -88,11 +88,15 @@ class WeightlessVocoder(Vocoder):
     def _phases(self, mel: Tensor, pitch: Tensor) -> Tensor:
         """[T, bins] of unit size. Bare pulses buzz and peak far above a real voice, whose throat rings after each
         one: so give them the minimum phase of the mel's envelope, and delay their highs a little."""
-        config = self.mel
         log_magnitude = mel.maximum(mel.amax(-1, keepdim=True) - PHASE_RANGE) @ self.spread
+        angle = self.minimum_phase(log_magnitude, pitch) + self.dispersion
+        return torch.polar(torch.ones_like(angle), angle)
+
+    def minimum_phase(self, log_magnitude: Tensor, pitch: Tensor) -> Tensor:
+        """[T, bins] in radians: that of a filter which rings only after a pulse, and has this envelope."""
+        config = self.mel
         inner = torch.nn.functional.pad(log_magnitude[..., 1:-1], (1, 1), "replicate")  # no band covers the end bins
-        lags = torch.arange(config.fft_size, device=mel.device)
+        lags = torch.arange(config.fft_size, device=inner.device)
         half_period = config.sample_rate / pitch.clamp(min=PHASE_DETAIL_HZ)[..., None] / 2
         lifter = 2 * (lags > 0) * torch.cos(torch.pi / 2 * (lags / half_period).clamp(max=1)) ** 2
-        angle = torch.fft.rfft(torch.fft.irfft(inner, config.fft_size) * lifter).imag + self.dispersion
-        return torch.polar(torch.ones_like(angle), angle)
+        return torch.fft.rfft(torch.fft.irfft(inner, config.fft_size) * lifter).imag
