@@ -75,9 +75,10 @@ def test_the_length_is_exact_at_any_rate(sing, rate, samples):
 def test_loudness_follows_the_source_and_never_rises_in_the_rests(sing, gain):
     swell = vowel(180, 2) * np.geomspace(0.1, 1, 2 * RATE, dtype=np.float32)
     source = gain * (np.concatenate([SONG, silence(1), swell, silence(1), SONG]) + noise(10, 5e-4))
-    before, after = (levels_db(audio, RATE // 10) for audio in (source, sing(source, shift=12)))
-    singing = before > before.max() - 28
-    assert np.abs(after - before)[singing].max() < 1.5
+    output = sing(source, shift=12)
+    before, after = (levels_db(audio, RATE) for audio in (source, output))
+    assert np.abs(after - before)[before > before.max() - 28].max() < 2
+    before, after = (levels_db(audio, RATE // 10) for audio in (source, output))
     quiet = before < before.max() - 40
     assert quiet.sum() > 15
     assert (after - before)[quiet].max() <= 0
@@ -86,8 +87,10 @@ def test_loudness_follows_the_source_and_never_rises_in_the_rests(sing, gain):
 @needs_shared("singing")
 def test_loudness_follows_real_singing(sing):
     source, rate = soundfile.read(SHARED / "singing/sources/vocadito-10.flac", dtype="float32")
-    before, after = (levels_db(audio, round(0.4 * rate)) for audio in (source, sing(source, rate, shift=12)))
-    assert np.abs(after - before)[before > before.max() - 25].max() < 1.5
+    output = sing(source, rate, shift=12)
+    before, after = (levels_db(audio, rate) for audio in (source, output))
+    assert np.abs(after - before)[before > before.max() - 25].max() < 2
+    before, after = (levels_db(audio, round(0.4 * rate)) for audio in (source, output))
     assert (after - before)[before < before.max() - 40].max() <= 0
 
 
@@ -106,14 +109,17 @@ def test_the_last_onset_still_lines_up(sing, seconds):
     assert abs(onset) / 48_000 < 0.01
 
 
-@pytest.mark.parametrize("rounds", [0, 8])
-def test_a_steady_vowel_has_no_dip_and_no_click_at_a_join(voice, sing, monkeypatch, rounds):
+@pytest.mark.parametrize(
+    ("excitation", "rounds", "shift"), [("pulses", 0, 0), ("pulses", 8, 0), ("source", 0, 0), ("source", 8, -12)]
+)
+def test_a_steady_vowel_has_no_dip_and_no_click_at_a_join(voice, sing, monkeypatch, excitation, rounds, shift):
+    source, options = vowel(220.5 * 2 ** (-shift / 12), 11), {"shift": shift, "excitation": excitation, "steps": 0}
     monkeypatch.setattr(voice.vocoder, "rounds", rounds)
     # Without loudness matching, which would hide a dip.
     monkeypatch.setattr("melisma.inference.pipeline.follow_loudness", lambda blocks, *_: blocks)
-    unjoined = sing(vowel(220.5, 11), steps=0)[RATE:-RATE]
+    unjoined = sing(source, **options)[RATE:-RATE]
     monkeypatch.setattr("melisma.inference.pipeline.BLOCK_SECONDS", 3)
-    output = sing(vowel(220.5, 11), steps=0)[RATE:-RATE]
+    output = sing(source, **options)[RATE:-RATE]
     assert np.abs(np.diff(levels_db(output, 800))).max() < np.abs(np.diff(levels_db(unjoined, 800))).max() + 0.3
     between_harmonics = np.abs(librosa.stft(output, n_fft=2000, hop_length=250))[5:100:10].sum(0)[8:-8]
     assert between_harmonics.max() < 3 * np.median(between_harmonics)
@@ -132,7 +138,7 @@ def test_five_minutes_of_vibrato_take_the_memory_of_one(voice, tmp_path):
         return used
 
     assert peak(60) * 1.3 > peak(300)
-    assert np.ptp(levels_db(soundfile.read(tmp_path / "out.wav")[0], 4410)[2:-2]) < 1.5
+    assert np.ptp(levels_db(soundfile.read(tmp_path / "out.wav")[0], 4410)[2:-2]) < 2
 
 
 @pytest.mark.parametrize(

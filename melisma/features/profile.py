@@ -18,6 +18,8 @@ ABOVE_BACKGROUND_DB = np.array([3.0, 8.0])  # likewise, in a noisy room
 LOUDEST_BACKGROUND_DB, SILENT_DB = -8.0, -90.0
 PAUSE_SECONDS = 0.2
 BACKGROUND_PERCENTILE = 25  # of the pauses, whose louder ones are breaths
+FLOOR_PERCENTILE, FLOOR_BANDS = 20, 8
+FLOOR_MARGIN_DB = 3.0  # by which a steady noise exceeds its floor
 BLOCK_FRAMES = 128
 
 
@@ -36,7 +38,9 @@ class Profiler:
         self.mel, self.singing_rms = mel, singing_rms
         self._window = np.hanning(mel.fft_size).astype(np.float32)
         self._spectrum = np.zeros(mel.fft_size // 2 + 1)
-        self._powers = [np.zeros((2, 0))]
+        self._powers, self._bands = [np.zeros((2, 0))], [np.zeros((0, FLOOR_BANDS))]
+        lowest = VOICE_HZ / mel.sample_rate * mel.fft_size
+        self._band_starts = np.geomspace(lowest, mel.fft_size // 2, FLOOR_BANDS, endpoint=False).round().astype(int)
 
     def listen(self, blocks: Blocks) -> Blocks:
         hop, size = self.mel.hop, self.mel.fft_size
@@ -44,7 +48,9 @@ class Profiler:
         for block, upper in zip(plain, high_passed(to_filter, self.mel.sample_rate, VOICE_HZ), strict=True):
             self._powers.append(np.stack([hop_powers(block, hop), hop_powers(upper, hop)]))
             frames = block[: len(block) // size * size].reshape(-1, size)
-            self._spectrum += np.square(np.abs(fft.rfft(frames * self._window))).sum(0)
+            power = np.square(np.abs(fft.rfft(frames * self._window))) * (2 / size / np.square(self._window).sum())
+            self._spectrum += power.sum(0)
+            self._bands.append(np.add.reduceat(power, self._band_starts, 1))
             yield block
 
     def profile(self, voiced: np.ndarray, source_rate: int) -> Profile:
@@ -55,6 +61,15 @@ class Profiler:
         held_db = maximum_filter1d(np.where(voiced, 0, upper_db), round(PAUSE_SECONDS * self.mel.frame_rate) | 1)
         pauses = held_db[(held_db > SILENT_DB) & (held_db < LOUDEST_BACKGROUND_DB)]
         background_db = float(np.percentile(pauses, BACKGROUND_PERCENTILE)) if len(pauses) else SILENT_DB
+        background_db = min(background_db, self._floor_db())
         rest = np.interp(upper_db, np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB), (1, 0)) * ~voiced
         top = bandwidth_hz(self._spectrum, self.mel.sample_rate, source_rate)
         return Profile(level_db, rest.astype(np.float32), background_db, top)
+
+    def _floor_db(self) -> float:
+        """The level that each band seldom falls below. A background lies under the notes too, unlike a consonant."""
+        bands = np.concatenate(self._bands) / (self.singing_rms**2 + 1e-24)
+        sounding = bands[bands.sum(1) > 10 ** (SILENT_DB / 10)]
+        if not len(sounding):
+            return SILENT_DB
+        return float(10 * np.log10(np.percentile(sounding, FLOOR_PERCENTILE, 0).sum() + 1e-24)) + FLOOR_MARGIN_DB

@@ -10,9 +10,13 @@ from torch import Tensor
 
 from melisma.audio.blocks import Blocks, Tape, overlapped
 from melisma.audio.levels import REST_MARGIN
+from melisma.audio.mel import LOG_FLOOR, band_edges_hz
+from melisma.audio.smoothing import smoothed
 from melisma.audio.survey import Survey
+from melisma.config import MelConfig
 from melisma.features.profile import REST_DB
 
+FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian
 STEP_SECONDS = 0.0025
 # Lengths, in steps.
 BLOCK = 4000
@@ -50,9 +54,16 @@ class Steps:
         return grey_closing(np.sqrt(np.maximum(self.power - self.mean**2, 0)), LONGEST_PERIOD)
 
 
-def quieten_rests(mel: Tensor, source: Tensor, rest: np.ndarray) -> Tensor:
-    """`mel` [T, M] with no band of a rest above the `source` mel's. A voice would sing a rest's hum or rumble."""
-    return mel.lerp(mel.minimum(source + math.log(REST_MARGIN)), torch.from_numpy(rest).to(mel)[:, None])
+def level_frames(mel: Tensor, source: Tensor, rest: np.ndarray, config: MelConfig) -> Tensor:
+    """`mel` [T, M] with the power of the `source` mel where that sings, and no band above it in a rest.
+
+    Left alone, a voice makes consonants too soft, and sings a rest's hum or rumble.
+    """
+    edges, resting = band_edges_hz(config).to(mel), torch.from_numpy(rest).to(mel)[:, None]
+    wanted, present = ((2 * each + (edges[2:] - edges[:-2]).log()).logsumexp(1, True) / 2 for each in (source, mel))
+    gain = smoothed((wanted - present) * (1 - resting), FRAME_GAIN_SECONDS * config.frame_rate)
+    mel = torch.where(mel > LOG_FLOOR + 1e-3, mel + gain, mel)
+    return mel.lerp(mel.minimum(source + math.log(REST_MARGIN)), resting)
 
 
 def follow_loudness(
@@ -83,7 +94,7 @@ def follow_loudness(
         resting = quiet if rest is None else np.maximum(quiet, rest[frames])
         gain = _matching(made, wanted, resting)
         # A long window smears a note into the rest beside it, which this ceiling takes out again.
-        ceiling = np.minimum(REST_MARGIN * outline / (made.scaled(gain).outline() + 1e-15), 1)
+        ceiling = np.minimum(REST_MARGIN * outline / (maximum_filter1d(made.scaled(gain).outline(), 3) + 1e-15), 1)
         gain *= minimum_filter1d(ceiling**quiet, 3) * active
         return _scaled(audio, gain if gate_db is None else gain * _gating(wanted.scaled(active), gate_db)).ravel()
 

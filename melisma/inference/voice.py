@@ -30,7 +30,7 @@ from melisma.inference.controls import (
     read_shift,
     singer_shares,
 )
-from melisma.inference.dynamics import quieten_rests
+from melisma.inference.dynamics import level_frames
 from melisma.inference.excitation import SourceVocoder, automatic_excitation, check_excitation
 from melisma.inference.formant import shift_formants
 from melisma.inference.pipeline import Progress, listen, no_progress, render
@@ -183,7 +183,7 @@ class Voice:
             mel = self.model.generate(batch, request.sampling, first_frame)[0]
             mel = sharpened(mel, sharpen, features.mel) if sharpen else mel
             mel = shift_formants(mel, clip.pitch, controls.formant, features.mel) if controls.formant else mel
-            return quieten_rests(mel, clip.mel, song.rest[first_frame : first_frame + len(mel)])
+            return level_frames(mel, clip.mel, song.rest[first_frame : first_frame + len(mel)], features.mel)
 
         melody = song.melody.shifted(shift)
         excitation, vocoder = controls.excitation, self.vocoder

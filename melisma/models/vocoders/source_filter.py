@@ -12,6 +12,7 @@ from torch import Tensor
 
 from melisma.audio.levels import REST_MARGIN
 from melisma.audio.mel import LOG_FLOOR, band_edges_hz
+from melisma.audio.smoothing import REACH, smoothed
 from melisma.models.vocoders.interface import Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.records import Melody
@@ -19,10 +20,10 @@ from melisma.records import Melody
 # The widths of two Gaussians over time. A gain that changes from frame to frame roughens the voice, so it is smoothed
 # by the first. That lowers the spectrum's peaks, and so the likeness, which a correction over the second brings back.
 GAIN_SECONDS, CORRECTION_SECONDS = 0.012, 0.093
-REACH = 3  # of a Gaussian, in widths
 UNVOICED_DEPTH = 0.5  # of the gain in dB: consonants and breaths gain more from being left alone than they lose
 UNVOICED_DETAIL_HZ = 300.0  # a filter with finer detail would ring, and smear the pulses of fry
 ROUGH, CLEAN = 0.9, 0.97  # correlation of one period with the next
+ROUGHER_NATS = (0.5, 3.0)  # of noise power that an envelope adds: none is combed out at the first, all at the second
 CROSSOVER = 0.05  # of the bandwidth, over which the recording gives way to pulses
 LEAST_GAIN = 1e-6
 PHASE_RANGE = 4.0  # nats of gain, either way, that shape the filter's phase
@@ -41,8 +42,9 @@ class SourceFilter:
     def __init__(self, vocoder: WeightlessVocoder) -> None:
         self.vocoder, self.transform, mel = vocoder, vocoder.transform, vocoder.mel
         self.gain_frames, self.correction_frames = GAIN_SECONDS * mel.frame_rate, CORRECTION_SECONDS * mel.frame_rate
-        self.context_frames = vocoder.context_frames + round(REACH * (self.gain_frames + self.correction_frames))
-        self.edges = band_edges_hz(mel).to(vocoder.device)
+        self.context_frames = vocoder.context_frames + round(REACH * (2 * self.gain_frames + self.correction_frames))
+        edges = band_edges_hz(mel).to(vocoder.device)
+        self.centres, self.widths = edges[1:-1], (edges[2:] - edges[:-2]) / 2
         self.hz = torch.linspace(0, mel.sample_rate / 2, mel.fft_size // 2 + 1, device=vocoder.device)
 
     def __call__(self, mel: Tensor, melody: Melody, position: Position, source: Excitation) -> Tensor:
@@ -55,12 +57,12 @@ class SourceFilter:
         """Complex [T, bins], from mel magnitudes [T, M]."""
         spectrum = self.transform.stft(source.audio)
         present = self.transform.bands(spectrum)
-        target = self._target(wanted, present, melody, self._periodicity(spectrum, melody.pitch))
+        target = self._target(wanted, present, melody, spectrum.real.square() + spectrum.imag.square())
         gain = self._log_gain(target, present, melody.voiced, source.rest[:, None])
         # An empty band's gain is huge, and would spill into the last full one.
-        last = max(int((self.edges[1:-1] <= source.bandwidth_hz).sum()) - 1, 0)
+        last = max(int((self.centres <= source.bandwidth_hz).sum()) - 1, 0)
         gain[:, last:] = gain[:, last : last + 1].clone()
-        above = ((self.hz / source.bandwidth_hz - 1) / CROSSOVER + 1).clamp(0, 1) * source.fill
+        above = _ramp(self.hz / source.bandwidth_hz, 1 - CROSSOVER, 1) * source.fill
         angle = self.vocoder.minimum_phase(gain.clamp(-PHASE_RANGE, PHASE_RANGE) @ self.vocoder.spread, melody.pitch)
         size = (gain @ self.vocoder.spread).exp() * (self.vocoder.spread.any(0) * (1 - above).sqrt())
         spectrum *= torch.polar(size, angle)
@@ -69,49 +71,54 @@ class SourceFilter:
             spectrum += self.vocoder.fit(pulses, wanted) * (self.vocoder.dispersion * 1j).exp() * above.sqrt()
         return spectrum
 
-    def _periodicity(self, spectrum: Tensor, pitch: Tensor) -> Tensor:
-        """[T]: the autocorrelation at one period, less the window's own effect on it."""
-        power, turns = spectrum.real.square() + spectrum.imag.square(), self.hz / pitch[:, None]
-        comb = torch.cos(2 * torch.pi * turns)
+    def _periodicity(self, power: Tensor, pitch: Tensor) -> Tensor:
+        """[..., T, bins] to [..., T]: the autocorrelation at one period, less the window's own effect on it."""
+        comb = torch.cos(2 * torch.pi * self.hz / pitch[:, None])
         window = torch.fft.rfft(self.transform.window).abs().square()
         window[0] /= 2
-        return (power * comb).sum(1) / (power.sum(1) + 1e-20) / (comb @ window / window.sum()).clamp(min=0.1)
+        return (power * comb).sum(-1) / (power.sum(-1) + 1e-20) / (comb @ window / window.sum()).clamp(min=0.1)
 
-    def _target(self, wanted: Tensor, present: Tensor, melody: Melody, periodicity: Tensor) -> Tensor:
+    def _target(self, wanted: Tensor, present: Tensor, melody: Melody, power: Tensor) -> Tensor:
         """[T, M]. A voice generates clean harmonics, and fitting a rough sound to them would comb out its breath or
         rasp. Such a frame takes only the wanted envelope."""
         width = torch.where(melody.voiced, melody.pitch, UNVOICED_DETAIL_HZ)
-        envelope = present * (self._power_around(wanted, width) / self._power_around(present, width)).sqrt()
-        detail = (((periodicity - ROUGH) / (CLEAN - ROUGH)).clamp(0, 1) * melody.voiced)[:, None]
-        return wanted**detail * envelope ** (1 - detail) * (wanted > 0)
+        tilt = self._power_around(wanted, width) / self._power_around(present, width)
+        before, after = self._periodicity(torch.stack([power, power * (tilt @ self.vocoder.spread)]), melody.pitch)
+        # An envelope that lifts the noisy bands would make it rougher than it was, which some of the combing undoes.
+        noise_gained = ((1 - after).clamp(min=1 - CLEAN) / (1 - before).clamp(min=1 - CLEAN)).log()
+        detail = (_ramp(before, ROUGH, CLEAN).maximum(_ramp(noise_gained, *ROUGHER_NATS)) * melody.voiced)[:, None]
+        return wanted**detail * (present * tilt.sqrt()) ** (1 - detail) * (wanted > 0)
 
     def _power_around(self, bands: Tensor, width_hz: Tensor) -> Tensor:
         """[T, M]: the power in the stretch of `width_hz` [T] around each band."""
-        centres, widths = self.edges[1:-1], (self.edges[2:] - self.edges[:-2]) / 2
+        centres, widths = self.centres, self.widths
         power = bands.square() * widths
-        higher = F.pad(power.flip(1).cumsum(1).flip(1), (0, 1))  # summed downwards, so that the faint bands count
-        starts = centres - widths / 2
+        # Summed from whichever end holds less, or rounding would lose the faint bands.
+        lower, higher = F.pad(power.cumsum(1), (1, 0)), F.pad(power.flip(1).cumsum(1).flip(1), (0, 1))
+        total = torch.stack([lower, -higher])
+        starts, half = centres - widths / 2, (width_hz[:, None] / 2).maximum(widths / 2)
 
-        def above(hz: Tensor) -> Tensor:
+        def up_to(hz: Tensor) -> Tensor:
             band = (torch.searchsorted(starts, hz) - 1).clamp(min=0)
-            return higher.gather(1, band) - ((hz - starts[band]) / widths[band]).clamp(0, 1) * power.gather(1, band)
+            share = ((hz - starts[band]) / widths[band]).clamp(0, 1)
+            return total.gather(2, band.expand(2, -1, -1)) + share * power.gather(1, band)
 
-        half = (width_hz[:, None] / 2).maximum(widths / 2)
-        return (above(centres - half) - above(centres + half)).maximum(power / 2) + 1e-30
+        top, bottom = up_to(centres + half), up_to(centres - half)
+        return torch.where(top[0] < -bottom[1], *(top - bottom)).maximum(power / 2) + 1e-30
 
     def _log_gain(self, target: Tensor, present: Tensor, voiced: Tensor, rest: Tensor) -> Tensor:
         """[T, M]"""
         exact, sounding = (target / present).clamp(min=LEAST_GAIN).log(), 1 - rest + 1e-3
-        gain = _smoothed(exact * sounding, self.gain_frames) / _smoothed(sounding, self.gain_frames)
+        gain = smoothed(exact * sounding, self.gain_frames) / smoothed(sounding, self.gain_frames)
         reached, aimed = ((present * each.exp()).square() * sounding for each in (gain, exact))
-        gain += (_smoothed(aimed, self.correction_frames) / _smoothed(reached, self.correction_frames)).log() / 2
-        depth = UNVOICED_DEPTH + (1 - UNVOICED_DEPTH) * _smoothed(voiced[:, None].float(), self.gain_frames / 2)
+        gain += (smoothed(aimed, self.correction_frames) / smoothed(reached, self.correction_frames)).log() / 2
+        depth = UNVOICED_DEPTH + (1 - UNVOICED_DEPTH) * smoothed(voiced[:, None].float(), self.gain_frames / 2)
         gain *= torch.where(target > 0, depth, 1)
+        reached, aimed = ((present * each.exp()).square() @ self.widths[:, None] for each in (gain, exact))
+        gain += smoothed((aimed / reached).log() / 2 * (1 - rest), self.gain_frames)  # each frame keeps its power
         return gain.lerp(gain.clamp(max=torch.tensor(REST_MARGIN).log().item()), rest)
 
 
-def _smoothed(values: Tensor, frames: float) -> Tensor:
-    """[T, M], by a Gaussian over time."""
-    reach = round(REACH * frames)
-    weights = (-(torch.arange(-reach, reach + 1, device=values.device) / frames).square() / 2).softmax(0)
-    return F.pad(values.T, (reach, reach), "replicate").unfold(1, len(weights), 1).matmul(weights).T
+def _ramp(values: Tensor, low: float, high: float) -> Tensor:
+    """0 up to `low`, and 1 from `high`."""
+    return ((values - low) / (high - low)).clamp(0, 1)

@@ -1,0 +1,34 @@
+"""The post-filter on generated mels."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import phrase
+
+from melisma import MelismaError
+from melisma.audio.mel import LOG_FLOOR
+from melisma.config import MelConfig
+from melisma.inference.sharpening import sharpened
+
+MEL = MelConfig()
+FORMANTS = torch.cos(2 * torch.pi * torch.arange(MEL.bands) / 16)[None] - 3
+
+
+def test_peaks_rise_over_valleys_and_the_power_stays():
+    before, after = (mel[0, 32:96] for mel in (FORMANTS, sharpened(FORMANTS, 1, MEL)))
+    assert after.std() > 1.4 * before.std()
+    assert after.exp().norm() == pytest.approx(before.exp().norm(), rel=0.1)
+
+
+def test_a_flat_spectrum_stays_flat_up_to_the_edge_of_its_empty_bands():
+    mel = torch.where(torch.arange(MEL.bands) < 100, -3.0, LOG_FLOOR)[None]
+    torch.testing.assert_close(sharpened(mel, 2, MEL), mel)
+
+
+def test_a_conversion_is_sharpened_unless_told_otherwise(sing):
+    song = phrase(1, 1)
+    default, half, none = (sing(song, sharpen=amount) for amount in (None, 0.5, 0))
+    assert np.array_equal(default, half)
+    assert not np.allclose(default, none, atol=1e-3)
+    with pytest.raises(MelismaError, match="sharpen"):
+        sing(song, sharpen=3)
