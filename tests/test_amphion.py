@@ -116,7 +116,10 @@ def test_an_imported_voice_converts_and_can_be_fine_tuned(cli, tmp_path, encoder
     assert "epoch-10000" in output
     assert "40 bands at 24000 Hz" in output
     shutil.rmtree(encoders[1])
-    assert len(Voice.load(tmp_path / "voice").convert(phrase(seconds=1), RATE, "solo_lead_vocal", steps=4)) == RATE
+    voice, song = Voice.load(tmp_path / "voice"), phrase(seconds=1)
+    sung = voice.convert(song, RATE, "solo_lead_vocal", steps=4)
+    assert len(sung) == RATE
+    assert np.array_equal(sung, voice.convert(song, RATE, "solo_lead_vocal", steps=4, excitation="pulses", sharpen=0))
     settings = ["train.max_steps=2", "train.batch_size=2", "preview.clips=0"]
     cli("train", recordings, "--out", tmp_path / "run", "--from", tmp_path / "voice", *settings)
     tuned = Voice.load(tmp_path / "run")

@@ -1,9 +1,12 @@
 """The pitch shifter, and the choice between a song's own waveform and pulses."""
 
+import re
+
 import numpy as np
 import pytest
+import scipy.signal
 import throats
-from helpers import RATE, db, noise, phrase, pitch_accuracy, praat_pitch, vowel, write
+from helpers import RATE, db, noise, phrase, pitch_accuracy, praat_pitch, silence, vowel, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -86,3 +89,34 @@ def test_a_neural_vocoder_keeps_its_own_excitation(voice, sing, tmp_path, monkey
 def test_an_unknown_excitation_is_refused(sing):
     with pytest.raises(MelismaError, match=r"auto.*source.*pulses"):
         sing(vowel(220), excitation="breath")
+
+
+def in_reverb(song):
+    time = np.arange(RATE) / RATE
+    tail = noise(1, 1) * 1000**-time
+    return song + scipy.signal.fftconvolve(song, tail / np.linalg.norm(tail))[: len(song)]
+
+
+SONG = np.concatenate([phrase(1, 2, "alto"), silence(1)])
+POLLUTED = {
+    "background is only 1[3-6] dB below": SONG + noise(3, SONG.std() / 5),
+    "background is only [4-7] dB below": SONG + noise(3, SONG.std() / 1.5),
+    "notes ring on": in_reverb(SONG),
+}
+
+
+@pytest.mark.parametrize("reason", POLLUTED)
+def test_a_polluted_song_gets_pulses_and_is_told_why(voice, tmp_path, said, reason):
+    assert chosen(voice, tmp_path, POLLUTED[reason]) == "pulses"
+    assert re.search(f"from pulses, since its {reason}", "".join(said))
+    assert chosen(voice, tmp_path, POLLUTED[reason], excitation="source") == "source"
+
+
+def test_a_shift_of_over_two_octaves_gets_pulses(voice, tmp_path):
+    assert [chosen(voice, tmp_path, vowel(110), shift) for shift in (24, 25)] == ["source", "pulses"]
+
+
+def test_faint_noise_a_long_consonant_and_a_held_note_are_no_pollution(voice, tmp_path):
+    consonant = throats.at_level(scipy.signal.lfilter([1, -2, 1], 1, noise(0.4, 1)), 0.02)
+    for song in (SONG + noise(3, SONG.std() / 50), np.concatenate([phrase(1, 1), consonant, phrase(2, 1)]), vowel(220)):
+        assert chosen(voice, tmp_path, song) == "source"

@@ -204,6 +204,13 @@ def test_nan_weights_are_never_saved(faulty, tmp_path):
     assert Voice.load(tmp_path).model.scaling.log_spread.isfinite().all()
 
 
+def test_a_run_goes_on_with_another_dropout_than_it_began_with(cli, settings, alone, tmp_path):
+    run = shutil.copytree(alone, tmp_path / "run")
+    steps = last_progress(run)["step"] + 1
+    cli("train", "--out", run, *settings, "model.prior.content_dropout=0.3", f"train.max_steps={steps}")
+    assert last_progress(run)["step"] == steps
+
+
 def test_a_resume_with_another_model_or_other_singers_is_refused(cli, settings, alone, tmp_path, recordings):
     run = shutil.copytree(alone, tmp_path / "run")
 

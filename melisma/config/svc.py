@@ -16,7 +16,7 @@ class PriorEncoderConfig:
     width: int = within(128, 4, 4096)
     blocks: int = within(1, 0, 128)
     kernel: int = within(7, 1, 63)
-    content_dropout: float = within(0.3, 0, 0.9)
+    content_dropout: float = within(0.6, 0, 0.9)  # in training, so that the timbre is taken from the singer
     emphasis: float = within(1.0, 0, 100)  # how much the losses favour each frame's loud bands; 0 counts all alike
 
 

@@ -1,4 +1,4 @@
-"""What a recording holds beside its notes: where it rests, how loud those rests are, and how high it reaches."""
+"""What a recording holds beside its notes: where it rests, what fills those rests, and how high it reaches."""
 
 from dataclasses import dataclass
 
@@ -15,11 +15,14 @@ VOICE_HZ = 300.0  # an unvoiced sound that has little above this is the room's, 
 # Levels are in dB against the singing.
 REST_DB = np.array([-32.0, -24.0])  # at the first it is a rest, and at the second not yet
 ABOVE_BACKGROUND_DB = np.array([3.0, 8.0])  # likewise, in a noisy room
-LOUDEST_BACKGROUND_DB, SILENT_DB = -8.0, -90.0
+LOUDEST_BACKGROUND_DB, SILENT_DB = -4.0, -90.0
 PAUSE_SECONDS = 0.2
 BACKGROUND_PERCENTILE = 25  # of the pauses, whose louder ones are breaths
-FLOOR_PERCENTILE, FLOOR_BANDS = 20, 8
+FLOOR_PERCENTILE, FLOOR_BANDS = 5, 8
 FLOOR_MARGIN_DB = 3.0  # by which a steady noise exceeds its floor
+NOTE_DB = -15.0
+QUICK_SECONDS, SLOW_SECONDS = 0.09, 0.5
+DRY_FALL_DB, RINGING_DB = 16.0, 6.0  # some note of a dry song falls by over 20 dB in the quick time
 BLOCK_FRAMES = 128
 
 
@@ -29,6 +32,7 @@ class Profile:
     rest: np.ndarray  # [T] from 0, where the singer makes a sound, to 1
     background_db: float  # what fills the pauses: noise, hum, echo or other instruments
     bandwidth_hz: float
+    is_reverberant: bool
 
 
 class Profiler:
@@ -64,7 +68,13 @@ class Profiler:
         background_db = min(background_db, self._floor_db())
         rest = np.interp(upper_db, np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB), (1, 0)) * ~voiced
         top = bandwidth_hz(self._spectrum, self.mel.sample_rate, source_rate)
-        return Profile(level_db, rest.astype(np.float32), background_db, top)
+        return Profile(level_db, rest.astype(np.float32), background_db, top, self._rings(upper_db))
+
+    def _rings(self, level_db: np.ndarray) -> bool:
+        """Whether notes die away, and none of them ends quickly."""
+        lags = (round(seconds * self.mel.frame_rate) for seconds in (QUICK_SECONDS, SLOW_SECONDS))
+        quick, slow = ((level_db[:-n] - level_db[n:]).max(initial=0, where=level_db[:-n] > NOTE_DB) for n in lags)
+        return bool(quick < DRY_FALL_DB and slow > quick + RINGING_DB)
 
     def _floor_db(self) -> float:
         """The level that each band seldom falls below. A background lies under the notes too, unlike a consonant."""

@@ -17,9 +17,9 @@ from melisma.models.vocoders.source_filter import Excitation, SourceFilter
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.records import Melody
 
-# Past these, pulses score better. See docs/figures.md.
-LOWEST_SHIFT, HIGHEST_SHIFT = -48.0, 48.0  # semitones
-MAX_BACKGROUND_DB = 0.0  # against the singing
+# Past these the source has lost its lead over pulses. See docs/figures.md.
+MAX_SOURCE_SHIFT = 24.0  # semitones, either way
+MAX_BACKGROUND_DB = -25.0  # against the singing
 SHIFTER_FRAMES = 128  # at a time; more fall out of the processor's cache
 
 
@@ -29,10 +29,12 @@ def check_excitation(choice: ExcitationChoice, vocoder: Vocoder) -> None:
 
 
 def automatic_excitation(song: Song, shift: float) -> ExcitationChoice:
-    if not LOWEST_SHIFT <= shift <= HIGHEST_SHIFT:
+    if abs(shift) > MAX_SOURCE_SHIFT:
         reason = f"a shift of {shift:+g} is too large for its own waveform"
     elif song.profile and song.profile.background_db > MAX_BACKGROUND_DB:
         reason = f"its background is only {-song.profile.background_db:.0f} dB below the singing"
+    elif song.profile and song.profile.is_reverberant:
+        reason = "its notes ring on, as in reverb"
     else:
         return "source"
     log.info(f"Synthesising {song.survey.source.name} from pulses, since {reason}.")

@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 TENSORS, STATE = CHECKPOINT_TENSORS, "state.json"
 
 Identity = dict[str, Any]  # what must stay the same for a checkpoint to make sense, by section
+FREE_TO_CHANGE = {"model.prior.content_dropout"}  # it shapes no weight, and older runs had another default
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Checkpoint:
         now = dict(flatten(json.loads(json.dumps(identity))))
         then = dict(flatten({name: self.identity.get(name) for name in identity}))
         keys = ["trainer"] if then.get("trainer") != now.get("trainer") else list(then | now)
+        keys = [key for key in keys if key not in FREE_TO_CHANGE]
         if changed := [f"{k} was {then.get(k)} and is now {now.get(k)}" for k in keys if then.get(k) != now.get(k)]:
             raise MelismaError(
                 f"Cannot resume {self.folder.parent.parent}: {'; '.join(changed[:3])}.\n"
