@@ -1,10 +1,12 @@
 """Randomness as a function of a seed and a position, so that how work is cut up does not change its result."""
 
 import enum
+import functools
 
 import numpy as np
 
 CHUNK_VALUES = 16_384
+CACHED_CHUNKS = 128  # every block's harmonic template takes the same noise
 
 
 class Stream(enum.IntEnum):
@@ -26,6 +28,9 @@ def derive(seed: int, stream: Stream, *position: int) -> int:
 def noise_at(seed: int, stream: Stream, start: int, count: int) -> np.ndarray:
     """Values `start` to `start + count` of one endless standard normal sequence."""
     chunks = range(start // CHUNK_VALUES, (start + count) // CHUNK_VALUES + 1)
-    generators = (np.random.default_rng([seed, stream, chunk]) for chunk in chunks)
-    values = np.concatenate([generator.standard_normal(CHUNK_VALUES, np.float32) for generator in generators])
-    return values[start % CHUNK_VALUES :][:count]
+    return np.concatenate([_chunk(seed, stream, chunk) for chunk in chunks])[start % CHUNK_VALUES :][:count]
+
+
+@functools.lru_cache(CACHED_CHUNKS)
+def _chunk(seed: int, stream: Stream, index: int) -> np.ndarray:
+    return np.random.default_rng([seed, stream, index]).standard_normal(CHUNK_VALUES, np.float32)

@@ -25,6 +25,8 @@ def bandwidth_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float
     level = np.maximum(level - level.max(), NOTHING_DB - CLIFF_DB - FLAT_DB)[: int(limit / STEP_HZ)]
     for step in range(int(LOWEST_CUTOFF_HZ / STEP_HZ), len(level) - CLIFF_STEPS - 3):
         below, above = level[step - 5 : step].max(), level[step + CLIFF_STEPS :]
+        if below - np.sort(above)[len(above) // 2] <= CLIFF_DB:  # the usual case, and far quicker than a percentile
+            continue
         floor, ceiling = np.percentile(above, [10, 98])
         if below - ceiling > CLIFF_DB and ceiling < (FLOOR_DB if ceiling - floor < FLAT_DB else NOTHING_DB):
             edge = level[step - 5 : step + CLIFF_STEPS]

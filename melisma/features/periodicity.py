@@ -17,6 +17,7 @@ HIGHEST_HZ = 5000.0  # above it a voice is mostly breath
 SEARCH_SEMITONES = 2.0
 PERIODIC = 0.5  # the least correlation, one period apart, of a voiced frame
 EDGE_SECONDS = 0.1  # how far a note may grow at either end
+CHUNK_FRAMES = 128  # at a time; more fall out of the processor's cache
 FAINT = 0.15  # of the sung frames' RMS; a note does not grow into what is fainter, which is its echo
 
 
@@ -46,7 +47,8 @@ def _autocorrelation(audio: Tensor, mel: MelConfig) -> Tensor:
         spectrum = torch.fft.rfft(signal, fft_size)[..., : int(HIGHEST_HZ / mel.sample_rate * fft_size)]
         return torch.fft.irfft(spectrum.real.square() + spectrum.imag.square(), fft_size)[..., : size // MIN_PERIODS]
 
-    return correlate((frames - frames.mean(1, keepdim=True)) * window) / correlate(window)
+    parts = [correlate((part - part.mean(1, keepdim=True)) * window) for part in frames.split(CHUNK_FRAMES)]
+    return torch.cat(parts) / correlate(window)
 
 
 def _peak_near(hz: np.ndarray, correlation: np.ndarray, sample_rate: int) -> np.ndarray:

@@ -44,11 +44,11 @@ def automatic_excitation(song: Song, shift: float) -> ExcitationChoice:
 class SourceVocoder(Vocoder):
     """The vocoder of one song, for one pass over it: each block filters that stretch of the song's waveform."""
 
-    def __init__(self, song: Song, melody: Melody, pulses: WeightlessVocoder, singer_bandwidth_hz: float) -> None:
-        """`melody` is the one to sing. `pulses` fill what lies between the song's bandwidth and the singer's."""
+    def __init__(self, song: Song, shifted: Blocks, pulses: WeightlessVocoder, singer_bandwidth_hz: float) -> None:
+        """`pulses` fill what lies between the song's bandwidth and the singer's."""
         super().__init__(pulses.mel)
         self.pulses, self.filter, self.rest = pulses, SourceFilter(pulses), torch.from_numpy(song.rest)
-        self.context_frames, self.tape = self.filter.context_frames, Tape(shifted_audio(song, melody))
+        self.context_frames, self.tape = self.filter.context_frames, Tape(shifted)
         rate = min(song.survey.source.sample_rate, self.mel.sample_rate)
         self.bandwidth_hz = song.profile.bandwidth_hz if song.profile else rate / 2
         self.fill = self.bandwidth_hz < min(singer_bandwidth_hz, RESAMPLER_PASSBAND * rate / 2)
@@ -60,9 +60,9 @@ class SourceVocoder(Vocoder):
         return self.filter(mel, melody, position, source)
 
 
-def shifted_audio(song: Song, melody: Melody) -> Blocks:
-    """The song as its voice hears it, moved to the pitch of `melody`, and in time with it."""
-    mel, blocks = song.config.mel, song.survey.levelled(song.config.mel.sample_rate, song.config.level)
+def shifted_audio(blocks: Blocks, song: Song, melody: Melody) -> Blocks:
+    """The song's levelled `blocks`, moved to the pitch of `melody`, and in time with it."""
+    mel = song.config.mel
     if melody.pitch.equal(song.melody.pitch):
         yield from blocks
         return

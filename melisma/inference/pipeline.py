@@ -48,6 +48,10 @@ class Song:
         """[T], from 0 to 1."""
         return self.profile.rest if self.profile else np.zeros(len(self.melody), np.float32)
 
+    def levelled(self) -> Blocks:
+        """Read it as a voice hears it."""
+        return self.survey.levelled(self.config.mel.sample_rate, self.config.level)
+
 
 def listen(source: Source, config: FeatureConfig, tracker: PitchTracker, progress: Progress = no_progress) -> Song:
     found, mel = survey(source), config.mel
@@ -75,15 +79,16 @@ def render(
     seed: int = 0,
     gate_db: float | None = None,
     progress: Progress = no_progress,
+    levelled: Blocks | None = None,
 ) -> Blocks:
-    """Mono audio with the song's own sample rate, length and loudness.
+    """Mono audio with the song's own sample rate, length and loudness. `levelled` saves reading the song again.
 
     Blocks of mel are cross-faded before the vocoder sees them, and its pulses and noise go by their place in the
     song. Where two of its blocks overlap they are therefore the same waveform, and the join cannot cancel or click.
     """
     mel, device = song.config.mel, vocoder.device
     frames, size = len(melody), round(BLOCK_SECONDS * mel.frame_rate)
-    audio, phases = Tape(song.survey.levelled(mel.sample_rate, song.config.level)), start_phases(melody.pitch, mel)
+    audio, phases = Tape(levelled or song.levelled()), start_phases(melody.pitch, mel)
 
     @torch.no_grad()
     def mel_block(start: int, stop: int) -> np.ndarray:

@@ -38,7 +38,8 @@ class RangeCheck:
         return [(start * FRAME_SECONDS, stop * FRAME_SECONDS) for start, stop in runs if stop - start >= MIN_FRAMES]
 
     def _pitch(self, frame: np.ndarray) -> float | None:
-        size, longest = fft.next_fast_len(2 * len(frame), real=True), int(self.rate / LOWEST_HZ)
+        longest = int(self.rate / LOWEST_HZ)
+        size = fft.next_fast_len(len(frame) + longest, real=True)
         lags = fft.irfft(np.abs(fft.rfft(frame - frame.mean(), size)) ** 2, size)[:longest]
         lags = lags / lags[0] * len(frame) / (len(frame) - np.arange(longest))
         lags[: np.argmax(lags < 0)] = 0

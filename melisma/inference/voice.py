@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack, cast
 import numpy as np
 from torch import Tensor
 
-from melisma.audio.blocks import Blocks
+from melisma.audio.blocks import Blocks, forked
 from melisma.audio.mel import live_bands
 from melisma.audio.reading import ArraySource, Source, open_audio
 from melisma.audio.survey import survey
@@ -31,7 +31,7 @@ from melisma.inference.controls import (
     singer_shares,
 )
 from melisma.inference.dynamics import level_frames
-from melisma.inference.excitation import SourceVocoder, automatic_excitation, check_excitation
+from melisma.inference.excitation import SourceVocoder, automatic_excitation, check_excitation, shifted_audio
 from melisma.inference.formant import shift_formants
 from melisma.inference.pipeline import Progress, listen, no_progress, render
 from melisma.inference.sharpening import sharpened
@@ -186,10 +186,12 @@ class Voice:
             return level_frames(mel, clip.mel, song.rest[first_frame : first_frame + len(mel)], features.mel)
 
         melody = song.melody.shifted(shift)
-        excitation, vocoder = controls.excitation, self.vocoder
+        excitation, vocoder, levelled = controls.excitation, self.vocoder, song.levelled()
         if excitation == "auto":
             excitation = automatic_excitation(song, shift) if is_native else "pulses"
         if excitation == "source":
-            vocoder = SourceVocoder(song, melody, cast(WeightlessVocoder, vocoder), request.singer.bandwidth_hz)
-        blocks = render(song, melody, make_mel, vocoder, controls.seed, controls.gate, progress)
+            levelled, to_shift = forked(levelled)
+            shifted = shifted_audio(to_shift, song, melody)
+            vocoder = SourceVocoder(song, shifted, cast(WeightlessVocoder, vocoder), request.singer.bandwidth_hz)
+        blocks = render(song, melody, make_mel, vocoder, controls.seed, controls.gate, progress, levelled)
         return Conversion(request.singer, shift, song.melody, excitation), blocks

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from melisma.audio.levels import REST_MARGIN
-from melisma.audio.mel import LOG_FLOOR, band_edges_hz
+from melisma.audio.mel import LOG_FLOOR, POWER_EPSILON, band_edges_hz
 from melisma.audio.smoothing import REACH, smoothed
 from melisma.models.vocoders.interface import Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
@@ -25,6 +25,8 @@ UNVOICED_DETAIL_HZ = 300.0  # a filter with finer detail would ring, and smear t
 ROUGH, CLEAN = 0.9, 0.97  # correlation of one period with the next
 ROUGHER_NATS = (0.5, 3.0)  # of noise power that an envelope adds: none is combed out at the first, all at the second
 CROSSOVER = 0.05  # of the bandwidth, over which the recording gives way to pulses
+FILL_MARGIN = 4  # bands below the bandwidth from which the fill is made, so that each band in the crossover is whole
+ONLY_NOISE_HZ = 12_000.0  # above it a voice is mostly noise, so pulses are not worth their time
 LEAST_GAIN = 1e-6
 PHASE_RANGE = 4.0  # nats of gain, either way, that shape the filter's phase
 
@@ -56,34 +58,46 @@ class SourceFilter:
     def filtered(self, wanted: Tensor, melody: Melody, position: Position, source: Excitation) -> Tensor:
         """Complex [T, bins], from mel magnitudes [T, M]."""
         spectrum = self.transform.stft(source.audio)
-        present = self.transform.bands(spectrum)
-        target = self._target(wanted, present, melody, spectrum.real.square() + spectrum.imag.square())
+        power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+        present = (power + POWER_EPSILON).sqrt_() @ self.transform.filters
+        target = self._target(wanted, present, melody, power)
         gain = self._log_gain(target, present, melody.voiced, source.rest[:, None])
         # An empty band's gain is huge, and would spill into the last full one.
         last = max(int((self.centres <= source.bandwidth_hz).sum()) - 1, 0)
         gain[:, last:] = gain[:, last : last + 1].clone()
         above = _ramp(self.hz / source.bandwidth_hz, 1 - CROSSOVER, 1) * source.fill
-        angle = self.vocoder.minimum_phase(gain.clamp(-PHASE_RANGE, PHASE_RANGE) @ self.vocoder.spread, melody.pitch)
-        size = (gain @ self.vocoder.spread).exp() * (self.vocoder.spread.any(0) * (1 - above).sqrt())
-        spectrum *= torch.polar(size, angle)
+        angle = self.vocoder.minimum_phase(gain.clamp(-PHASE_RANGE, PHASE_RANGE), melody.pitch)
+        size = (gain @ self.vocoder.spread).exp_().mul_(self.vocoder.spread.any(0) * (1 - above).sqrt())
+        spectrum *= torch.complex(angle.cos().mul_(size), angle.sin_().mul_(size))
         if source.fill:
-            pulses = self.vocoder.excitation(melody, self.vocoder.sources(melody.pitch, position))
-            spectrum += self.vocoder.fit(pulses, wanted) * (self.vocoder.dispersion * 1j).exp() * above.sqrt()
+            first = int((self.hz < self.centres[max(last - FILL_MARGIN, 0)]).sum())
+            spectrum[:, first:] += self._fill(wanted, melody, position, first) * above[first:].sqrt()
         return spectrum
 
-    def _periodicity(self, power: Tensor, pitch: Tensor) -> Tensor:
-        """[..., T, bins] to [..., T]: the autocorrelation at one period, less the window's own effect on it."""
-        comb = torch.cos(2 * torch.pi * self.hz / pitch[:, None])
+    def _fill(self, wanted: Tensor, melody: Melody, position: Position, first: int) -> Tensor:
+        """Complex [T, bins from `first`]: pulses and noise with the wanted mel."""
+        vocoder = self.vocoder
+        if self.hz[first] > ONLY_NOISE_HZ:
+            spectrum = self.transform.stft(vocoder.noise(len(melody), position))[:, first:]
+        else:
+            spectrum = vocoder.excitation(melody, vocoder.sources(melody.pitch, position), first)
+        present = (spectrum.abs() @ self.transform.filters[first:]).clamp(min=1e-12)
+        return spectrum * ((wanted / present) @ vocoder.spread[:, first:]) * (vocoder.dispersion[first:] * 1j).exp()
+
+    def _periodicity(self, powers: list[Tensor], pitch: Tensor) -> list[Tensor]:
+        """Each [T, bins] to [T]: the autocorrelation at one period, less the window's own effect on it."""
+        comb = (2 * torch.pi * self.hz / pitch[:, None]).cos_()
         window = torch.fft.rfft(self.transform.window).abs().square()
         window[0] /= 2
-        return (power * comb).sum(-1) / (power.sum(-1) + 1e-20) / (comb @ window / window.sum()).clamp(min=0.1)
+        of_window = (comb @ window / window.sum()).clamp(min=0.1)
+        return [torch.linalg.vecdot(power, comb) / (power.sum(1) + 1e-20) / of_window for power in powers]
 
     def _target(self, wanted: Tensor, present: Tensor, melody: Melody, power: Tensor) -> Tensor:
         """[T, M]. A voice generates clean harmonics, and fitting a rough sound to them would comb out its breath or
         rasp. Such a frame takes only the wanted envelope."""
         width = torch.where(melody.voiced, melody.pitch, UNVOICED_DETAIL_HZ)
         tilt = self._power_around(wanted, width) / self._power_around(present, width)
-        before, after = self._periodicity(torch.stack([power, power * (tilt @ self.vocoder.spread)]), melody.pitch)
+        before, after = self._periodicity([power, (tilt @ self.vocoder.spread).mul_(power)], melody.pitch)
         # An envelope that lifts the noisy bands would make it rougher than it was, which some of the combing undoes.
         noise_gained = ((1 - after).clamp(min=1 - CLEAN) / (1 - before).clamp(min=1 - CLEAN)).log()
         detail = (_ramp(before, ROUGH, CLEAN).maximum(_ramp(noise_gained, *ROUGHER_NATS)) * melody.voiced)[:, None]

@@ -36,6 +36,8 @@ class WeightlessVocoder(Vocoder):
     spread: Tensor
     noise_share: Tensor
     dispersion: Tensor
+    to_cepstrum: Tensor  # [M, lags]
+    to_phase: Tensor  # [lags, bins]
 
     def __init__(self, mel: MelConfig, rounds: int) -> None:
         super().__init__(mel)
@@ -49,6 +51,12 @@ class WeightlessVocoder(Vocoder):
         share, delay = (torch.tensor(np.interp(hz, *np.transpose(curve))) for curve in (NOISE_CURVE, DELAY_CURVE))
         self.register_buffer("noise_share", share.float(), persistent=False)
         self.register_buffer("dispersion", (-2 * torch.pi * hz[1] * delay.cumsum(0)).float(), persistent=False)
+        # So few lags shape the phase that two matrices are quicker than two FFTs.
+        lags = slice(1, 1 + int(mel.sample_rate / PHASE_DETAIL_HZ / 2))
+        inner = torch.nn.functional.pad(self.spread[:, 1:-1], (1, 1), "replicate")  # no band covers the end bins
+        impulses = torch.eye(min(lags.stop, mel.fft_size), mel.fft_size)[lags]
+        self.register_buffer("to_cepstrum", torch.fft.irfft(inner, mel.fft_size)[:, lags].clone(), persistent=False)
+        self.register_buffer("to_phase", torch.fft.rfft(impulses).imag.contiguous(), persistent=False)
 
     def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
         return self.transform.istft(self.spectra(mel, melody, self.sources(melody.pitch, position)).last)
@@ -56,8 +64,11 @@ class WeightlessVocoder(Vocoder):
     def sources(self, pitch: Tensor, position: Position) -> Tensor:
         """[T] Hz to the pulses and the noise, [2, T * hop]."""
         pulses = pulse_train(pitch.cpu(), self.mel, position.phase)
-        noise = noise_at(position.seed, Stream.VOCODER, position.frame * self.mel.hop, len(pulses))
-        return torch.stack([pulses, torch.from_numpy(noise)]).to(self.device)
+        return torch.stack([pulses.to(self.device), self.noise(len(pitch), position)])
+
+    def noise(self, frames: int, position: Position) -> Tensor:
+        noise = noise_at(position.seed, Stream.VOCODER, position.frame * self.mel.hop, frames * self.mel.hop)
+        return torch.from_numpy(noise).to(self.device)
 
     def spectra(self, mel: Tensor, melody: Melody, sources: Tensor) -> Spectra:
         """Any batch dimensions may come in front."""
@@ -67,10 +78,10 @@ class WeightlessVocoder(Vocoder):
             spectrum = self.fit(spectrum, wanted)
         return self.refit(spectrum, wanted)
 
-    def excitation(self, melody: Melody, sources: Tensor) -> Tensor:
-        """Complex [T, bins]: the pulses and the noise, mixed."""
-        pulses, noise = self.transform.stft(sources).unbind(-3)
-        share = torch.where(melody.voiced.to(self.device)[..., None], self.noise_share, 1.0)
+    def excitation(self, melody: Melody, sources: Tensor, first_bin: int = 0) -> Tensor:
+        """Complex [T, bins from `first_bin`]: the pulses and the noise, mixed."""
+        pulses, noise = self.transform.stft(sources)[..., first_bin:].unbind(-3)
+        share = torch.where(melody.voiced.to(self.device)[..., None], self.noise_share[first_bin:], 1.0)
         return pulses * (1 - share).sqrt() + noise * share.sqrt()
 
     def fit(self, spectrum: Tensor, wanted: Tensor) -> Tensor:
@@ -88,15 +99,12 @@ class WeightlessVocoder(Vocoder):
     def _phases(self, mel: Tensor, pitch: Tensor) -> Tensor:
         """[T, bins] of unit size. Bare pulses buzz and peak far above a real voice, whose throat rings after each
         one: so give them the minimum phase of the mel's envelope, and delay their highs a little."""
-        log_magnitude = mel.maximum(mel.amax(-1, keepdim=True) - PHASE_RANGE) @ self.spread
-        angle = self.minimum_phase(log_magnitude, pitch) + self.dispersion
-        return torch.polar(torch.ones_like(angle), angle)
+        angle = self.minimum_phase(mel.maximum(mel.amax(-1, keepdim=True) - PHASE_RANGE), pitch) + self.dispersion
+        return torch.complex(angle.cos(), angle.sin())
 
-    def minimum_phase(self, log_magnitude: Tensor, pitch: Tensor) -> Tensor:
-        """[T, bins] in radians: that of a filter which rings only after a pulse, and has this envelope."""
-        config = self.mel
-        inner = torch.nn.functional.pad(log_magnitude[..., 1:-1], (1, 1), "replicate")  # no band covers the end bins
-        lags = torch.arange(config.fft_size, device=inner.device)
-        half_period = config.sample_rate / pitch.clamp(min=PHASE_DETAIL_HZ)[..., None] / 2
-        lifter = 2 * (lags > 0) * torch.cos(torch.pi / 2 * (lags / half_period).clamp(max=1)) ** 2
-        return torch.fft.rfft(torch.fft.irfft(inner, config.fft_size) * lifter).imag
+    def minimum_phase(self, log_bands: Tensor, pitch: Tensor) -> Tensor:
+        """[T, M] to [T, bins] in radians: the phase of a filter with this envelope that rings only after a pulse."""
+        lags = torch.arange(1, len(self.to_phase) + 1, device=log_bands.device)
+        half_period = self.mel.sample_rate / pitch.clamp(min=PHASE_DETAIL_HZ)[..., None] / 2
+        lifter = 2 * torch.cos(torch.pi / 2 * (lags / half_period).clamp(max=1)) ** 2
+        return (log_bands @ self.to_cepstrum * lifter) @ self.to_phase
