@@ -17,7 +17,7 @@ FORMANTS = torch.cos(2 * torch.pi * torch.arange(MEL.bands) / 16)[None] - 3
 def test_peaks_rise_over_valleys_and_the_power_stays():
     before, after = (mel[0, 32:96] for mel in (FORMANTS, sharpened(FORMANTS, 1, MEL)))
     assert after.std() > 1.4 * before.std()
-    assert after.exp().norm() == pytest.approx(before.exp().norm(), rel=0.1)
+    assert after.exp().norm().item() == pytest.approx(before.exp().norm().item(), rel=0.1)
 
 
 def test_a_flat_spectrum_stays_flat_up_to_the_edge_of_its_empty_bands():
