@@ -12,7 +12,11 @@ from hypothesis import strategies as st
 
 from melisma import MelismaError
 from melisma.audio.psola import PitchShifter
-from melisma.config import MelConfig, RefinerConfig
+from melisma.audio.reading import ArraySource
+from melisma.config import FeatureConfig, MelConfig, RefinerConfig
+from melisma.features.pitch import PitchTracker
+from melisma.inference.excitation import MAX_BACKGROUND_DB
+from melisma.inference.pipeline import listen
 from melisma.models.vocoders.refiner import Refiner
 
 MEL = MelConfig()
@@ -120,3 +124,16 @@ def test_faint_noise_a_long_consonant_and_a_held_note_are_no_pollution(voice, tm
     consonant = throats.at_level(scipy.signal.lfilter([1, -2, 1], 1, noise(0.4, 1)), 0.02)
     for song in (SONG + noise(3, SONG.std() / 50), np.concatenate([phrase(1, 1), consonant, phrase(2, 1)]), vowel(220)):
         assert chosen(voice, tmp_path, song) == "source"
+
+
+def background_db(song):
+    config = FeatureConfig()
+    return listen(ArraySource(song, RATE), config, PitchTracker(config.pitch, config.mel)).profile.background_db
+
+
+def test_a_band_that_fills_every_pause_with_its_own_notes_is_a_background():
+    bar = np.concatenate([vowel(330, 1.5), silence(0.5)])
+    band = np.tile(vowel(110, 2) / 4, 8)
+    assert background_db(np.tile(bar, 8) + band) > MAX_BACKGROUND_DB
+    assert background_db(band) < -60
+    assert background_db(noise(16, 0.05)) < -60

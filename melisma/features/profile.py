@@ -9,6 +9,7 @@ from scipy.ndimage import maximum_filter1d
 from melisma.audio.bandwidth import bandwidth_hz
 from melisma.audio.blocks import Blocks, forked, high_passed, regrouped
 from melisma.audio.levels import hop_powers, smoothed_rms
+from melisma.audio.slicing import true_runs
 from melisma.config import MelConfig
 
 VOICE_HZ = 300.0  # an unvoiced sound that has little above this is the room's, not the singer's
@@ -17,6 +18,7 @@ REST_DB = np.array([-32.0, -24.0])  # at the first it is a rest, and at the seco
 ABOVE_BACKGROUND_DB = np.array([3.0, 8.0])  # likewise, in a noisy room
 LOUDEST_BACKGROUND_DB, SILENT_DB = -4.0, -90.0
 PAUSE_SECONDS = 0.2
+BREATH_SECONDS = 15.0  # few phrases last longer
 BACKGROUND_PERCENTILE = 25  # of the pauses, whose louder ones are breaths
 FLOOR_PERCENTILE, FLOOR_BANDS = 5, 8
 FLOOR_MARGIN_DB = 3.0  # by which a steady noise exceeds its floor
@@ -65,10 +67,19 @@ class Profiler:
         held_db = maximum_filter1d(np.where(voiced, 0, upper_db), round(PAUSE_SECONDS * self.mel.frame_rate) | 1)
         pauses = held_db[(held_db > SILENT_DB) & (held_db < LOUDEST_BACKGROUND_DB)]
         background_db = float(np.percentile(pauses, BACKGROUND_PERCENTILE)) if len(pauses) else SILENT_DB
-        background_db = min(background_db, self._floor_db())
+        is_breathless = self._is_breathless(held_db < LOUDEST_BACKGROUND_DB, voiced, level_db)
+        background_db = min(LOUDEST_BACKGROUND_DB if is_breathless else background_db, self._floor_db())
         rest = np.interp(upper_db, np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB), (1, 0)) * ~voiced
         top = bandwidth_hz(self._spectrum, self.mel.sample_rate, source_rate)
         return Profile(level_db, rest.astype(np.float32), background_db, top, self._rings(upper_db))
+
+    def _is_breathless(self, is_pause: np.ndarray, voiced: np.ndarray, level_db: np.ndarray) -> bool:
+        """Whether notes go on for longer than a breath, through dips in level. The tracker is then following a band."""
+        return any(
+            np.percentile(level_db[start:stop], FLOOR_PERCENTILE) < LOUDEST_BACKGROUND_DB
+            for start, stop in true_runs(~is_pause)
+            if voiced[start:stop].sum() > BREATH_SECONDS * self.mel.frame_rate
+        )
 
     def _rings(self, level_db: np.ndarray) -> bool:
         """Whether notes die away, and none of them ends quickly."""
