@@ -118,7 +118,8 @@ class SourceFilter:
             return total.gather(2, band.expand(2, -1, -1)) + share * power.gather(1, band)
 
         top, bottom = up_to(centres + half), up_to(centres - half)
-        return torch.where(top[0] < -bottom[1], *(top - bottom)).maximum(power / 2) + 1e-30
+        from_below, from_above = top - bottom
+        return torch.where(top[0] < -bottom[1], from_below, from_above).maximum(power / 2) + 1e-30
 
     def _log_gain(self, target: Tensor, present: Tensor, voiced: Tensor, rest: Tensor) -> Tensor:
         """[T, M]"""
