@@ -123,3 +123,8 @@ def test_the_bands_that_a_source_lacks_are_filled(sing, recorded_at):
     source, filled, wanted = (band_levels_db(audio, edges)[0] for audio in (narrow, sing(narrow), sing(full)))
     assert filled > source + 30
     assert filled == pytest.approx(wanted, abs=10)
+
+
+def test_a_plain_tone_gains_harmonics_and_not_its_own_rounding_noise(sing):
+    tone = np.round(vowel(200, harmonics=[1, 0.5, 0.3, 0.2]) * 2**15) / 2**15  # the error repeats at 100 Hz
+    assert praat_pitch(sing(tone))[5:-5] == pytest.approx(200, rel=0.01)

@@ -11,6 +11,7 @@ CLIFF_TOP = 0.97  # of the frequency at which it is half way down
 FLAT_DB = 8.0
 # Against the spectrum's peak. A voice's own plateau above its formants lies near -30 dB.
 FLOOR_DB, NOTHING_DB = -55.0, -85.0
+FAINTEST_HARMONIC_DB = -65.0
 
 
 def bandwidth_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float:
@@ -32,3 +33,10 @@ def bandwidth_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float
             edge = level[step - 5 : step + CLIFF_STEPS]
             return float(step - 5 + np.flatnonzero(edge > (below + ceiling) / 2)[-1]) * STEP_HZ * CLIFF_TOP
     return limit
+
+
+def harmonic_limit_hz(power: np.ndarray, sample_rate: int) -> float:
+    """Where a whistle or a plain tone ends, if that is below any cut-off that `bandwidth_hz` looks for."""
+    highest = np.flatnonzero(power >= power.max() * 10 ** (FAINTEST_HARMONIC_DB / 10))[-1]
+    hz = float(np.linspace(0, sample_rate / 2, len(power))[highest])
+    return max(hz, STEP_HZ) if hz < LOWEST_CUTOFF_HZ else sample_rate / 2

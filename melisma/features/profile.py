@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import maximum_filter1d
 
-from melisma.audio.bandwidth import bandwidth_hz
+from melisma.audio.bandwidth import bandwidth_hz, harmonic_limit_hz
 from melisma.audio.blocks import Blocks, forked, high_passed, regrouped
 from melisma.audio.levels import hop_powers, smoothed_rms
 from melisma.audio.slicing import true_runs
@@ -70,7 +70,8 @@ class Profiler:
         is_breathless = self._is_breathless(held_db < LOUDEST_BACKGROUND_DB, voiced, level_db)
         background_db = min(LOUDEST_BACKGROUND_DB if is_breathless else background_db, self._floor_db())
         rest = np.interp(upper_db, np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB), (1, 0)) * ~voiced
-        top = bandwidth_hz(self._spectrum, self.mel.sample_rate, source_rate)
+        rate = self.mel.sample_rate
+        top = min(bandwidth_hz(self._spectrum, rate, source_rate), harmonic_limit_hz(self._spectrum, rate))
         return Profile(level_db, rest.astype(np.float32), background_db, top, self._rings(upper_db))
 
     def _is_breathless(self, is_pause: np.ndarray, voiced: np.ndarray, level_db: np.ndarray) -> bool:
