@@ -1,5 +1,6 @@
 """The processes of one run, and the few things that they must agree on."""
 
+import atexit
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -93,7 +94,9 @@ class Group:
 
     def close(self) -> None:
         # gloo's threads need the GIL to let go of the last collective's tensors, and DDP's destructor holds the GIL
-        # while it waits for them. A barrier has no tensors, and lets them finish first.
+        # while it waits for them. A barrier lets them finish first, but may itself hold those tensors. So the process
+        # group is kept until exit, and DDP is never the one to destroy it.
+        atexit.register(lambda group: None, torch.distributed.group.WORLD)
         with _connected():
             self.accelerator.wait_for_everyone()
         self.accelerator.end_training()
