@@ -50,10 +50,13 @@ class MelTransform(nn.Module):
         """[samples] to the log-mel [T, M]."""
         return self.bands(self.stft(audio)).clamp(min=MEL_FLOOR).log()
 
-    def bands(self, spectrum: Tensor) -> Tensor:
-        """A complex [T, bins] to mel magnitudes [T, M]."""
-        with torch.autocast(spectrum.device.type, enabled=False):  # faint bands are zero in half precision
-            return (spectrum.real.square() + spectrum.imag.square() + POWER_EPSILON).sqrt() @ self.filters
+    def bands(self, spectrum: Tensor, first_bin: int = 0) -> Tensor:
+        """A complex [T, bins from `first_bin`] to mel magnitudes [T, M]."""
+        return self.bands_of_power(spectrum.real.square() + spectrum.imag.square(), first_bin)
+
+    def bands_of_power(self, power: Tensor, first_bin: int = 0) -> Tensor:
+        with torch.autocast(power.device.type, enabled=False):  # faint bands are zero in half precision
+            return (power + POWER_EPSILON).sqrt() @ self.filters[first_bin:]
 
     def stft(self, audio: Tensor) -> Tensor:
         mode = "reflect" if audio.shape[-1] > self.padding else "constant"

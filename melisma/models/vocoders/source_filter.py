@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from melisma.audio.levels import REST_MARGIN
-from melisma.audio.mel import LOG_FLOOR, POWER_EPSILON, band_edges_hz
+from melisma.audio.mel import LOG_FLOOR, band_edges_hz
 from melisma.audio.smoothing import REACH, smoothed
 from melisma.models.vocoders.interface import Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
@@ -59,7 +59,7 @@ class SourceFilter:
         """Complex [T, bins], from mel magnitudes [T, M]."""
         spectrum = self.transform.stft(source.audio)
         power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
-        present = (power + POWER_EPSILON).sqrt_() @ self.transform.filters
+        present = self.transform.bands_of_power(power)
         target = self._target(wanted, present, melody, power)
         gain = self._log_gain(target, present, melody.voiced, source.rest[:, None])
         # An empty band's gain is huge, and would spill into the last full one.
@@ -81,8 +81,7 @@ class SourceFilter:
             spectrum = self.transform.stft(vocoder.noise(len(melody), position))[:, first:]
         else:
             spectrum = vocoder.excitation(melody, vocoder.sources(melody.pitch, position), first)
-        present = (spectrum.abs() @ self.transform.filters[first:]).clamp(min=1e-12)
-        return spectrum * ((wanted / present) @ vocoder.spread[:, first:]) * (vocoder.dispersion[first:] * 1j).exp()
+        return vocoder.fit(spectrum, wanted, first) * (vocoder.dispersion[first:] * 1j).exp()
 
     def _periodicity(self, powers: list[Tensor], pitch: Tensor) -> list[Tensor]:
         """Each [T, bins] to [T]: the autocorrelation at one period, less the window's own effect on it."""

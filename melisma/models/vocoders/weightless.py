@@ -84,9 +84,10 @@ class WeightlessVocoder(Vocoder):
         share = torch.where(melody.voiced.to(self.device)[..., None], self.noise_share[first_bin:], 1.0)
         return pulses * (1 - share).sqrt() + noise * share.sqrt()
 
-    def fit(self, spectrum: Tensor, wanted: Tensor) -> Tensor:
+    def fit(self, spectrum: Tensor, wanted: Tensor, first_bin: int = 0) -> Tensor:
         """Scale each bin by the ratio of the wanted mel to the present one, in the bands that it belongs to."""
-        return spectrum * ((wanted / self.transform.bands(spectrum).clamp(min=1e-12)) @ self.spread)
+        present = self.transform.bands(spectrum, first_bin).clamp(min=1e-12)
+        return spectrum * ((wanted / present) @ self.spread[:, first_bin:])
 
     def refit(self, spectrum: Tensor, wanted: Tensor) -> Spectra:
         """The rounds."""
