@@ -12,6 +12,8 @@ from melisma.config import WEIGHTLESS, Config, VocoderConfig
 from melisma.configfile import build, configure
 from melisma.console import advance, log, progress_bar
 from melisma.errors import AudioError, MelismaError, require_extra
+from melisma.ownership import check_replaceable
+from melisma.storage import real_path
 
 if TYPE_CHECKING:
     from melisma.data.discovery import Recording
@@ -72,9 +74,10 @@ def evaluate(args: Namespace) -> None:
         raise MelismaError(f"The report must be a folder, not a file, and --beams must be from 1 to {MAX_BEAMS}.")
     from melisma.evaluation.evaluator import Evaluator, Plan
     from melisma.evaluation.listeners import SpeakerEncoder, if_available, load_recognizer
-    from melisma.evaluation.report import write_report
+    from melisma.evaluation.report import check_report_folder, write_report
     from melisma.evaluation.scoring import Scorer
 
+    check_report_folder(args.output)
     voices = {name: _voice(name, args) for name in args.voices}
     for voice in voices.values():
         voice.request(args.singer or voice.singers[0], args.shift, **_sampling(args))
@@ -104,7 +107,8 @@ def export_space(args: Namespace) -> None:
 
     space.export_space(args.voice, args.output, args.title)
     upload = shlex.join(["hf", "upload", "YOUR_NAME/YOUR_SPACE", str(args.output), "--repo-type", "space"])
-    log.info(f"Wrote {args.output}. Check the licence and consent in its voice/README.md, create a Gradio Space, then:")
+    log.info(f"Wrote {args.output}. Check the licence and consent in its voice/README.md, create a Gradio Space")
+    log.info("(on a free account, with ZeroGPU as its hardware), then:")
     log.info(f"  {upload}")
 
 
@@ -191,8 +195,9 @@ def _jobs(source: Path, output: Path) -> list[tuple[Path, Path]]:
         raise MelismaError(f"The output of a folder is a folder, but {output} is a file. Choose another name.")
     files = audio_files(source, skip=output)
     outputs = [output / f"{name}.wav" for name in flat_names(files, source)]
-    if lost := {path.resolve() for path in files} & {path.resolve() for path in outputs}:
+    if lost := set(map(real_path, files)) & set(map(real_path, outputs)):
         raise MelismaError(f"The output {min(lost)} is also an input, which would be lost. Choose another folder.")
+    check_replaceable(outputs, "Choose another folder.")
     return list(zip(files, outputs, strict=True))
 
 

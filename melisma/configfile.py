@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from melisma.config import Config
 from melisma.errors import MelismaError, first_line
-from melisma.storage import read_json, read_text
+from melisma.storage import read_json, read_text, real_path
 
 T = TypeVar("T")
 Tree = dict[str, Any]
@@ -31,8 +31,8 @@ class _Typed(str):
     """A value from the command line, which only its field's type can tell from a list or a null."""
 
 
-def load_config(file: Path | None = None, overrides: Sequence[str] = ()) -> Config:
-    return configure(read_config(file) if file else {}, overrides)
+def load_config(file: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
+    return configure(read_config(Path(file)) if file else {}, overrides)
 
 
 def configure(tree: Tree, overrides: Sequence[str] = ()) -> Config:
@@ -59,7 +59,7 @@ def dump_config(config: Config) -> Tree:
 
 def read_config(file: Path, children: tuple[Path, ...] = ()) -> Tree:
     """A file laid over its `base_config`, which lies beside it or is one of the shipped configs."""
-    if file.resolve() in children:
+    if real_path(file) in children:
         raise MelismaError(f"{file} is its own base_config. Break the loop.")
     tree = read_tree(file)
     base = tree.pop("base_config", None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from melisma.errors import MelismaError, first_line
+from melisma.storage import last_whole
 
 SETTINGS_FILES = ("*.json", "*.txt")
 RECOGNIZER_PLACE = "recognizer"  # within the folder of the run that trained it
@@ -21,11 +22,16 @@ def is_hub_id(name: str) -> bool:
     return re.fullmatch(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", name, re.ASCII) is not None
 
 
+def means_hub(name: str) -> bool:
+    """An owner/name whose first part is a folder here, or is where runs go, is a path with a slip in it."""
+    return is_hub_id(name) and not Path(name).parent.is_dir() and Path(name).parts[0] != "runs"
+
+
 def locate_model(name: str, revision: str | None = None) -> Located:
     """A `transformers` model. A name with a revision always means the hub, whatever folders lie about."""
-    if revision is None and Path(name).expanduser().is_dir():
-        folder = Path(name).expanduser()
-        return Located(folder / RECOGNIZER_PLACE if _is_whole_model(folder / RECOGNIZER_PLACE) else folder, None)
+    if revision is None and (folder := last_whole(Path(name).expanduser())).is_dir():
+        within = last_whole(folder / RECOGNIZER_PLACE)
+        return Located(within if _is_whole_model(within) else folder, None)
     if not is_hub_id(name):
         raise MelismaError(
             f"There is no model folder {name}. Check the path, or give a hub id like openai/whisper-base."
@@ -43,13 +49,12 @@ def locate_shared(
     """A voice or a vocoder, as `what` says: its own folder, the folder of the run that made it, or a hub id."""
     path = Path(name).expanduser()
     if revision is None:
-        for folder in (path / what, path):
+        for folder in map(last_whole, (path / what, path)):
             if is_whole(folder):
                 return Located(folder, None)
         if path.exists():
             raise MelismaError(f"{name} holds no {what} (a config.json with its weights). Name a folder that does.")
-        # An owner/name whose first part is a folder here, or is where runs go, is a path with a slip in it.
-        if isinstance(name, Path) or not is_hub_id(name) or path.parent.is_dir() or path.parts[0] == "runs":
+        if isinstance(name, Path) or not means_hub(name):
             raise MelismaError(f"There is no {what} folder {name}. Check the path.")
     try:
         found = download(str(name), revision, files, is_whole)
@@ -66,6 +71,11 @@ def locate_shared(
 def is_pinned(name: str, revision: str | None) -> bool:
     """Whether the two can mean nothing but a commit on the hub."""
     return is_hub_id(name) and re.fullmatch(r"\w[\w.-]*", revision or "") is not None
+
+
+def newest_commit(name: str) -> str:
+    """Of a model's main branch, for the price of its config alone."""
+    return str(download(name, None, ["config.json"], lambda folder: (folder / "config.json").is_file()).revision)
 
 
 def download(name: str, revision: str | None, patterns: Sequence[str], is_whole: Callable[[Path], bool]) -> Located:

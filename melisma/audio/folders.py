@@ -2,12 +2,13 @@
 
 import os
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from melisma.audio.reading import AUDIO_SUFFIXES
 from melisma.errors import MelismaError
+from melisma.storage import real_path
 
 LITTER_FOLDERS = frozenset({"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir"})
 MAX_NAME_BYTES = 200
@@ -20,19 +21,11 @@ def audio_files(folder: Path, skip: Path | None = None) -> list[Path]:
         raise MelismaError(f"{problem}. Name the folder that holds the recordings.")
     found: list[Path] = []
     others: Counter[str] = Counter()
-    visited = {skip.resolve()} if skip else set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        visited.add(Path(parent).resolve())  # links may lead in a circle
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] != "." and name not in LITTER_FOLDERS and Path(parent, name).resolve() not in visited
-        )
-        for path in (Path(parent, name) for name in sorted(names) if name[0] != "."):
-            if path.suffix.lower() in AUDIO_SUFFIXES:
-                found.append(path)
-            else:
-                others[path.suffix.lower() or "without an extension"] += 1
+    for path in sorted(_files(folder, skip), key=lambda path: (path.parent.parts, path.name)):
+        if path.suffix.lower() in AUDIO_SUFFIXES:
+            found.append(path)
+        else:
+            others[path.suffix.lower() or "without an extension"] += 1
     if not found:
         held = "only other files: " + ", ".join(f"{n} {kind}" for kind, n in others.most_common(5))
         raise MelismaError(
@@ -40,6 +33,20 @@ def audio_files(folder: Path, skip: Path | None = None) -> list[Path]:
             "Put wav, flac, mp3, m4a, ogg, opus or aiff files there."
         )
     return found
+
+
+def _files(folder: Path, skip: Path | None) -> Iterator[Path]:
+    """Links to folders are followed last, and only to what has not been seen and does not hold `folder` itself."""
+    seen, starts = {*real_path(folder).parents, *([real_path(skip)] if skip else [])}, deque([folder])
+    while starts:
+        for parent, folders, names in os.walk(starts.popleft()):
+            if (real := real_path(Path(parent))) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if name[0] != "." and name not in LITTER_FOLDERS)
+            starts += (path for name in folders if (path := Path(parent, name)).is_symlink())
+            yield from (Path(parent, name) for name in names if name[0] != ".")
 
 
 def composed(name: str) -> str:

@@ -12,9 +12,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from melisma.console import advance, progress_bar
-from melisma.storage import atomic, remove
+from melisma.storage import atomic, file_digest, remove
 
-VERSION = 3  # raise it when the same settings come to give other contents
+VERSION = 4  # raise it when the same settings come to give other contents
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Cache:
         stat = file.stat()
         memo = self.entry("digests", str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         if not memo.exists():
-            with file.open("rb") as data, atomic(memo) as scratch:
-                scratch.write_text(hashlib.file_digest(data, "sha256").hexdigest())
+            with atomic(memo) as scratch:
+                scratch.write_text(file_digest(file))
         return memo.read_text()
 
     def make(self, title: str, jobs: Sequence[Job], threads: int = 1) -> int:
@@ -77,6 +77,12 @@ class Cache:
         for path in list(self.folder.glob("*/*")):
             if path not in self._used and path.parent.name in {"digests", "slices", "features", "transcripts", "locks"}:
                 remove(path)
+
+
+def has_seen(cache: Path, files: Sequence[Path]) -> bool:
+    """Whether most of the recordings that a cache was made from are among `files`."""
+    known = {memo.read_text() for memo in cache.glob("digests/[!.]*")}
+    return len(known & {file_digest(file) for file in files if file.is_file()}) > len(known) / 2
 
 
 def _fill(job: Job, wait: bool, report: Callable[[float], None]) -> bool:

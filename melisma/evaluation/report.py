@@ -13,16 +13,23 @@ from melisma.evaluation.evaluator import Evaluation, Row
 from melisma.evaluation.scoring import MEASURES, Measure
 from melisma.evaluation.signals import Scores
 from melisma.evaluation.words import error_rates
+from melisma.ownership import check_replaceable
 from melisma.pages import write_page
 from melisma.storage import write_json, write_text
 
 FORMAT_VERSION = 1
+FILES = ("report.html", "metrics.json", "files.csv")
 MAX_CASES = 40  # on the page; the CSV has every file
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 COLUMNS = {"converted": "converted", "source": "unconverted source", "real": "real singer"}
 
 
+def check_report_folder(folder: Path) -> None:
+    check_replaceable((folder / name for name in FILES), "Choose another folder for the report.")
+
+
 def write_report(result: Evaluation, folder: Path, settings: dict[str, Any]) -> None:
+    check_report_folder(folder)
     labels = list(dict.fromkeys(row.voice for row in result.rows))
     voices = {label: _voice_summary([row for row in result.rows if row.voice == label], result) for label in labels}
     labelled = sorted({row.file for row in result.rows if row.words and row.words.model_labelled})

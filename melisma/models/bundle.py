@@ -4,6 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from melisma import hub
 from melisma.config import WEIGHTLESS, CardConfig, FeatureConfig, ModelConfig, SamplingConfig, VocoderConfig
 from melisma.configfile import build, pop_version, stored_settings
@@ -16,12 +18,13 @@ from melisma.models.weights import (
     CONFIG,
     WEIGHTS,
     load_tensors,
+    save_model,
     save_tensors,
     with_prefix,
     with_weights,
 )
 from melisma.records import Singer
-from melisma.storage import write_json
+from melisma.storage import last_whole, real_path
 
 FORMAT_VERSION = 1
 CHECKPOINT_PREFIX = "average/model.model."  # where a checkpoint holds what its voice would
@@ -58,7 +61,9 @@ class Bundle:
 
     def encoder_folders(self) -> list[Path | None]:
         """For each content encoder, the voice's own copy, or None for one on the hub."""
-        folders = [None if each.revision else self.folder / each.model for each in self.config.features.content]
+        folders = [
+            None if each.revision else last_whole(self.folder / each.model) for each in self.config.features.content
+        ]
         for folder, width in zip(folders, self.config.content_widths, strict=True):
             if folder and not (folder / WEIGHTS).is_file():
                 raise MelismaError(
@@ -72,7 +77,7 @@ class Bundle:
         own = self.config.vocoder
         if own.name != VOCODER_PLACE:
             return own
-        if not _is_whole(self.folder / VOCODER_PLACE):
+        if not _is_whole(last_whole(self.folder / VOCODER_PLACE)):
             raise MelismaError(
                 f"{self.folder} lacks its vocoder. Copy the whole folder, or use --vocoder {WEIGHTLESS}."
             )
@@ -87,11 +92,26 @@ def encoder_place(index: int) -> str:
     return f"encoders/{index}"
 
 
+def check_rebuilt(model: SVCModel, config: VoiceConfig) -> None:
+    """A voice holds no code, so its config alone must give the model that was trained."""
+
+    def parts(whole: SVCModel) -> dict[str, object]:
+        shapes = {name: value.shape for name, value in whole.state_dict().items()}
+        return {name: type(module) for name, module in whole.named_modules()} | shapes
+
+    with torch.device("meta"):
+        own, rebuilt = parts(model), parts(config.build_model())
+    if different := [name for name in own | rebuilt if own.get(name) != rebuilt.get(name)]:
+        raise MelismaError(
+            f"A voice with this {different[0] or 'model'} could not be loaded: it is not what the config builds.\n"
+            "Add it to melisma/models/svc and to model's settings, or take over the trainer's export()."
+        )
+
+
 def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardConfig) -> None:
-    """Copies of local models must be in place already. The config goes last, so a folder that has one is whole."""
-    save_tensors(folder / WEIGHTS, model.state_dict())
+    """Copies of local models must be in place already."""
+    save_model(folder, model.state_dict(), {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)})
     write_card(folder, config.singers, card)
-    write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)})
 
 
 def load_bundle(voice: str | Path) -> Bundle:
@@ -112,10 +132,12 @@ def locate_voice(voice: str | Path) -> Path:
 
 def voice_files(folder: Path) -> list[Path]:
     """The files that make up a voice. A link out of the folder is refused, unless it is the hub cache's own."""
-    root = folder.resolve()
-    homes = [root, root.parent.parent / "blobs"] if root.parent.name == "snapshots" else [root]
-    for path in [*(folder / name for name in OWN_FILES), *folder.glob("encoders/*/*")]:
-        if not any(path.resolve().is_relative_to(home) for home in homes):
+    homes = [root := real_path(folder)]
+    if root.parent.name == "snapshots":  # the repository's own blobs, and the Xet blobs that the whole cache shares
+        homes += [root.parent.parent / "blobs", root.parent.parent.parent / "blobs"]
+    copies = [*folder.glob("encoders/*/*"), *last_whole(folder / VOCODER_PLACE).glob("*")]
+    for path in [*(folder / name for name in OWN_FILES), *copies]:
+        if not any(real_path(path).is_relative_to(home) for home in homes):
             raise MelismaError(f"{path} is a link out of the voice's folder. Replace it with the file itself.")
     return sorted(path for pattern in FILES for path in folder.glob(pattern))
 

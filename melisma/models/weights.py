@@ -3,8 +3,9 @@
 import hashlib
 import pickle
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,7 +13,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from melisma.errors import MelismaError, first_line
-from melisma.storage import atomic
+from melisma.storage import atomic, json_text, read_text, recover, remove_partials, revised, write_json
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -24,6 +25,19 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, 
     data = save({name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}, metadata)
     with atomic(path) as scratch:
         scratch.write_bytes(data)
+
+
+def save_model(folder: Path, tensors: Mapping[str, Tensor], settings: dict[str, Any]) -> None:
+    """Weights and their config, so that a kill at any moment leaves the old pair or the new one."""
+    recover(folder)
+    remove_partials(folder)
+    with revised(folder, WEIGHTS) if _holds_other(folder / CONFIG, settings) else nullcontext(folder) as target:
+        save_tensors(target / WEIGHTS, tensors)
+        write_json(target / CONFIG, settings)  # last, so that a new folder which has one is whole
+
+
+def _holds_other(file: Path, settings: dict[str, Any]) -> bool:
+    return file.is_file() and read_text(file) != json_text(settings)
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from melisma.models.recognizer.ngrams import Counts, NGrams
 from melisma.models.weights import CONFIG, WEIGHTS, read_weights, save_tensors, with_prefix, with_weights
 from melisma.modules.blocks import BlockList
 from melisma.modules.whisper import LogMel, encode
-from melisma.storage import atomic, read_json, write_json
+from melisma.storage import read_json, revised, write_json
 
 NGRAMS = "ngrams.json"
 
@@ -57,7 +57,7 @@ def save_recognizer(folder: Path, model: RecognizerModel, processor: Any, counts
     whisper, config = model.whisper, copy.deepcopy(model.whisper.config)
     setattr(config, SECTION, {"format_version": FORMAT_VERSION, **dataclasses.asdict(model.trained)})
     weights = {**whisper.model.state_dict(prefix="model."), **model.ctc.state_dict(prefix=PREFIX)}
-    with atomic(folder) as scratch:
+    with revised(folder, WEIGHTS) as scratch:
         save_tensors(scratch / WEIGHTS, weights, {"format": "pt"})
         write_json(scratch / NGRAMS, counts)
         for part in (config, whisper.generation_config, processor):

@@ -13,8 +13,7 @@ from melisma.models.vocoders.bigvgan import BigVGAN
 from melisma.models.vocoders.interface import NeuralVocoder
 from melisma.models.vocoders.refiner import Refiner
 from melisma.models.vocoders.wavernn import WaveRNN
-from melisma.models.weights import CONFIG, WEIGHTS, load_tensors, save_tensors, with_weights
-from melisma.storage import remove_partials, write_json
+from melisma.models.weights import CONFIG, WEIGHTS, load_tensors, save_model, with_weights
 
 FORMAT_VERSION = 1
 VOCODER_PLACE = "vocoder"  # within a run's folder or a voice's
@@ -26,11 +25,8 @@ KINDS: dict[str, tuple[type[NeuralVocoder], type[Any]]] = {
 
 
 def save_vocoder(folder: Path, vocoder: NeuralVocoder) -> None:
-    """The config goes last, so a folder that has one is whole."""
-    remove_partials(folder)
-    save_tensors(folder / WEIGHTS, vocoder.state_dict())
     settings = {"mel": dataclasses.asdict(vocoder.mel), vocoder.kind: dataclasses.asdict(vocoder.config)}
-    write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, "kind": vocoder.kind, **settings})
+    save_model(folder, vocoder.state_dict(), {"format_version": FORMAT_VERSION, "kind": vocoder.kind, **settings})
 
 
 def locate_vocoder(name: str, revision: str | None = None) -> hub.Located:
