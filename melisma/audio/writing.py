@@ -3,14 +3,16 @@
 import math
 import tempfile
 from collections.abc import Iterable
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
+from melisma.audio.broadcast import write_time_reference
 from melisma.console import log
 from melisma.errors import MelismaError, first_line
-from melisma.storage import atomic
+from melisma.storage import atomic, real_path
 
 OUTPUT_SUFFIXES = (".wav", ".flac")
 CHUNK_FRAMES = 1 << 18
@@ -27,13 +29,15 @@ def check_output(path: Path, *inputs: Path) -> None:
 
 
 def is_same_file(first: Path, second: Path) -> bool:
-    return first.resolve() == second.resolve() or (first.exists() and second.exists() and first.samefile(second))
+    return real_path(first) == real_path(second) or (first.exists() and second.exists() and first.samefile(second))
 
 
-def write_audio(path: Path, blocks: Iterable[np.ndarray], sample_rate: int, comment: str = "") -> None:
+def write_audio(
+    path: Path, blocks: Iterable[np.ndarray], sample_rate: int, comment: str = "", start: Fraction | None = None
+) -> None:
     """Write 24-bit wav or flac. Peaks above full scale make a wav floating-point and turn a flac down, with a warning.
 
-    The blocks are spooled to disk first, since the peak is known only at the end.
+    The blocks are spooled to disk first, since the peak is known only at the end. `start` is a time reference.
     """
     check_output(path)
     with atomic(path) as scratch, tempfile.TemporaryFile(dir=path.parent) as spool:
@@ -64,6 +68,12 @@ def write_audio(path: Path, blocks: Iterable[np.ndarray], sample_rate: int, comm
                 sound.software = "Melisma"
                 if comment:
                     sound.comment = comment.encode("utf-8", "replace").decode()
+                if start is not None and container != "FLAC":
+                    write_time_reference(sound, start)
+                elif start:
+                    log.warning(
+                        f"{path} cannot hold the source's time reference, which places it in a DAW. A .wav can."
+                    )
                 while data := spool.read(4 * channels * CHUNK_FRAMES):
                     sound.write(np.frombuffer(data, np.float32).reshape(-1, channels) * gain)
         except soundfile.LibsndfileError as error:

@@ -12,7 +12,7 @@ from scipy.ndimage import percentile_filter
 from melisma.audio.bandwidth import bandwidth_hz
 from melisma.audio.blocks import Tape
 from melisma.audio.mel import MelTransform
-from melisma.audio.reading import open_audio
+from melisma.audio.reading import note_on, open_audio
 from melisma.audio.slicing import MIN_SECONDS, find_slices
 from melisma.audio.survey import Survey, survey
 from melisma.config import FeatureConfig
@@ -44,6 +44,7 @@ class Summary:
     clipped_share: float = 0.0
     snr_db: float = 0.0
     is_duet: bool = False
+    note: str = ""  # on how it was read
 
     @classmethod
     def read(cls, folder: Path) -> "Summary":
@@ -104,6 +105,7 @@ class Analyser:
             clipped_share=found.clipped_share,
             snr_db=float(10 * np.log10(np.median(ratios) + 1e-12)),
             is_duet=found.is_duet,
+            note=note_on(found.source),
         )
 
     def _noise_power(self, power: np.ndarray) -> float:

@@ -113,6 +113,8 @@ def file_notes(takes: Sequence[Take]) -> Iterator[FileNote]:
             yield FileNote("clipped", name, f"{summary.clipped_share:.2%} of its samples; the voice may learn the rasp")
         if summary.snr_db < NOISY_DB:
             yield FileNote("noisy", name, f"noise is {summary.snr_db:.0f} dB below the singing; the voice may learn it")
+        if summary.note:
+            yield FileNote("track", name, summary.note)
         if summary.is_duet:
             yield FileNote("duet", name, "two singers are panned apart in it; the voice will learn both as one")
 

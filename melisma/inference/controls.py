@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, SupportsFloat
 
 import torch
 from torch import Tensor
@@ -40,11 +40,15 @@ def singer_shares(choice: SingerChoice, singers: Sequence[Singer]) -> Tensor:
         if len(names) > 1:
             raise MelismaError(f"This voice has several singers. Choose one with --singer: {listed}.")
         choice = names[0]
+    if not isinstance(choice, str) and not hasattr(choice, "items"):
+        raise MelismaError(f"A singer is chosen by name, not by {choice!r}. Choose from: {listed}.")
     shares = torch.zeros(len(names), dtype=torch.float64)
     for name, weight in _blend(choice, names) if isinstance(choice, str) else choice.items():
-        if composed(name) not in names:
+        if not isinstance(name, str) or composed(name) not in names:
             raise MelismaError(f"This voice has no singer {name!r}. Choose from: {listed}.")
-        shares[names.index(composed(name))] += weight if weight >= 0 else math.nan
+        shares[names.index(composed(name))] += (
+            weight if isinstance(weight, SupportsFloat) and float(weight) >= 0 else math.nan
+        )
     if not 0 < shares.sum() < math.inf:
         raise MelismaError("A blend's weights must be numbers, none below 0 and not all 0, as in a:0.7,b:0.3.")
     return (shares / shares.sum()).float()

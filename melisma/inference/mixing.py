@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from melisma.audio.blocks import Blocks, Tape, resampled
-from melisma.audio.reading import open_audio
+from melisma.audio.reading import open_audio, start_seconds
 from melisma.audio.survey import Survey, survey
 from melisma.audio.writing import write_audio
 
@@ -34,5 +34,5 @@ def write_mix(vocal: Path, backing: Survey, comment: str) -> Path:
             stop = min(start + BLOCK_SAMPLES, length)
             yield played.read(start, stop) + sung.read(start, stop)[:, np.newaxis]
 
-    write_audio(mix_path(vocal), blocks(), rate, comment)
+    write_audio(mix_path(vocal), blocks(), rate, comment, start_seconds(voice.source))
     return mix_path(vocal)

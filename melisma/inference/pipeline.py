@@ -9,7 +9,7 @@ from torch import Tensor
 
 from melisma.audio.blocks import Blocks, Tape, overlapped, resampled
 from melisma.audio.pulse import start_phases
-from melisma.audio.reading import Source
+from melisma.audio.reading import Source, note_on
 from melisma.audio.survey import Survey, survey
 from melisma.config import FeatureConfig
 from melisma.console import log
@@ -55,6 +55,8 @@ class Song:
 
 def listen(source: Source, config: FeatureConfig, tracker: PitchTracker, progress: Progress = no_progress) -> Song:
     found, mel = survey(source), config.mel
+    if note := note_on(source):
+        log.warning(f"{source.name}: {note}.")
     if found.is_duet:
         log.warning(f"{source.name} has two singers, panned apart. Both are kept, but a duet converts best in parts.")
     gain = found.gain_to(config.level)

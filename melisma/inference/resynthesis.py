@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from melisma.audio.mel import MelTransform
-from melisma.audio.reading import open_audio
+from melisma.audio.reading import open_audio, start_seconds
 from melisma.audio.writing import check_output, write_audio
 from melisma.config import FeatureConfig, VocoderConfig
 from melisma.features.pitch import PitchTracker
@@ -22,7 +22,7 @@ class Resynthesizer:
 
     def __call__(self, source: Path, output: Path, progress: Progress = no_progress) -> None:
         check_output(output, source)
-        song = listen(open_audio(source), self.config, self.tracker, progress)
+        song = listen(audio := open_audio(source), self.config, self.tracker, progress)
         blocks = render(
             song,
             song.melody,
@@ -30,4 +30,4 @@ class Resynthesizer:
             self.vocoder,
             progress=progress,
         )
-        write_audio(output, blocks, song.survey.source.sample_rate, "Resynthesised by Melisma.")
+        write_audio(output, blocks, audio.sample_rate, "Resynthesised by Melisma.", start_seconds(audio))

@@ -1,7 +1,7 @@
 """`Voice`: a trained model, ready to sing."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict, Unpack, cast
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from melisma.audio.blocks import Blocks, forked
 from melisma.audio.mel import live_bands
-from melisma.audio.reading import ArraySource, Source, open_audio
+from melisma.audio.reading import ArraySource, Source, open_audio, start_seconds
 from melisma.audio.survey import survey
 from melisma.audio.writing import check_output, write_audio
 from melisma.config import SamplingConfig, VocoderConfig
@@ -39,6 +39,7 @@ from melisma.models.bundle import Bundle, load_bundle
 from melisma.models.svc.sampling import check_steps
 from melisma.models.vocoders import build_vocoder
 from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.ownership import check_replaceable
 from melisma.records import Batch, Melody, Singer
 
 
@@ -74,7 +75,7 @@ class Conversion:
 
     singer: Singer
     shift: float  # semitones
-    melody: Melody  # the source's, on the voice's mel frames
+    melody: Melody = field(repr=False)  # the source's, on the voice's mel frames
     excitation: ExcitationChoice = "pulses"  # never auto
 
 
@@ -143,12 +144,13 @@ class Voice:
         audio, band = open_audio(source), None
         if backing:
             check_output(mixing.mix_path(output), source, Path(backing))
+            check_replaceable([mixing.mix_path(output)], "Choose another name for the output.")
             band = survey(open_audio(Path(backing)))
             if mixing.changes_key(request.shift or 0):
                 log.warning(f"A shift of {request.shift:+g} puts the vocal in a different key from the backing track.")
         conversion, blocks = self._sing(audio, request, progress)
         comment = f"A converted voice, made with Melisma: sung as {conversion.singer.name}. Not a real performance."
-        write_audio(output, blocks, audio.sample_rate, comment)
+        write_audio(output, blocks, audio.sample_rate, comment, start_seconds(audio))
         if band:
             log.info(f"Wrote the mix to {mixing.write_mix(output, band, comment)}")
         return conversion
