@@ -2,10 +2,11 @@
 
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ from melisma.inference.voice import Conversion, Voice
 from melisma.models.card import note_range
 
 OUTSIDE_SHARE = 0.2  # of the notes, above which the page says that the song does not suit the singer
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 @dataclass(frozen=True)

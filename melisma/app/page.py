@@ -6,7 +6,8 @@ from pathlib import Path
 import gradio as gr
 import numpy as np
 
-from melisma.app.converter import Converter
+from melisma.app.converter import Converter, Decorator
+from melisma.app.uploads import UploadsOnly
 from melisma.data.synthetic import write_example
 from melisma.errors import AudioError, MelismaError
 from melisma.models.card import summarise_card
@@ -18,7 +19,8 @@ SHIFTS = [("auto octave", "auto"), *((f"{n:+d} semitones" if n else "none", n) f
 NOBODY = ""
 
 
-def build_page(converter: Converter) -> gr.Blocks:
+def build_page(converter: Converter, on_gpu: Decorator | None = None) -> gr.Blocks:
+    """`on_gpu` wraps the conversion, for a host that lends a GPU call by call."""
     voice, limits = converter.voice, converter.limits
     singers, own_steps = voice.singers, voice.config.sampling.steps
     allowed = step_range(voice.config.model, voice.config.sampling.sampler)
@@ -46,7 +48,8 @@ def build_page(converter: Converter) -> gr.Blocks:
             raise gr.Error(html.escape(message), print_exception=False) from None
         return str(result.audio), result.picture, result.notes
 
-    with gr.Blocks(title="Melisma", analytics_enabled=False) as page:
+    convert = on_gpu(convert) if on_gpu else convert
+    with UploadsOnly(title="Melisma", analytics_enabled=False) as page:
         gr.Markdown(
             "# Melisma\nGive it a dry solo vocal, with no backing or reverb, and it sings it back in this voice. "
             f"Up to {limits.max_minutes:g} minutes and {limits.max_megabytes:g} MB."

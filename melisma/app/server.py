@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from melisma.app.converter import Converter, Limits
+from melisma.app.converter import Converter, Decorator, Limits
 from melisma.console import log
 from melisma.errors import MelismaError, first_line
 from melisma.inference.voice import Voice
@@ -17,15 +17,18 @@ KEEP_SECONDS = 3600.0
 SWEEP_SECONDS = 60.0
 
 
-def serve(voice: Voice, limits: Limits, host: str = "127.0.0.1", port: int = 7860) -> None:
+def serve(
+    voice: Voice, limits: Limits, host: str = "127.0.0.1", port: int = 7860, on_gpu: Decorator | None = None
+) -> None:
     """Run until Ctrl-C or SIGTERM. Uploads and results live in a private folder, for an hour at the most."""
     with tempfile.TemporaryDirectory(prefix="melisma-") as folder:
         os.environ.update(GRADIO_TEMP_DIR=folder, GRADIO_ANALYTICS_ENABLED="False")  # read when Gradio is imported
         import gradio as gr
 
         from melisma.app.page import build_page
+        from melisma.app.uploads import SERVER_SETTINGS
 
-        page = build_page(Converter(voice, limits, Path(folder)))
+        page = build_page(Converter(voice, limits, Path(folder)), on_gpu)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             page.launch(
@@ -35,6 +38,7 @@ def serve(voice: Voice, limits: Limits, host: str = "127.0.0.1", port: int = 786
                 quiet=True,
                 prevent_thread_lock=True,
                 max_file_size=round(limits.max_megabytes * 2**20),
+                app_kwargs=dict(SERVER_SETTINGS),
                 enable_monitoring=False,
                 run_history=False,
                 ssr_mode=False,

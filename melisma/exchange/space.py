@@ -1,7 +1,6 @@
 """Writing a folder that is ready to upload as a Hugging Face Space."""
 
 import shutil
-import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -28,7 +27,6 @@ def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> Non
     settings = yaml.safe_load(front) | {
         "title": " ".join(title.split()),
         "sdk_version": _version("gradio"),
-        "python_version": f"{sys.version_info.major}.{sys.version_info.minor}",
         "models": [name for name, revision in named if revision],
     }
     with new_folder(folder) as scratch:
