@@ -13,6 +13,7 @@ class DataConfig:
     recordings: str | None = None  # the built-in singers if neither this nor `collections` is given
     singer: str | None = None  # take the whole tree for one singer of this name
     collections: dict[str, str] = field(default_factory=dict)  # name: folder, giving singers <name>_<singer>
+    layouts: dict[str, str] = field(default_factory=dict)  # collection: a published data set; see data/layouts.py
     valid_sets: dict[str, str] = field(default_factory=dict)  # name: folder, laid out like the recordings
     valid_share: float = within(0.05, 0, 0.5)  # of each singer, held out as the set "heldout"
     slice_seconds: float = within(10.0, 1, 30)
@@ -47,7 +48,8 @@ class TrainConfig:
     optimizer: OptimizerConfig = OptimizerConfig()
     ema_decay: float = within(0.995, 0, 0.999999)
     device: Device = "auto"
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"  # auto: the launcher's --mixed_precision, or fp32
+    # auto and mixed take the launcher's --mixed_precision. Without one, auto is fp32 (TF32 on CUDA) and mixed is bf16.
+    precision: Literal["auto", "mixed", "fp32", "bf16", "fp16"] = "auto"
     loader_threads: int | None = within(None, 0, 64)  # that load batches ahead; none on a CPU and two on a GPU if null
     compile: bool = False
     gradient_checkpointing: bool = False

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from melisma.audio.folders import audio_files, composed
+from melisma.data.layouts import singers_by_layout
 
 
 @dataclass(frozen=True)
@@ -14,12 +15,14 @@ class Recording:
     collection: str = ""  # the named folder that it is in, if the data comes in several
 
 
-def find_recordings(folder: Path, singer: str | None = None, collection: str = "") -> list[Recording]:
-    """Each first-level folder is a singer, and audio that lies directly in `folder` is one named after it."""
-    recordings, prefix = [], f"{collection}_" if collection else ""
-    for path in audio_files(folder):
+def find_recordings(
+    folder: Path, singer: str | None = None, collection: str = "", layout: str | None = None
+) -> list[Recording]:
+    """Without a `layout`, each first-level folder is a singer, and audio directly in `folder` is one named after it."""
+    recordings, prefix, files = [], f"{collection}_" if collection else "", audio_files(folder)
+    for path, owner in (singers_by_layout(layout, folder, files) if layout else dict.fromkeys(files, singer)).items():
         relative = path.relative_to(folder)
-        owner = singer or (relative.parts[0] if len(relative.parts) > 1 else folder_name(folder))
+        owner = owner or (relative.parts[0] if len(relative.parts) > 1 else folder_name(folder))
         recordings.append(Recording(composed(prefix + owner), composed(prefix + relative.as_posix()), path, collection))
     return recordings
 

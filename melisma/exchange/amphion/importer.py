@@ -15,7 +15,7 @@ from melisma.exchange.amphion.checkpoint import SINGER_ROWS, find_checkpoint, re
 from melisma.exchange.amphion.settings import AmphionSettings, content_settings, translate_model
 from melisma.exchange.amphion.singers import choose_rows, read_singers
 from melisma.features.content import ContentEncoder
-from melisma.hub import locate_model
+from melisma.hub import locate_model, newest_commit
 from melisma.models.bundle import VoiceConfig, encoder_place, save_bundle
 from melisma.models.vocoders import ChosenVocoder
 from melisma.models.weights import check_fit, read_weights
@@ -71,12 +71,12 @@ def import_amphion(
 def _encoder(
     source: AmphionSettings, kind: str, width: int, named: str | None, mel: MelConfig, voice: Path, index: int
 ) -> ContentConfig:
-    """One that is named is checked and pinned now. Amphion's usual one is fetched when the voice is first used."""
+    """One that is named is checked now. Amphion's usual one is pinned, and fetched when the voice is first used."""
     usual = source.default_encoder(kind, width)
     content = build(ContentConfig, content_settings(kind, named or usual or encoder_place(index)))
     if named is None and usual:
         log.info(f"Content encoder for {kind}, {width} wide: {usual}, fetched on first use. --{kind} names another.")
-        return replace(content, revision="main")
+        return replace(content, revision=_revision(usual))
     if named is None:
         log.warning(
             f"The voice needs the {kind} encoder that it was trained with, {width} wide, and none is known on the hub. "
@@ -89,6 +89,16 @@ def _encoder(
         raise MelismaError(f"{named} is {encoder.width} wide, but {kind}_dim is {width}. Name the one that was used.")
     log.info(f"Content encoder for {kind}, {width} wide: {named}.")
     return encoder.store_in(voice, index)
+
+
+def _revision(model: str) -> str:
+    try:
+        return newest_commit(model)
+    except MelismaError:
+        log.warning(
+            f"The hub did not answer for {model}, so the voice follows its main branch. Import again to pin it."
+        )
+        return "main"
 
 
 def _describe(config: Config, checkpoint: Path, output: Path, singers: list[str]) -> None:

@@ -1,10 +1,12 @@
 """Translating Amphion's settings into Melisma's. The defaults here are those of Amphion's stock parent configs."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from melisma.configfile import SHIPPED, Tree, flatten, merge, read_config, read_tree
+from melisma.data.layouts import LAYOUTS
 from melisma.errors import MelismaError
 
 STOCK_PARENTS = {"config/svc/diffusion.json", "config/svc/base.json", "config/base.json", "config/diffusion.json"}
@@ -13,6 +15,13 @@ CONTENTVEC = "lengyue233/content-vec-best"
 WHISPER_WIDTHS = {"tiny": 384, "base": 512, "small": 768, "medium": 1024, "large": 1280}
 ENCODER, DIFFUSION = "model.condition_encoder", "model.diffusion"
 SCHEDULE = {"num_train_timesteps": 1000, "beta_start": 1e-4, "beta_end": 0.02, "beta_schedule": "linear"}
+UNKNOWN_LAYOUTS = {
+    "cdmusiceval",
+    "cocoeval",
+    "hifitts",
+    "vctksample",
+    "vctkfewsinger",
+}  # Amphion has code for these too
 # Settings whose other values Melisma cannot represent.
 FIXED = {
     "model_type": "DiffWaveNetSVC",
@@ -171,6 +180,7 @@ def translate_experiment(source: AmphionSettings) -> Tree:
         if (path := get(f"dataset_path.{name}")) is None:
             raise MelismaError(f"{source.file} lists the data set {name}, but dataset_path has no folder for it.")
         folders[name] = str(next((root / path for root in source.roots if (root / path).is_dir()), path))
+    is_online = get("preprocess.features_extraction_mode") == "online"
     accumulate, epochs = get("train.gradient_accumulation_step", 1), get("train.max_epoch", -1)
     train = {
         # Amphion's batch is for one micro-batch of one process.
@@ -182,8 +192,21 @@ def translate_experiment(source: AmphionSettings) -> Tree:
     translated = {
         "seed": get("train.random_seed", 10_086),
         "run": {"trackers": get("train.tracker", [])},
-        "data": {"collections": folders, "online": get("preprocess.features_extraction_mode") == "online"},
+        "data": {"collections": folders, "layouts": _layouts(source, folders), "online": is_online},
         "features": {"content": content},
         "train": train,
     }
     return merge(tree, translated)
+
+
+def _layouts(source: AmphionSettings, datasets: Iterable[str]) -> dict[str, str]:
+    """Amphion picks a data set's preprocessor by its name, unless it is listed as custom."""
+    custom = source.get("use_custom_dataset", [])
+    kinds = {name: "opencpop" if name.startswith("opencpop") else name.lower() for name in datasets}
+    stock = {name: kind for name, kind in kinds.items() if not isinstance(custom, list) or name not in custom}
+    for name in (name for name, kind in stock.items() if kind in UNKNOWN_LAYOUTS):
+        raise MelismaError(
+            f"Melisma does not know the layout of {name}. Give it a folder for each singer, "
+            "and list it in use_custom_dataset."
+        )
+    return {name: kind for name, kind in stock.items() if kind in LAYOUTS}
