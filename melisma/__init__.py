@@ -3,12 +3,19 @@
 from typing import TYPE_CHECKING, Any
 
 from melisma.errors import MelismaError
+from melisma.openmp import limit_spinning
 
 if TYPE_CHECKING:
     from melisma.inference.voice import Voice
 
 __all__ = ["MelismaError", "Voice"]
 __version__ = "0.1.0"
+
+limit_spinning()
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from melisma.config import within
+from melisma.devices import map_tensors, upload
 
 PADDING_PITCH_HZ = 100.0  # any pitch whose logarithm is finite
 
@@ -27,7 +28,7 @@ class Melody:
         return Melody(self.pitch[index], self.voiced[index])
 
     def to(self, device: torch.device) -> "Melody":
-        return Melody(self.pitch.to(device), self.voiced.to(device))
+        return Melody(upload(self.pitch, device), upload(self.voiced, device))
 
     def shifted(self, semitones: float) -> "Melody":
         return Melody(self.pitch * 2 ** (semitones / 12), self.voiced)
@@ -77,6 +78,7 @@ class Batch:
     singer: Tensor  # [B, S] each singer's share: one-hot in training, any blend in conversion
     seeds: tuple[int, ...]  # each item's timestep and noise follow from its own
     names: tuple[str, ...]  # the recordings that the items come from
+    frames: float | None = None  # the mask's sum, counted before it went to a device that would have to be waited for
 
     @classmethod
     def of(
@@ -101,11 +103,11 @@ class Batch:
     @property
     def weight(self) -> float:
         """The number of real frames."""
-        return float(self.mask.sum())
+        return float(self.mask.sum()) if self.frames is None else self.frames
 
     def to(self, device: torch.device) -> Self:
-        moved = {name: getattr(self, name).to(device) for name in ("mask", "bands", "singer")}
-        return replace(self, features=self.features.map(lambda value: value.to(device)), **moved)
+        moved = map_tensors(self, lambda value: upload(value, device))
+        return replace(moved, frames=None if moved.mask.is_cpu else self.weight)
 
     def tensors(self) -> dict[str, Tensor]:
         return {**self.features.tensors(), "mask": self.mask, "bands": self.bands, "singer": self.singer}

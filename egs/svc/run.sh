@@ -45,10 +45,11 @@ recordings=${paths[0]:-} song=${paths[1]:-}
 [[ $stage$stop_stage == [0-3][0-3] ]] || fail "Stages run from 0 to 3."
 [[ -z $recordings || -d $recordings ]] || fail "There is no folder $recordings. Name the folder that holds the recordings."
 [[ -z $song || -e $song ]] || fail "There is no song $song. Check the path."
+settings+=("run.dir=${run:-null}")  # a run that is not named here refuses another folder of its recordings' name
 [[ -n $run ]] || run=runs/$(if [[ -n $recordings ]]; then basename "$(cd "$recordings" && pwd)"; else echo built-in; fi)
 
 wanted() { ((stage <= $1 && $1 <= stop_stage)); }
-with_run() { melisma "$1" --out "$run" --config "$config" ${recordings:+"$recordings"} ${settings[@]+"${settings[@]}"}; }
+with_run() { melisma "$1" --config "$config" ${recordings:+"$recordings"} "${settings[@]}"; }
 export PATH="$root/.venv/bin:$PATH"
 
 if wanted 0 || ! command -v melisma >/dev/null; then "$root/bin/setup.sh"; fi

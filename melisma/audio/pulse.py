@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from melisma.config import MelConfig
+from melisma.devices import double
 
 
 def pulse_train(pitch: Tensor, config: MelConfig, phase: float = 0.0) -> Tensor:
     """[T] Hz to [T * hop] samples of about unit power. `phase` is in cycles, at the first sample."""
-    hz = F.interpolate(pitch.cpu().double()[None, None], scale_factor=config.hop, mode="linear")[0, 0]
+    hz = F.interpolate(double(pitch)[None, None], scale_factor=config.hop, mode="linear")[0, 0]
     cycles = phase + torch.cumsum(hz / config.sample_rate, 0)
     angle = (2 * math.pi * (cycles - cycles.round())).float()
     room = (config.sample_rate / 2 / hz - 1).clamp(min=1).float()

@@ -1,10 +1,14 @@
 """What is taken from audio: the mel, the content and the pitch."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from melisma.config.ranges import within
 from melisma.errors import MelismaError
+
+# For each second of audio. The default mel has 86 frames and 176,400 values.
+MAX_FRAME_RATE, MAX_FFT_VALUES = 1000, 2**22
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,12 @@ class MelConfig:
     def __post_init__(self) -> None:
         if not 2 * self.hop <= (self.window_size or self.fft_size) <= self.fft_size or (self.fft_size - self.hop) % 2:
             raise MelismaError("The mel needs 2 * hop <= window_size <= fft_size, and an even fft_size - hop.")
+        if self.frame_rate > MAX_FRAME_RATE or self.frame_rate * self.fft_size > MAX_FFT_VALUES:
+            least = math.ceil(self.sample_rate / min(MAX_FRAME_RATE, MAX_FFT_VALUES / self.fft_size))
+            raise MelismaError(
+                f"A mel with a hop of {self.hop} and an fft_size of {self.fft_size} at {self.sample_rate} Hz "
+                f"would take too much memory. Its hop must be at least {least}."
+            )
         if not self.low_hz < (self.high_hz or self.sample_rate / 2) <= self.sample_rate / 2:
             raise MelismaError("The mel needs low_hz < high_hz <= half the sample_rate.")
 

@@ -1,7 +1,7 @@
 """Batches as a function of seed, step and position. Neither a restart nor the number of processes changes them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,10 @@ from torch import Tensor
 
 from melisma.audio.mel import live_bands
 from melisma.config import DataConfig
-from melisma.data.clips import Clip, read_features
+from melisma.data.clips import Clip, read_features, read_stored, widened
+from melisma.devices import upload
 from melisma.features.extractor import FeatureExtractor
+from melisma.features.pitch import continuous
 from melisma.records import Batch, Features, Melody, Singer
 from melisma.seeds import Stream
 
@@ -48,6 +50,27 @@ class Unextracted:
     slices: Sequence[tuple[np.ndarray, Melody]]
 
 
+@dataclass(frozen=True)
+class Packed:
+    """A cached batch as the CPU leaves it for a GPU: partly in half precision, and not yet disguised."""
+
+    batch: Batch
+    offsets: Tensor | None  # [B, C] to add to the content
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.batch.tensors()
+
+    def unpack(self, device: torch.device) -> Batch:
+        batch = self.batch.to(device)
+        features = widened(batch.features)
+        if self.offsets is not None:
+            features.content.add_(upload(self.offsets, device)[:, None])
+        return replace(batch, features=features)
+
+
+Loaded = Batch | Packed | Unextracted
+
+
 class CropSampler:
     """Draws singers equally, and within a singer every frame about equally."""
 
@@ -73,6 +96,16 @@ class CropSampler:
         return Crop(clip, start, stop, seed, disguise if self.disguise else None)
 
 
+def by_length(clips: Sequence[Clip], frames: int) -> list[list[int]]:
+    """The clips' indices, in batches of like length that hold at most `frames` with their padding."""
+    batches: list[list[int]] = []
+    for index in sorted(range(len(clips)), key=lambda index: clips[index].frames):
+        if not batches or (len(batches[-1]) + 1) * clips[index].frames > frames:
+            batches.append([])
+        batches[-1].append(index)
+    return batches
+
+
 class BatchLoader:
     """Crops to a `Batch` in two halves: `load` needs only the CPU, and `finish` runs on the device."""
 
@@ -81,18 +114,18 @@ class BatchLoader:
         self.rows = {singer.name: row for row, singer in enumerate(singers)}
         self._means: dict[tuple[Path, int], Tensor] = {}
 
-    def load(self, crops: Sequence[Crop]) -> Batch | Unextracted:
+    def load(self, crops: Sequence[Crop]) -> Loaded:
         if self.online:
-            sounds = [crop.clip.audio() for crop in crops]
-            return Unextracted(crops, [(audio, self.extractor.pitch(audio)) for audio in sounds])
-        return self._batch(crops, read_features([(crop.clip, crop.start, crop.stop) for crop in crops]))
+            return Unextracted(crops, [(crop.clip.audio(), continuous(crop.clip.pitch())) for crop in crops])
+        packed = self._packed(crops, read_stored([(crop.clip, crop.start, crop.stop) for crop in crops]))
+        return packed.unpack(self.extractor.device) if self.extractor.device.type == "cpu" else packed
 
-    def finish(self, loaded: Batch | Unextracted) -> Batch:
+    def finish(self, loaded: Loaded) -> Batch:
         if isinstance(loaded, Unextracted):
             pairs = zip(loaded.crops, loaded.slices, strict=True)
             clips = [self.extractor(*whole).crop(crop.start, crop.stop) for crop, whole in pairs]
-            loaded = self._batch(loaded.crops, Features.stack(clips))
-        return loaded.to(self.extractor.device)
+            loaded = self._packed(loaded.crops, Features.stack(clips))
+        return loaded.unpack(self.extractor.device) if isinstance(loaded, Packed) else loaded.to(self.extractor.device)
 
     def mean_content(self, clips: Sequence[Clip]) -> Tensor:
         """[len(clips), C]: each one's mean over the frames that are sung."""
@@ -102,16 +135,14 @@ class BatchLoader:
                 self._means[key] = whole.content[whole.voiced].mean(0)
         return torch.stack([self._means[clip.take.folder, clip.index] for clip in clips])
 
-    def _batch(self, crops: Sequence[Crop], features: Features) -> Batch:
+    def _packed(self, crops: Sequence[Crop], features: Features) -> Packed:
         rows = [self.rows[crop.clip.singer] for crop in crops]
         # A recording that is brighter than its singer's voice will be is cut down to match.
         tops = [
             min(c.clip.take.summary.bandwidth_hz, self.singers[r].bandwidth_hz)
             for c, r in zip(crops, rows, strict=True)
         ]
-        if disguises := [crop.disguise for crop in crops if crop.disguise]:  # all of a batch's crops, or none
-            features.content.add_(self._offsets(disguises)[:, None])
-        return Batch.of_padded(
+        batch = Batch.of_padded(
             features,
             lengths=[crop.stop - crop.start for crop in crops],
             bands=live_bands(self.extractor.config.mel, torch.tensor(tops)[:, None]),
@@ -119,8 +150,10 @@ class BatchLoader:
             seeds=[crop.seed for crop in crops],
             names=[crop.clip.name for crop in crops],
         )
+        disguises = [crop.disguise for crop in crops if crop.disguise]  # all of a batch's crops, or none
+        return Packed(batch, self._offsets(disguises) if disguises else None)
 
     def _offsets(self, disguises: Sequence[Disguise]) -> Tensor:
         own = self.mean_content([each.own for each in disguises])
         other = self.mean_content([each.other for each in disguises])
-        return (other - own) * own.new_tensor([each.amount for each in disguises])[:, None]
+        return (other - own) * upload(torch.tensor([each.amount for each in disguises]), own.device)[:, None]

@@ -97,6 +97,15 @@ class Clip:
 
 def read_features(spans: Sequence[tuple[Clip, int, int]]) -> Features:
     """Cached frames, from a start to a stop in each clip, as a padded batch."""
+    return widened(read_stored(spans))
+
+
+def widened(features: Features) -> Features:
+    return features.map(lambda value: value.float() if value.is_floating_point() else value)
+
+
+def read_stored(spans: Sequence[tuple[Clip, int, int]]) -> Features:
+    """As `read_features`, with some still in half precision."""
     row = spans[0][0].take.row
     rows = np.zeros((len(spans), max(stop - start for _, start, stop in spans)), row)
     rows["pitch"] = PADDING_PITCH_HZ
@@ -105,5 +114,4 @@ def read_features(spans: Sequence[tuple[Clip, int, int]]) -> Features:
             file.seek((clip.start + start) * row.itemsize)
             if file.readinto(item[: (stop - start) * row.itemsize].data) < (stop - start) * row.itemsize:
                 raise MelismaError(f"The cached features of {clip.name} are cut off. Delete {clip.take.features}.")
-    columns = {name: torch.from_numpy(rows[name]) for name in row.names or ()}
-    return Features(**{name: (v if name == "voiced" else v.float()).contiguous() for name, v in columns.items()})
+    return Features(**{name: torch.from_numpy(rows[name]).contiguous() for name in row.names or ()})

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from melisma.audio.reading import open_audio
 from melisma.config import DataConfig, FeatureConfig
 from melisma.console import log
@@ -16,7 +18,6 @@ from melisma.data.clips import Clip, Take, frame_row
 from melisma.data.discovery import Recording, find_recordings
 from melisma.data.splits import hold_out
 from melisma.data.statistics import describe_singer
-from melisma.devices import core_count
 from melisma.errors import AudioError, MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.records import Singer
@@ -47,8 +48,10 @@ class Listing:
     @classmethod
     def of(cls, config: DataConfig) -> "Listing":
         train = find_recordings(Path(config.recordings), config.singer) if config.recordings else []
+        if strays := sorted(set(config.layouts) - set(config.collections)):
+            raise MelismaError(f"data.layouts names {strays[0]}, which is not among data.collections.")
         for name, folder in config.collections.items():
-            train += find_recordings(Path(folder), collection=name)
+            train += find_recordings(Path(folder), collection=name, layout=config.layouts.get(name))
         if any(name == HELD_OUT or not re.fullmatch(r"[\w-]+", name) for name in config.valid_sets):
             raise MelismaError(f"Name validation sets with letters, digits, - and _, and none of them '{HELD_OUT}'.")
         singers = {recording.singer for recording in train}
@@ -105,8 +108,8 @@ class Preparer:
         return takes
 
     def _analyse(self, recordings: Sequence[Recording]) -> list[Take]:
-        threads = min(core_count(), len(recordings))
-        analyser = Analyser(self.features, self.config.slice_seconds, core_count() // threads)
+        threads = min(torch.get_num_threads(), len(recordings))
+        analyser = Analyser(self.features, self.config.slice_seconds, torch.get_num_threads() // threads)
         jobs, refused = {}, {}
         for recording in recordings:
             try:

@@ -1,7 +1,7 @@
 """Batches for a vocoder: crops of audio with their mel and melody."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from melisma.audio.mel import LOG_FLOOR, MelTransform
 from melisma.config import MelConfig
 from melisma.data.batches import Crop
 from melisma.data.generated import GeneratedMels
+from melisma.devices import map_tensors, upload
 from melisma.features.pitch import continuous
 from melisma.records import Melody
 
@@ -41,7 +42,7 @@ class Sounds:
         return {"audio": self.audio, "mel": self.mel, **vars(self.melody)}
 
     def to(self, device: torch.device) -> "Sounds":
-        return replace(self, audio=self.audio.to(device), mel=self.mel.to(device), melody=self.melody.to(device))
+        return map_tensors(self, lambda tensor: upload(tensor, device))
 
 
 class SoundLoader:

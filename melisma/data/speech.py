@@ -1,7 +1,7 @@
 """Batches for a recogniser: utterances of like length, under SpecAugment."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from melisma.config import SpecAugmentConfig
 from melisma.data.utterances import Utterance
+from melisma.devices import map_tensors, upload
 from melisma.modules.whisper import HOP, SAMPLE_RATE, LogMel
 from melisma.seeds import Stream
 
@@ -35,7 +36,7 @@ class Speech:
         return {"mel": self.mel, "mask": self.mask, "symbols": self.symbols, "tokens": self.tokens}
 
     def to(self, device: torch.device) -> "Speech":
-        return replace(self, names=self.names, **{name: value.to(device) for name, value in self.tensors().items()})
+        return map_tensors(self, lambda tensor: upload(tensor, device))
 
 
 class BucketSampler:

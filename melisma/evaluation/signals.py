@@ -25,7 +25,7 @@ def melody_scores(wanted: Melody, sung: Melody) -> Scores:
     (want_on, want_cents), (sung_on, sung_cents) = (
         (
             m.voiced[:frames].cpu().numpy(),
-            mir_eval.melody.hz2cents((m.pitch * m.voiced)[:frames].double().cpu().numpy()),
+            mir_eval.melody.hz2cents((m.pitch * m.voiced)[:frames].cpu().double().numpy()),
         )
         for m in (wanted, sung)
     )

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from melisma.audio.blocks import overlapped
 from melisma.config import ContentConfig, MelConfig
+from melisma.devices import upload
 from melisma.features.encoders import load_encoder
 from melisma.hub import Located, locate_model
 from melisma.models.bundle import encoder_place
@@ -42,7 +43,7 @@ class ContentEncoder:
         """Audio at the mel's sample rate to [T, width]."""
         speech = soxr.resample(audio, self.mel.sample_rate, SAMPLE_RATE)
         frames = len(audio) // self.mel.hop
-        states = self._encode(torch.from_numpy(speech).to(self.device))
+        states = self._encode(upload(torch.from_numpy(speech), self.device))
         if self.config.alignment == "box":
             return align_box(states, frames, self.mel)
         seconds = (torch.arange(frames, device=self.device) + 0.5) / self.mel.frame_rate

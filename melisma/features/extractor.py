@@ -11,6 +11,7 @@ from torch import Tensor
 from melisma.audio.mel import MelTransform
 from melisma.audio.pulse import pulse_train
 from melisma.config import FeatureConfig
+from melisma.devices import upload
 from melisma.features.content import ContentEncoder
 from melisma.features.pitch import PitchTracker
 from melisma.records import Features, Melody
@@ -44,7 +45,7 @@ class FeatureExtractor:
     def __call__(self, audio: np.ndarray, melody: Melody | None = None) -> Features:
         """`audio` is mono, levelled and at the mel's rate. `melody` is the one to sing, if not the audio's own."""
         melody = (self.pitch(audio) if melody is None else melody).to(self.device)
-        mel = self.mel(torch.tensor(audio, device=self.device))
+        mel = self.mel(upload(torch.tensor(audio), self.device))
         return Features(
             mel=mel,
             content=torch.cat([encoder(audio) for encoder in self.encoders], dim=1),
@@ -63,6 +64,6 @@ def loudness(mel: Tensor) -> Tensor:
 def harmonic_template(melody: Melody, transform: MelTransform) -> Tensor:
     """[T, M]: the mean-removed log-mel of a pulse train at the pitch, and of faint noise alone where unvoiced."""
     pulses = pulse_train(melody.pitch, transform.config) * melody.voiced.repeat_interleave(transform.config.hop)
-    noise = torch.from_numpy(noise_at(0, Stream.TEMPLATE, 0, len(pulses))).to(pulses.device)
+    noise = upload(torch.from_numpy(noise_at(0, Stream.TEMPLATE, 0, len(pulses))), pulses.device)
     mel = transform(pulses + TEMPLATE_NOISE * noise)
     return mel - mel.mean(dim=-1, keepdim=True)

@@ -13,6 +13,7 @@ from melisma.storage import read_text, write_text
 
 FILE_NAME = "README.md"
 MAX_BYTES = 1 << 20
+ORIGIN = "Built on"
 START, END = "<!-- singers: rewritten when the voice is saved -->", "<!-- end of singers -->"
 TEMPLATE = """---
 library_name: melisma
@@ -51,16 +52,51 @@ def write_card(folder: Path, singers: Sequence[Singer], card: CardConfig) -> Non
     write_text(path, text)
 
 
+def inherit_terms(folder: Path, singers: Sequence[Singer], base: Path, base_singers: Sequence[Singer]) -> None:
+    """Bring the licence and consent of the voice that was fine-tuned into the new one's card, once."""
+    text, old, blank = read_text(folder / FILE_NAME), _read_card(base), CardConfig()
+    terms, earlier = _terms(old), _origins(old)
+    if _origins(text) or (terms == vars(blank) and not earlier):
+        return
+    known = ", ".join(singer.name for singer in base_singers)
+    origins = [f"a voice of {known}. Licence: {terms['licence']}. Consent: {terms['consent']}.", *earlier]
+    if (added := singers[len(base_singers) :]) and terms["consent"] != blank.consent:  # it was not theirs to give
+        terms["consent"] += f" (for {known}; {blank.consent} for {', '.join(singer.name for singer in added)})"
+    for name, value in terms.items():
+        label = f"- {name.capitalize()}: "
+        text = text.replace(f"{label}{getattr(blank, name)}\n", f"{label}{as_text(value)}\n", 1)
+    lines = "".join(f"- {ORIGIN}: {as_text(origin)}\n" for origin in origins)
+    place = text.find(START) if START in text else len(text)
+    write_text(folder / FILE_NAME, f"{text[:place].rstrip()}\n{lines}\n{text[place:]}")
+
+
 def summarise_card(folder: Path, singers: Sequence[Singer]) -> str:
     """A card's licence and consent, and its singers, as plain text."""
-    path = folder / FILE_NAME
-    text = read_text(path) if path.is_file() and path.stat().st_size <= MAX_BYTES else ""
-    lines = []
-    for name, blank in vars(CardConfig()).items():
-        found = re.search(f"^- {name.capitalize()}: *(.*(?:\n +\\S.*)*)", text, re.M)
-        lines.append(f"{name.capitalize()}: {' '.join(html.unescape(found[1]).split()) if found else blank}")
+    text = _read_card(folder)
+    lines = [f"{name.capitalize()}: {value}" for name, value in _terms(text).items()]
+    lines += [f"{ORIGIN} {origin}" for origin in _origins(text)]
     lines += [f"{s.name}: {s.minutes:.1f} minutes of training audio, {note_range(s)}" for s in singers]
     return "\n".join(lines)
+
+
+def _read_card(folder: Path) -> str:
+    path = folder / FILE_NAME
+    return read_text(path) if path.is_file() and path.stat().st_size <= MAX_BYTES else ""
+
+
+def _terms(text: str) -> dict[str, str]:
+    return {name: next(iter(_items(text, name.capitalize())), blank) for name, blank in vars(CardConfig()).items()}
+
+
+def _origins(text: str) -> list[str]:
+    return _items(text, ORIGIN)
+
+
+def _items(text: str, label: str) -> list[str]:
+    """What follows `- label:` in a list, with its indented lines, as plain text."""
+    return [
+        " ".join(html.unescape(item).split()) for item in re.findall(f"^- {label}: *(.*(?:\n +\\S.*)*)", text, re.M)
+    ]
 
 
 def note_range(singer: Singer) -> str:

@@ -13,7 +13,12 @@ def load_pretrained(kind: str, folder: Path) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model, info = getattr(transformers, kind).from_pretrained(
-        folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        folder,
+        dtype=torch.float32,
+        trust_remote_code=False,
+        use_kernels=False,  # on CUDA it would fetch them from the hub
+        attn_implementation=None,  # and so would a config.json that names one
+        output_loading_info=True,
     )
     # transformers would fill what is missing with random numbers, and the scores would look real.
     if missing := sorted(key for key in info["missing_keys"] if "masked_spec_embed" not in key):

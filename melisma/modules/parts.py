@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from melisma.devices import double
 from melisma.modules.embeddings import SingerTable
 from melisma.records import Batch
 
@@ -71,7 +72,7 @@ class QuantisedPitchPart(nn.Module):
         self.unvoiced = nn.Embedding(2, width) if voicing else None
 
     def index(self, batch: Batch) -> Tensor:
-        hz = (batch.features.pitch * batch.features.voiced).cpu().double()  # float32 would move the bins' edges
+        hz = double(batch.features.pitch * batch.features.voiced)  # float32 would move the bins' edges
         top = self.table.num_embeddings - 1
         position = 1 + (torch.log1p(hz / 700) - self.low) / (self.high - self.low) * (top - 1)
         return (position.clamp(1, top) + 0.5).long().to(batch.mask.device)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -13,13 +14,14 @@ from melisma.console import duration_text, log
 from melisma.errors import MelismaError, first_line
 from melisma.models.weights import with_prefix
 from melisma.seeds import Stream, derive
+from melisma.storage import recover
 from melisma.training.checkpoints import Checkpoint, Checkpoints, Identity
 from melisma.training.feed import Feed, Loaded, micro_batches
 from melisma.training.folder import RunFolder
 from melisma.training.group import Group
 from melisma.training.learner import OUT_OF_MEMORY, SCALE_BACK_OFF, B, Step, Update, is_out_of_memory
 from melisma.training.progress import Limits, Progress, stop_requests
-from melisma.training.reporting import Reporter
+from melisma.training.reporting import Reporter, listed
 from melisma.training.task import Task
 from melisma.training.validation import score_sets
 from melisma.training.weights import Weights
@@ -43,7 +45,8 @@ class BaseTrainer(Task[Loaded, B]):
         """Prepare, resume if there is a checkpoint, and train until a limit or a signal."""
         micro_batches(self.config.train, self.group.rank, self.group.size)
         with ExitStack() as stack:
-            self.group.on_main(stack.enter_context(closing(self.folder)).lock)
+            stack.enter_context(closing(self.folder))
+            self.group.on_main(lambda: self.folder.lock([*filter(None, [self.result]), *self.outputs]))
             checkpoint = self._open()
             if not prepare_only:
                 signals = stack.enter_context(stop_requests())
@@ -55,7 +58,7 @@ class BaseTrainer(Task[Loaded, B]):
 
     def _open(self) -> Checkpoint | None:
         self.folder.open_log()
-        checkpoint = self.group.on_main(lambda: self.checkpoints.to_resume(self.config.train.resume_from))
+        checkpoint = self.group.on_main(self._find_checkpoint)
         if checkpoint:
             checkpoint.check(self._identity())  # before the long work, as far as it can be told
         self.prepare()
@@ -66,6 +69,17 @@ class BaseTrainer(Task[Loaded, B]):
         self.group.on_main(self.describe_data)
         return checkpoint
 
+    def _find_checkpoint(self) -> Checkpoint | None:
+        if self.result:
+            recover(self.folder.path / self.result)
+        checkpoint = self.checkpoints.to_resume(self.config.train.resume_from)
+        if not self._is_own(checkpoint):
+            self.folder.check_no_result(self.result)
+        return checkpoint
+
+    def _is_own(self, checkpoint: Checkpoint | None) -> bool:
+        return checkpoint is not None and checkpoint.folder.parent == self.checkpoints.folder
+
     def _identity(self) -> Identity:
         return {"trainer": self.config.trainer, **self.identity()}
 
@@ -73,63 +87,90 @@ class BaseTrainer(Task[Loaded, B]):
         train, group = self.config.train, self.group
         torch.manual_seed(self.config.seed)
         self.weights = Weights(self.build(), train, group)
+        self.check_export()
         self.limits = Limits.of(train, math.ceil(self.items_per_epoch() / train.batch_size), self.default_minutes)
         if checkpoint:
             self.weights.load_state(checkpoint.tensors())
             self.progress = checkpoint.progress
-            self._saved = (self.progress.step, self.progress.seconds)
+            self._saved = (self.progress.step if self._is_own(checkpoint) else -1, self.progress.seconds)
             log.info(f"Resuming from step {self.progress.step} ({checkpoint.folder}).")
-        if self.progress.validation_digest != self.validation_digest:
-            self.progress = self.progress.unjudged(self.validation_digest)
-        if checkpoint:
+        if self._is_own(checkpoint):
             group.on_main(self._export_if_best)  # a crash may have come between the checkpoint and the export
         self.reporter = Reporter(self.folder.path, group, self.limits, self.progress.step, dump_config(self.config))
         if not self.validation_sizes():
             log.warning("There is nothing left to validate on, so the last weights are kept, not the best.")
         self.before_training()
+        self._rescore_best()
         processes = f"{group.size} processes" if group.size > 1 else "one process"
-        log.info(f"Training up to {self.limits} on {group.device.type} in {group.precision}, with {processes}.")
+        threads = f"{torch.get_num_threads()} CPU threads" if torch.get_num_threads() > 1 else "one CPU thread"
+        log.info(
+            f"Training up to {self.limits} on {group.device.type} in {group.precision}, with {processes} of {threads}."
+        )
+
+    def _rescore_best(self) -> None:
+        """The stored score may be of other clips, settings or code, and must not be compared with new ones."""
+        progress, changed = self.progress, self.progress.validation_digest != self.validation_digest
+        progress.validation_digest, score = self.validation_digest, None
+        if self.validation_sizes() and (best := self.group.on_main(lambda: self.checkpoints.whole(progress.best_step))):
+            with self.weights.average_from(best.tensors()):
+                score, scores = self._score()
+        if score is not None:
+            progress.best_score, progress.best_scores = score, scores
+            if changed:
+                progress.validated_step, progress.since_best = progress.best_step, 0
+                log.info(f"Validation has changed, so step {progress.best_step} is scored again | {listed(scores)}")
+        elif changed:
+            if (step := progress.best_step) is not None:
+                self.group.on_main(lambda: self.folder.set_aside(self.result, step))
+            self.progress = progress.unjudged(self.validation_digest)
 
     def _loop(self, feed: Feed[Loaded], signals: list[int]) -> bool:
         """Returns whether a signal ended it."""
         train, progress = self.config.train, self.progress
         origin = time.monotonic() - progress.seconds
+        self._validate_if_due(signals)  # a stop may have come between the checkpoint and its validation
         while True:
-            clock = (time.monotonic() - origin) * self.group.is_main
-            progress.seconds, signalled = self.group.sum([clock, len(signals)])
-            if signalled or self.limits.share_done(progress) >= 1 or (train.stop_early and self._has_stalled()):
+            began, signalled = time.monotonic(), float(len(signals))
+            batches = [] if signalled or self._has_ended() else self._load(feed)
+            own = [(began - origin) * self.group.is_main, signalled, sum(each.weight for each in batches), not batches]
+            progress.seconds, signalled, weight, failures = self.group.sum(own)
+            if signalled or self._has_ended():
                 return bool(signalled)
-            self._train_step(feed)
+            self._train_step(Step(batches, weight), bool(failures), time.monotonic() - began)
             if progress.step % train.log_every == 0:
                 self.reporter.interval(progress, self._rates)
-            improved = progress.step % train.valid_every == 0 and self._validate()
-            overdue = progress.seconds - self._saved[1] >= 60 * train.save_minutes
-            if improved or overdue or progress.step % train.save_every == 0:
+            if progress.step % train.save_every == 0 or progress.seconds - self._saved[1] >= 60 * train.save_minutes:
                 self._save()
-            if progress.step % self.config.preview.every == 0 and self._can_afford_preview():
+            self._validate_if_due(signals)
+            if progress.step % self.config.preview.every == 0 and self._can_afford_preview() and self._secure(signals):
                 self._preview(progress.step)
 
-    def _train_step(self, feed: Feed[Loaded]) -> None:
-        progress, began = self.progress, time.monotonic()
-        torch.manual_seed(derive(self.config.seed, Stream.DROPOUT, progress.step, self.group.rank))
-        batches: list[B] = []
+    def _has_ended(self) -> bool:
+        has_stalled = self.progress.since_best >= self.config.train.patience
+        return self.limits.share_done(self.progress) >= 1 or (self.config.train.stop_early and has_stalled)
+
+    def _load(self, feed: Feed[Loaded]) -> list[B]:
+        """This process's micro-batches for the next step, or none if memory ran out."""
+        torch.manual_seed(derive(self.config.seed, Stream.DROPOUT, self.progress.step, self.group.rank))
         try:
-            batches = [self.to_device(loaded) for loaded in feed(progress.step)]
-            self._last_batch = batches[0]
+            return [self.to_device(loaded) for loaded in feed(self.progress.step)]
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-        weight, failures = self.group.sum([sum(batch.weight for batch in batches), not batches])
-        loaded, share = time.monotonic(), self.limits.share_done(progress)
+        return []
+
+    def _train_step(self, step: Step[B], failed: bool, waited: float) -> None:
+        progress, began, share = self.progress, time.monotonic(), self.limits.share_done(self.progress)
+        self._last_batch = step.batches[0] if step.batches else self._last_batch
         self._rates = {name: each.set_rate(progress.step, share) for name, each in self.weights.learners.items()}
-        update = Update(skipped=OUT_OF_MEMORY) if failures else self.step(Step(batches, weight))
+        update = Update(skipped=OUT_OF_MEMORY) if failed else self.step(step)
         if update.gradient_norms:
             self.weights.update_average(progress.step)
         progress.step += 1
-        self.reporter.add(progress, update, weight * self.seconds_per_weight, loaded - began, time.monotonic() - loaded)
-        self._count_skip(update.skipped, batches)
+        self.reporter.add(progress, update, step.weight * self.seconds_per_weight, waited, time.monotonic() - began)
+        self._count_skip(update.skipped, step.batches)
 
-    def _count_skip(self, reason: str | None, batches: list[B]) -> None:
+    def _count_skip(self, reason: str | None, batches: Sequence[B]) -> None:
         self.progress.skipped += reason is not None
         if reason is None:
             self._skips_in_a_row = 0
@@ -147,31 +188,41 @@ class BaseTrainer(Task[Loaded, B]):
                     f"Stopped after {self._skips_in_a_row} skipped steps in a row: {reason}.\n{advice} in {kept}."
                 )
 
-    def _validate(self) -> bool:
-        """Returns whether these are the best weights so far."""
-        progress, sizes, began = self.progress, self.validation_sizes(), time.monotonic()
-        if not sizes or progress.validated_step == progress.step:
-            return False
-        scores = score_sets(sizes, self.validate, self.group)
-        self.reporter.scalars(progress.step, scores)
-        log.info(f"step {progress.step} validation | {_listed(scores)}")
+    def _secure(self, signals: list[int]) -> bool:
+        """Save before slow work, since a launcher kills its workers seconds after a signal. False if one has come."""
+        if self._saved[0] != self.progress.step:
+            self._save()
+        return not self.group.sum([len(signals)])[0]
+
+    def _validate_if_due(self, signals: list[int]) -> None:
+        step = self.progress.step
+        is_due = step and step % self.config.train.valid_every == 0 and step != self.progress.validated_step
+        if is_due and (not self.validation_sizes() or self._secure(signals)):
+            self._validate()
+
+    def _score(self) -> tuple[float | None, dict[str, float]]:
+        """The figure that chooses the best weights, and all the figures."""
+        sizes = self.validation_sizes()
+        scores = score_sets(sizes, self.validate, self.group, self.validation_batches, self.validate_batch)
+        return scores.get(f"valid/{next(iter(sizes), '')}/{self.score_name}"), scores
+
+    def _validate(self) -> None:
+        progress, began = self.progress, time.monotonic()
+        score, scores = self._score()
+        if figures := scores | self.group.on_main(self.monitor):
+            self.reporter.scalars(progress.step, figures)
+            log.info(f"step {progress.step} validation | {listed(figures)}")
         progress.validated_step = progress.step
         progress.judging_seconds += self.group.on_main(lambda: time.monotonic() - began)
-        score = scores.get(f"valid/{next(iter(sizes))}/{self.score_name}")
-        if score is not None and (progress.best_score is None or score < progress.best_score):
-            progress.best_step, progress.best_score, progress.best_scores = progress.step, score, scores
-            progress.since_best = 0
-            return True
-        progress.since_best += 1
+        if not scores:
+            return
+        progress.record(score, scores)
         if progress.since_best == self.config.train.patience and progress.best_step is not None:
             log.warning(
                 f"Training has stopped helping: nothing has beaten step {progress.best_step}, whose result is kept. "
                 "More recordings would help more than more steps."
             )
-        return False
-
-    def _has_stalled(self) -> bool:
-        return self.progress.since_best >= self.config.train.patience
+        self._save()
 
     def _can_afford_preview(self) -> bool:
         """Validation and previews share one allowance, with room kept in it for a last preview."""
@@ -194,7 +245,7 @@ class BaseTrainer(Task[Loaded, B]):
                 scores = {}
             if scores:
                 self.reporter.scalars(self.progress.step, scores)
-                log.info(f"step {step} | {_listed(scores)}")
+                log.info(f"step {step} | {listed(scores)}")
             return scores, time.monotonic() - began
 
         scores, self.progress.preview_seconds = self.group.on_main(work)
@@ -215,10 +266,10 @@ class BaseTrainer(Task[Loaded, B]):
 
     def _finish(self, interrupted: bool) -> None:
         progress = self.progress
-        self.reporter.interval(progress, self._rates)
-        if not interrupted:
-            self._validate()
         self._save()
+        self.reporter.interval(progress, self._rates)
+        if not interrupted and progress.validated_step != progress.step:
+            self._validate()
         scores = progress.best_scores
         if self.group.on_main(self._return_to_best) and self._rates and not interrupted:
             scores = scores | self._preview(progress.best_step or progress.step)
@@ -226,28 +277,18 @@ class BaseTrainer(Task[Loaded, B]):
         again = "The same command goes on from here." if interrupted else "Raise the limit to go on."
         log.info(f"{ending} at step {progress.step}, after {duration_text(progress.seconds)}. {again}")
         if progress.best_step is not None:
-            log.info(f"The best was step {progress.best_step} | {_listed(scores)}")
+            log.info(f"The best was step {progress.best_step} | {listed(scores)}")
         for line in self.closing_lines() if self.group.is_main else []:
             log.info(line)
+        if not interrupted and (advice := self.limits.shortfall(progress, self.enough_steps)):
+            # A number of steps was the user's own choice. What a number of minutes comes to may surprise them.
+            (log.info if progress.step == self.limits.steps else log.warning)(advice)
 
     def _return_to_best(self) -> bool:
         """Export the best weights with today's settings, and leave them in `weights.average` for the last preview."""
-        best = self.progress.best_step
-        if best is not None and best != self.progress.step:
-            try:
-                tensors = Checkpoint.open(self.checkpoints.path(best)).tensors()
-            except (OSError, ValueError):
-                return False
-            self.weights.average.load_state_dict(with_prefix(tensors, "average/"))
+        if self.progress.best_step in {None, self.progress.step}:
+            return True
+        if best := self.checkpoints.whole(self.progress.best_step):
+            self.weights.average.load_state_dict(with_prefix(best.tensors(), "average/"))
             self.export()
-        return True
-
-
-def _listed(scores: dict[str, float]) -> str:
-    """`stage/set/name` figures, grouped by set."""
-    sets: dict[str, list[str]] = {}
-    for key, value in scores.items():
-        stage, name, figure = key.split("/", 2)
-        if value or figure != "non_finite":
-            sets.setdefault(name if stage == "valid" else f"{name} {stage}", []).append(f"{figure} {value:.3g}")
-    return " | ".join(f"{name}: {' '.join(figures)}" for name, figures in sets.items())
+        return best is not None

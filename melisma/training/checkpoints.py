@@ -1,7 +1,6 @@
 """Checkpoints: a folder of safetensors and JSON that appears whole or not at all."""
 
 import dataclasses
-import hashlib
 import json
 import re
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from melisma.configfile import flatten
 from melisma.console import log
 from melisma.errors import MelismaError, first_line
 from melisma.models.weights import CHECKPOINT_TENSORS, load_tensors, save_tensors
-from melisma.storage import atomic, read_json, remove, remove_partials, write_json
+from melisma.storage import atomic, file_digest, read_json, real_path, remove, remove_partials, write_json
 from melisma.training.progress import Progress
 
 FORMAT_VERSION = 1
@@ -37,7 +36,7 @@ class Checkpoint:
         try:
             if state["format_version"] > FORMAT_VERSION:
                 raise MelismaError(f"{folder} was saved by a newer Melisma (format_version). Upgrade to resume it.")
-            if state["sha256"] != _digest(folder / TENSORS):
+            if state["sha256"] != file_digest(folder / TENSORS):
                 raise ValueError(f"{TENSORS} is not as it was saved")
             return cls(folder, Progress(**state["progress"]), state["identity"])
         except (KeyError, TypeError) as error:
@@ -81,8 +80,9 @@ class Checkpoints:
                     f"{named} is not a whole checkpoint ({first_line(error)}). Check the path."
                 ) from None
             return dataclasses.replace(other, progress=other.progress.unjudged())
-        if Path(named).resolve().parent == self.folder.resolve() and Path(named).name != latest.folder.name:
+        if real_path(Path(named)).parent == real_path(self.folder) and Path(named).name != latest.folder.name:
             raise MelismaError(f"Going back to {named} would lose the later checkpoints. Give the run a new folder.")
+        log.info(f"This run has checkpoints of its own, so {named} is not used.")
         return latest
 
     def latest(self) -> Checkpoint | None:
@@ -96,7 +96,7 @@ class Checkpoints:
         if folders:
             raise MelismaError(
                 f"No checkpoint in {self.folder} is whole. Train into another folder with --out "
-                f"(and --from {self.folder.parent}, to build on its voice), or delete them to start again."
+                f"(and --from {self.folder.parent}, to build on its voice)."
             )
         return None
 
@@ -109,28 +109,23 @@ class Checkpoints:
         remove_partials(self.folder)
         path = self.path(progress.step)
         state = {"format_version": FORMAT_VERSION, "progress": dataclasses.asdict(progress), "identity": identity}
-        if self._holds(path):  # the same weights, judged since: replacing the folder would leave a moment with none
-            write_json(path / STATE, state | {"sha256": _digest(path / TENSORS)})
+        if self.whole(progress.step):  # the same weights, validated since
+            write_json(path / STATE, read_json(path / STATE) | state)
         else:
             with atomic(path) as scratch:
                 save_tensors(scratch / TENSORS, tensors)
-                write_json(scratch / STATE, state | {"sha256": _digest(scratch / TENSORS)})
+                write_json(scratch / STATE, state | {"sha256": file_digest(scratch / TENSORS)})
         earlier = [folder for folder in self._folders() if folder <= path]
         best = None if progress.best_step is None else self.path(progress.best_step)
         for folder in (folder for folder in earlier[: -self.keep] if folder != best):
             remove(folder)
 
-    def _holds(self, path: Path) -> bool:
+    def whole(self, step: int | None) -> Checkpoint | None:
+        """That step's, unless it is gone or damaged."""
         try:
-            Checkpoint.open(path)
+            return None if step is None else Checkpoint.open(self.path(step))
         except (OSError, ValueError):
-            return False
-        return True
+            return None
 
     def _folders(self) -> list[Path]:
         return sorted(path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d{8}", path.name))
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

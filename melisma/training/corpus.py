@@ -29,6 +29,7 @@ class CorpusTrainer(BaseTrainer[Loaded, B]):
         self._listing = None if self.is_built_in else Listing.of(config.data)
         super().__init__(config)
         self.default_minutes = BUILT_IN_MINUTES if self.is_built_in else self.default_minutes
+        self.outputs = (BUILT_IN_FOLDER,) if self.is_built_in else ()
         self.cache = Cache(self.folder.path / "cache", show_progress=self.group.is_main)
 
     def prepare_corpus(self, extractor: FeatureExtractor | None) -> None:
@@ -36,7 +37,7 @@ class CorpusTrainer(BaseTrainer[Loaded, B]):
         config, listing = self.config, self._listing or self.group.on_main(self._built_in_listing)
         self.corpus = prepare_corpus(listing, config.data, config.features, self.cache, extractor)
         self.sampler = CropSampler(list(self.corpus.train.values()), config.data, config.seed)
-        self.validation_digest = self.corpus.validation_digest()
+        self.validation_digest = f"{self.corpus.validation_digest()} {list(self.corpus.valid)} {config.seed}"
 
     def describe_data(self) -> None:
         self.cache.prune()

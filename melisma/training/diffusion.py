@@ -2,15 +2,16 @@
 
 from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from melisma.config import OptimizerConfig
 from melisma.console import log
+from melisma.devices import upload
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.wrapper import noise_scheduler
 from melisma.records import Batch, Loss, Losses
+from melisma.training.noise import as_index, as_normal, uniform
 from melisma.training.svc import SVCTrainer
 
 PART = "model"
@@ -34,10 +35,9 @@ class DiffusionObjective(nn.Module):
 
     def draw(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Frame by frame from each item's own seed, so neither its neighbours nor its padding change them."""
-        mel, generators = batch.features.mel, [np.random.default_rng(seed) for seed in batch.seeds]
-        timesteps = [int(generator.integers(len(self.scheduler))) for generator in generators]
-        noise = np.stack([generator.standard_normal(mel.shape[1:], np.float32) for generator in generators])
-        return torch.tensor(timesteps, device=mel.device), torch.from_numpy(noise).to(mel.device)
+        mel = batch.features.mel
+        values = uniform(upload(torch.tensor(batch.seeds), mel.device), 1 + mel[0].numel())
+        return as_index(values[:, 0], len(self.scheduler)), as_normal(values[:, 1:]).view_as(mel)
 
 
 class DiffusionTrainer(SVCTrainer):

@@ -2,9 +2,14 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Generic, TypeVar
 
+import torch
+from torch import Tensor
+
 from melisma.config import TrainConfig
+from melisma.devices import map_tensors
 from melisma.errors import MelismaError
 from melisma.training.group import Group
 
@@ -30,7 +35,10 @@ class Feed(Generic[Loaded]):
         self._load, self._shares = load, micro_batches(config, group.rank, group.size)
         default = 0 if group.device.type == "cpu" else ACCELERATOR_THREADS
         self._threads = default if config.loader_threads is None else config.loader_threads
-        self._pool = ThreadPoolExecutor(max(self._threads, 1))
+        self._pins = group.device.type == "cuda"
+        # A new thread starts on the first GPU, and pinning from there would claim memory on it for every process.
+        settle = partial(torch.cuda.set_device, group.device.index or 0) if self._pins else None
+        self._pool = ThreadPoolExecutor(max(self._threads, 1), initializer=settle)
         self._ahead: dict[int, Future[list[Loaded]]] = {}
 
     def __call__(self, step: int) -> list[Loaded]:
@@ -45,4 +53,10 @@ class Feed(Generic[Loaded]):
         self._pool.shutdown(cancel_futures=True)
 
     def _step(self, step: int) -> list[Loaded]:
-        return [self._load(step, positions) for positions in self._shares]
+        batches = [self._load(step, positions) for positions in self._shares]
+        return [map_tensors(each, _pinned) if self._pins and hasattr(each, "tensors") else each for each in batches]
+
+
+def _pinned(tensor: Tensor) -> Tensor:
+    """In page-locked memory, from which CUDA copies while the CPU goes on."""
+    return tensor.pin_memory() if tensor.is_cpu else tensor

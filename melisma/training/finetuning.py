@@ -39,7 +39,7 @@ def joined_singers(old: Sequence[Singer], heard: Sequence[Singer]) -> list[Singe
     for singer in heard:
         known = singers.get(singer.name)
         singers[singer.name] = singer
-        if known:
+        if known and known != singer:  # the very same figures are those of the same recordings
             singers[singer.name] = replace(
                 singer,
                 low_hz=min(known.low_hz, singer.low_hz),

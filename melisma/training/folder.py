@@ -1,7 +1,8 @@
-"""The run's folder: its lock, its text logs, and the batches that were skipped."""
+"""The run's folder: its lock, its text logs, and what must be kept in it."""
 
 import json
 import logging
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,10 +13,15 @@ from melisma.configfile import dump_config
 from melisma.console import log, printable
 from melisma.errors import MelismaError
 from melisma.models.weights import save_tensors
-from melisma.storage import write_json
+from melisma.ownership import claim_run
+from melisma.storage import atomic, last_whole, write_json
 from melisma.training.learner import Weighted
 
 MAX_SKIPPED_FILES = 50
+RUN_FILES = (
+    *("config.json", "voice", "cache", "checkpoints", "logs", "samples", "skipped"),
+    *("metrics.jsonl", "data_report.html", "data_report.json"),
+)
 
 
 class _PlainFormatter(logging.Formatter):
@@ -29,14 +35,12 @@ class RunFolder:
         self._lock = FileLock(path / ".lock", timeout=0)
         self._handler: logging.Handler | None = None
 
-    def lock(self) -> None:
-        """The operating system lets go of the lock when the process dies, however it dies."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        is_ours = Path(self._lock.lock_file).exists() or (self.path / "logs").is_dir()
-        if not is_ours and (
-            taken := [name for name in ("config.json", "voice", "cache") if (self.path / name).exists()]
-        ):
-            raise MelismaError(f"{self.path} is not a run, and its {taken[0]} would be lost. Choose another --out.")
+    def lock(self, outputs: Sequence[str] = ()) -> None:
+        """`outputs` are what the trainer writes here beside `RUN_FILES`.
+
+        The operating system lets go of the lock when the process dies, however it dies.
+        """
+        claim_run(self.path, [*RUN_FILES, *outputs])
         try:
             self._lock.acquire()
         except Timeout:
@@ -53,6 +57,21 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         write_json(self.path / "config.json", dump_config(config))
+
+    def check_no_result(self, name: str | None) -> None:
+        """For a run with no checkpoint of its own, whose first save would replace an earlier result."""
+        if name and any(last_whole(self.path / name).glob("[!.]*")):
+            raise MelismaError(
+                f"{self.path} has no checkpoint to go on from, and training afresh would replace its {name}.\n"
+                f"Choose another --out, with --from {self.path} to build on that {name}."
+            )
+
+    def set_aside(self, name: str | None, step: int) -> None:
+        """Copy a result that later ones can no longer be compared with."""
+        if name and (self.path / name).is_dir() and not (kept := self.path / f"{name}-step-{step:08d}").exists():
+            with atomic(kept) as scratch:
+                shutil.copytree(self.path / name, scratch, symlinks=True)
+            log.warning(f"The best {name} so far cannot be scored as this run now validates. A copy stays in {kept}.")
 
     def keep_skipped(self, step: int, reason: str, batches: Sequence[Weighted]) -> None:
         """Save this process's share of a skipped step, with its file names as metadata."""

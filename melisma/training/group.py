@@ -17,6 +17,7 @@ from accelerate.utils import gather_object
 from melisma.config import RunConfig, TrainConfig
 from melisma.devices import pick_device
 from melisma.errors import MelismaError, first_line
+from melisma.training import launcher
 
 T = TypeVar("T")
 
@@ -30,20 +31,19 @@ class Group:
             raise MelismaError(
                 f"The tracker {missing[0]} is not installed. Install it, or use: {', '.join(available)}."
             )
+        launcher.refuse_sharding()
         launched = int(os.environ.get("WORLD_SIZE", "1")) > 1
-        told_cpu = train.device == "auto" and os.environ.get("ACCELERATE_USE_CPU", "").lower() in {"1", "true"}
-        kind = "cpu" if told_cpu else pick_device(train.device).type
+        device = pick_device("cpu" if train.device == "auto" and launcher.asks_for("CPU") else train.device)
         # Without cpu=True, processes on a machine with no GPU would each believe that they are alone.
-        cpu = kind == "cpu" or (launched and kind == "mps")
-        launcher_precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
-        self.precision: str = train.precision
-        if train.precision == "auto":
-            self.precision = launcher_precision if launcher_precision in {"bf16", "fp16"} else "fp32"
+        cpu = device.type == "cpu" or (launched and device.type == "mps")
+        self.precision = launcher.choose_precision(train.precision, device)
+        self._allows_tf32 = device.type == "cuda" and train.precision != "fp32"
+        timeout, threads = timedelta(minutes=train.timeout_minutes), launcher.thread_count()
         handlers = [
-            InitProcessGroupKwargs(backend=None, timeout=timedelta(minutes=train.timeout_minutes)),
-            # Otherwise DDP regroups its buckets after the first step, which changes the order of the sums and
-            # so would make a resumed run differ in its last bits. A GPU is not bit-exact anyway.
-            DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=cpu),
+            InitProcessGroupKwargs(backend=None, timeout=timeout),
+            # A trainer may leave a parameter out of a step. It also stops DDP from regrouping its buckets after the
+            # first step, which changes the order of the sums and so would make a resumed run differ in its last bits.
+            DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=True),
         ]
         if not launched:
             AcceleratorState._reset_state(reset_partial_state=True)  # a program may train more than once
@@ -56,6 +56,9 @@ class Group:
         self.rank: int = self.accelerator.process_index
         self.size: int = self.accelerator.num_processes
         self.is_main = self.rank == 0
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
+        self._hosts = torch.distributed.new_group(backend="gloo", timeout=timeout) if self.size > 1 else None
 
     def distribute(self, module: torch.nn.Module) -> Any:
         """Wrap a module so that its gradients are averaged over the processes."""
@@ -63,14 +66,32 @@ class Group:
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # Accelerate has no other way yet
             return self.accelerator.prepare_model(module)
 
+    @contextmanager
+    def fast_matmuls(self) -> Iterator[None]:
+        """TF32 on CUDA, for the training step alone: features and scores keep their precision."""
+        if not self._allows_tf32:
+            yield
+            return
+        before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+        try:
+            yield
+        finally:
+            torch.backends.cuda.matmul.allow_tf32 = before
+
     def sum(self, values: Sequence[float]) -> list[float]:
-        """Each value added up over all processes."""
+        """Each value added up over all processes, from CPU to CPU, so that no GPU has to finish its work first."""
         if self.size == 1:
             return [float(value) for value in values]
         with _connected():
-            return self.accelerator.reduce(
-                torch.tensor(values, dtype=torch.float64, device=self.device), "sum"
-            ).tolist()
+            torch.distributed.all_reduce(sums := torch.tensor(values, dtype=torch.float64), group=self._hosts)
+        return sums.tolist()
+
+    def sum_on_device(self, values: torch.Tensor) -> torch.Tensor:
+        """As `sum`, in place. On a GPU it joins the queue, and nothing waits for it."""
+        if self.size > 1:
+            with _connected():
+                torch.distributed.all_reduce(values)
+        return values
 
     def gather(self, values: list[T]) -> list[T]:
         """Every process's list, joined in the order of their ranks."""

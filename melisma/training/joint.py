@@ -23,7 +23,9 @@ class JointObjective(nn.Module):
 
     def losses(self, batch: Speech, states: Tensor, log_probs: Tensor) -> Losses:
         share, lengths = self.model.trained.ctc_weight, (batch.symbols != BLANK).sum(1)
-        each = F.ctc_loss(log_probs.transpose(0, 1), batch.symbols, batch.mask.sum(1), lengths, BLANK, "none")
+        inputs = (log_probs.transpose(0, 1), batch.symbols, batch.mask.sum(1), lengths)
+        scores, symbols, frames, characters = (part.cpu() if part.is_mps else part for part in inputs)  # it has no CTC
+        each = F.ctc_loss(scores, symbols, frames, characters, BLANK, "none").to(lengths.device)
         ctc = (each / lengths.clamp(min=1)).sum()
         if share == 1:
             return {"total": Loss(ctc), "ctc": Loss(ctc, 0)}

@@ -95,27 +95,25 @@ class Learner:
     def update(
         self, step: Step[B], forward: Callable[[Any, B], Losses] = lambda module, batch: module(batch)
     ) -> Update:
-        """One optimiser step, taken by every process or by none."""
+        """One optimiser step, taken by every process or by none. It waits for the device once."""
         self.optimizer.zero_grad()
         sums: dict[str, Tensor] = {}
         objective = None
-        try:
-            for batch in step.batches[:-1]:
-                with self.group.accelerator.no_sync(self.module) if self.group.size > 1 else nullcontext():
-                    self._objective(forward, batch, step.weight, sums).backward()
-            objective = self._objective(forward, step.batches[-1], step.weight, sums)
-        except Exception as error:
-            if not is_out_of_memory(error):
-                raise
-        # The last backward pass is a collective, so this is the last moment to agree on leaving it out.
-        if self.group.sum([objective is None])[0] or objective is None:
-            return self._abandon(OUT_OF_MEMORY)
-        totals = self.group.sum(torch.stack(list(sums.values())).tolist())
-        if not all(map(math.isfinite, totals)):
-            return self._abandon("the loss was not finite")
-        if not self._backward(objective):
-            return Update(skipped=OUT_OF_MEMORY)
-        return self._apply({name: total / step.weight for name, total in zip(sums, totals, strict=True)})
+        with self.group.fast_matmuls():
+            try:
+                for batch in step.batches[:-1]:
+                    with self.group.accelerator.no_sync(self.module) if self.group.size > 1 else nullcontext():
+                        self._objective(forward, batch, step.weight, sums).backward()
+                objective = self._objective(forward, step.batches[-1], step.weight, sums)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+            # The last backward pass is a collective, so this is the last moment to agree on leaving it out.
+            if self.group.sum([objective is None])[0] or objective is None:
+                return self._abandon(OUT_OF_MEMORY)
+            if not self._backward(objective):
+                return Update(skipped=OUT_OF_MEMORY)
+        return self._apply(sums, step.weight)
 
     def _objective(
         self, forward: Callable[[Any, B], Losses], batch: B, weight: float, sums: dict[str, Tensor]
@@ -146,16 +144,21 @@ class Learner:
             return False
         return True
 
-    def _apply(self, losses: dict[str, float]) -> Update:
+    def _apply(self, sums: dict[str, Tensor], weight: float) -> Update:
+        summed = self.group.sum_on_device(torch.stack(list(sums.values())))
         self.scaler.unscale_(self.optimizer)
-        norm = float(nn.utils.clip_grad_norm_(self.parameters.values(), self.config.clip_norm or math.inf))
+        size = nn.utils.clip_grad_norm_(self.parameters.values(), self.config.clip_norm or math.inf)
+        *totals, norm = torch.cat([summed, size.to(summed)[None]]).tolist()
+        if not all(map(math.isfinite, totals)):
+            self.scaler.update(self.scaler.get_scale())
+            return Update(skipped="the loss was not finite")
         if not math.isfinite(norm):
             scale = self.scaler.get_scale()  # 1 without fp16
             self.scaler.update(max(scale / 2, 1.0))
             return Update(skipped=SCALE_BACK_OFF if scale > 1 else "the gradient was not finite")
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        return Update(losses, {self.name: norm})
+        return Update({name: total / weight for name, total in zip(sums, totals, strict=True)}, {self.name: norm})
 
     def state(self) -> dict[str, Tensor]:
         """The optimiser's moments by parameter name, and the loss scale."""

@@ -1,26 +1,25 @@
 """Sound, pictures and words from a voice in training, for TensorBoard and `RUN/samples/`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
 import numpy as np
 
-from melisma.audio.mel import live_bands
 from melisma.config import Config
 from melisma.data.clips import Clip
 from melisma.evaluation.listeners import NotMeasured, if_available, load_recognizer
 from melisma.evaluation.recognizers import Recognizer, Transcript
 from melisma.evaluation.signals import melody_scores
 from melisma.evaluation.words import error_rates
-from melisma.features.extractor import FeatureExtractor, harmonic_template
-from melisma.inference.controls import octave_shift
+from melisma.features.extractor import FeatureExtractor
 from melisma.lyrics import Reference, lyrics_beside
 from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders import Vocoder
-from melisma.records import Batch, Melody, Singer
+from melisma.records import Batch, Singer
 from melisma.training.gallery import Cell, Gallery, in_turn
+from melisma.training.retargeting import sung_as
 
 HEADS = ("clip", "mel error", "pitch accuracy", "reference words", "recognised words", "WER", "CER")
 
@@ -83,7 +82,7 @@ class Previewer:
         self.gallery.play(tag, "target", clip.audio(), step)
         self.gallery.play(tag, "generated", audio, step)
         if len(self.singers) > 1:
-            self.gallery.play(tag, "converted", self._as_next_singer(model, batch, melody), step)
+            self.gallery.play(tag, "converted", self._as_next_singer(model, batch), step)
         return Example(
             f"{tag}: {clip.name}",
             float(batch.frame_sum((generated - target).abs()[None])) / batch.weight,
@@ -91,15 +90,10 @@ class Previewer:
             self._words(tag, clip, audio),
         )
 
-    def _as_next_singer(self, model: SVCModel, batch: Batch, melody: Melody) -> np.ndarray:
-        shares = batch.singer.roll(1, dims=1)
-        singer = self.singers[int(shares.argmax())]
-        melody = melody.shifted(octave_shift(melody, singer))
-        template = harmonic_template(melody, self.extractor.mel)
-        features = replace(batch.features, pitch=melody.pitch[None], template=template[None])
-        bands = live_bands(self.mel, singer.bandwidth_hz)[None, None].to(shares.device)
-        mel = model.generate(replace(batch, features=features, singer=shares, bands=bands), self.config.sampling)
-        return self.vocoder(mel[0], melody).cpu().numpy()
+    def _as_next_singer(self, model: SVCModel, batch: Batch) -> np.ndarray:
+        shares = batch.singer[0].roll(1)
+        batch = sung_as(batch, self.singers[int(shares.argmax())], shares, self.extractor.mel)
+        return self.vocoder(model.generate(batch, self.config.sampling)[0], batch.features.melody[0]).cpu().numpy()
 
     def _words(self, tag: str, clip: Clip, audio: np.ndarray) -> tuple[Reference, str] | NotMeasured:
         if isinstance(self.recognizer, NotMeasured):

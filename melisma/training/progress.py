@@ -1,5 +1,6 @@
 """How far a run has come, and how far it is to go."""
 
+import math
 import signal
 import threading
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from types import FrameType
 from melisma.config import TrainConfig
 
 FORCING_SIGNALS = 3
+MARGIN = 1.2  # on an estimate of the time that more steps will take
 
 
 @dataclass
@@ -27,6 +29,12 @@ class Progress:
     validation_digest: str = ""  # of the clips that the best score was measured on
     judging_seconds: float = 0.0  # the part of `seconds` that went on validation and previews
     preview_seconds: float = 0.0  # what the last preview took
+
+    def record(self, score: float | None, scores: dict[str, float]) -> None:
+        """Count a validation of this step. A lower `score` is better."""
+        self.since_best += 1
+        if score is not None and (self.best_score is None or score < self.best_score):
+            self.best_step, self.best_score, self.best_scores, self.since_best = self.step, score, scores, 0
 
     def unjudged(self, validation_digest: str = "") -> "Progress":
         """The same point, with no best score: for when the clips or the best weights are no longer at hand."""
@@ -54,6 +62,18 @@ class Limits:
     def seconds_left(self, progress: Progress) -> float:
         share = min(self.share_done(progress), 1)
         return progress.seconds * (1 - share) / share if share else 0.0
+
+    def shortfall(self, progress: Progress, enough: int) -> str | None:
+        """What to tell a user whose run reached a limit with fewer steps than `enough`."""
+        if progress.step >= enough or self.share_done(progress) < 1:
+            return None
+        minutes = math.ceil(MARGIN * progress.seconds / max(progress.step, 1) * enough / 60)
+        options = [f"--minutes {minutes}"] if self.seconds and self.seconds < 60 * minutes else []
+        options += [f"train.max_steps={enough}"] if self.steps and self.steps < enough else []
+        return (
+            f"{progress.step} steps are too few to sing well, which takes {enough} or more. "
+            f"To go on from here, run the same command with {' '.join(options)}"
+        )
 
     def __str__(self) -> str:
         limits = [self.steps and f"{self.steps} steps", self.seconds and f"{self.seconds / 60:g} minutes"]

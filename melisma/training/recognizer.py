@@ -12,7 +12,7 @@ from melisma.data.cache import Cache
 from melisma.data.corpus import HELD_OUT, Listing, Preparer
 from melisma.data.script import Script, make_script, report_script
 from melisma.data.speech import BucketSampler, Speech, SpeechLoader
-from melisma.data.utterances import Labeller
+from melisma.data.utterances import TRANSCRIPTS, Labeller
 from melisma.errors import MelismaError
 from melisma.evaluation.ctc import greedy_search
 from melisma.evaluation.trained import TrainedRecognizer
@@ -35,6 +35,8 @@ PART = "model"
 
 
 class RecognizerTrainer(BaseTrainer[Speech, Speech]):
+    result, outputs = RECOGNIZER_PLACE, (TRANSCRIPTS,)
+
     def __init__(self, config: Config) -> None:
         if not (config.data.recordings or config.data.collections):
             raise MelismaError("A recogniser needs recordings with words, and the built-in singers have none.")
@@ -104,9 +106,6 @@ class RecognizerTrainer(BaseTrainer[Speech, Speech]):
     def load_batch(self, step: int, positions: range) -> Speech:
         seeds = [derive(self.config.seed, Stream.AUGMENT, step, position) for position in positions]
         return self.loader([self.sampler(step, position) for position in positions], seeds)
-
-    def to_device(self, loaded: Speech) -> Speech:
-        return loaded.to(self.group.device)
 
     def validation_sizes(self) -> dict[str, int]:
         return {name: len(utterances) for name, utterances in self.script.valid.items()}

@@ -60,13 +60,13 @@ class Reporter:
         }
         self.scalars(progress.step, values)
 
-        def listed(prefix: str, form: str) -> str:
+        def joined(prefix: str, form: str) -> str:
             return "/".join(format(value, form) for name, value in values.items() if name.startswith(prefix)) or "-"
 
         losses = "".join(f" {name[5:]} {value:.3f}" for name, value in means.items() if name.startswith("loss/"))
         log.info(
-            f"step {progress.step} epoch {values['epoch']:.1f} |{losses} | lr {listed('learning_rate', '.1e')} "
-            f"norm {listed('gradient_norm', '.2f')} | data {1000 * means['data_seconds']:.0f} ms "
+            f"step {progress.step} epoch {values['epoch']:.1f} |{losses} | lr {joined('learning_rate', '.1e')} "
+            f"norm {joined('gradient_norm', '.2f')} | data {1000 * means['data_seconds']:.0f} ms "
             f"compute {1000 * means['compute_seconds']:.0f} ms audio {speed:.0f} s/s | skipped {progress.skipped} | "
             f"{duration_text(self.limits.seconds_left(progress))} left"
         )
@@ -89,6 +89,16 @@ class Reporter:
     def _reset(self) -> None:
         self._series: dict[str, list[float]] = defaultdict(list)
         self._audio_seconds, self._since = 0.0, time.monotonic()
+
+
+def listed(scores: dict[str, float]) -> str:
+    """`stage/set/name` figures, grouped by set."""
+    sets: dict[str, list[str]] = {}
+    for key, value in scores.items():
+        stage, name, figure = key.split("/", 2)
+        if value or figure != "non_finite":
+            sets.setdefault(name if stage == "valid" else f"{name} {stage}", []).append(f"{figure} {value:.3g}")
+    return " | ".join(f"{name}: {' '.join(figures)}" for name, figures in sets.items())
 
 
 def _forget_after(metrics: Path, step: int) -> None:

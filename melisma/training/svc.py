@@ -3,16 +3,20 @@
 import dataclasses
 import shlex
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import torch
+
 from melisma.config import Config
-from melisma.data.batches import BatchLoader, Crop, Unextracted
+from melisma.data.batches import BatchLoader, Crop, Loaded, by_length
 from melisma.data.clips import Clip
 from melisma.data.statistics import mel_statistics
 from melisma.features.extractor import FeatureExtractor
-from melisma.models.bundle import VoiceConfig, load_bundle, save_bundle
+from melisma.models.bundle import VoiceConfig, check_rebuilt, load_bundle, save_bundle
+from melisma.models.card import inherit_terms
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.sampling import check_steps
 from melisma.models.vocoders import ChosenVocoder
@@ -21,15 +25,19 @@ from melisma.seeds import Stream, derive
 from melisma.storage import remove_partials
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
+from melisma.training.drift import DriftMonitor
 from melisma.training.finetuning import adopt_settings, inherit_weights, joined_singers
 from melisma.training.validation import ClipScores
 
 if TYPE_CHECKING:
     from melisma.training.previews import Previewer
 
+ENOUGH_STEPS, ENOUGH_TUNING_STEPS = 500, 200  # see docs/figures.md; the built-in singers are as quick as fine-tuning
+VALIDATION_FRAMES = 8192  # in a batch on an accelerator, padding included
 
-class SVCTrainer(CorpusTrainer[Batch | Unextracted, Batch]):
-    score_name = "mel_error"
+
+class SVCTrainer(CorpusTrainer[Loaded, Batch]):
+    score_name, result = "mel_error", "voice"
 
     def __init__(self, config: Config) -> None:
         self.base = load_bundle(config.train.init_from) if config.train.init_from else None
@@ -39,6 +47,7 @@ class SVCTrainer(CorpusTrainer[Batch | Unextracted, Batch]):
         self._prepared: Identity = {}
         self.seconds_per_weight = 1 / self.config.features.mel.frame_rate
         self.voice_folder = self.folder.path / "voice"
+        self.enough_steps = ENOUGH_TUNING_STEPS if self.base or self.is_built_in else ENOUGH_STEPS
 
     @property
     @abstractmethod
@@ -63,7 +72,7 @@ class SVCTrainer(CorpusTrainer[Batch | Unextracted, Batch]):
         self.prepare_corpus(self.extractor)
         self.singers = joined_singers(self.base.config.singers if self.base else [], self.corpus.singers)
         self.loader = BatchLoader(config.data, self.extractor, self.singers)
-        self.validation_digest += f" {config.sampling}"
+        self.validation_digest += f" {config.sampling.plain()}"
         self.config = replace(config, features=self.extractor.config, vocoder=self.vocoder.config)
         self._prepared = {
             "singers": [singer.name for singer in self.singers],
@@ -86,22 +95,47 @@ class SVCTrainer(CorpusTrainer[Batch | Unextracted, Batch]):
             inherit_weights(model, self.base.model)
         return model
 
-    def load_batch(self, step: int, positions: range) -> Batch | Unextracted:
+    def check_export(self) -> None:
+        if type(self).export is SVCTrainer.export:
+            check_rebuilt(self.averaged_model, self.voice_config())
+
+    def load_batch(self, step: int, positions: range) -> Loaded:
         return self.loader.load([self.sampler(step, position) for position in positions])
 
-    def to_device(self, loaded: Batch | Unextracted) -> Batch:
+    def to_device(self, loaded: Loaded) -> Batch:
         return self.loader.finish(loaded)
 
+    def validation_batches(self, name: str) -> list[list[int]]:
+        """A CPU gains nothing from batches, and a subclass that scores clips its own way gets them one by one."""
+        if self.group.device.type == "cpu" or type(self).validate is not SVCTrainer.validate:
+            return super().validation_batches(name)
+        return by_length(self.corpus.valid[name], VALIDATION_FRAMES)
+
     def validate(self, name: str, index: int) -> ClipScores:
-        batch = self.clip_batch(self.corpus.valid[name][index], index)
-        sums = {key: float(loss.total) for key, loss in self.validation_losses(batch).items()}
+        return self.validate_batch(name, [index])
+
+    def validate_batch(self, name: str, indices: Sequence[int]) -> ClipScores:
+        batch = self.loader.finish(self.loader.load([self._whole(self.corpus.valid[name][i], i) for i in indices]))
+        sums = {key: loss.total for key, loss in self.validation_losses(batch).items()}
         generated = self.averaged_model.generate(batch, self.config.sampling.plain())
-        return sums | {"mel_error": float(batch.frame_sum((generated - batch.features.mel).abs()))}, batch.weight
+        sums["mel_error"] = batch.frame_sum((generated - batch.features.mel).abs())
+        return dict(zip(sums, torch.stack(list(sums.values())).tolist(), strict=True)), batch.weight
 
     def clip_batch(self, clip: Clip, index: int) -> Batch:
+        return self.loader.finish(self.loader.load([self._whole(clip, index)]))
+
+    def _whole(self, clip: Clip, index: int) -> Crop:
         """A whole validation clip, with the noise that it gets every time."""
-        crop = Crop(clip, 0, clip.frames, derive(self.config.seed, Stream.VALIDATION, index))
-        return self.loader.finish(self.loader.load([crop]))
+        return Crop(clip, 0, clip.frames, derive(self.config.seed, Stream.VALIDATION, index))
+
+    def monitor(self) -> dict[str, float]:
+        return self._drift(self.averaged_model) if self._drift else {}
+
+    @cached_property
+    def _drift(self) -> DriftMonitor | None:
+        if self.base is None:
+            return None
+        return DriftMonitor(self.base, self.corpus.train, self.clip_batch, self.extractor.mel)
 
     def preview(self, step: int) -> dict[str, float]:
         return self.previewer(self.averaged_model, self.corpus.valid, step) if self.config.preview.clips else {}
@@ -123,6 +157,8 @@ class SVCTrainer(CorpusTrainer[Batch | Unextracted, Batch]):
         features, vocoder = self.extractor.store_in(self.voice_folder), self.vocoder.store_in(self.voice_folder)
         voice = replace(self.voice_config(), features=features, vocoder=vocoder)
         save_bundle(self.voice_folder, voice, self.averaged_model, self.config.card)
+        if self.base:
+            inherit_terms(self.voice_folder, self.singers, self.base.folder, self.base.config.singers)
 
     def closing_lines(self) -> list[str]:
         command = ["melisma", "convert", str(self.voice_folder), str(self.example_song), "-o", "converted.wav"]

@@ -1,13 +1,16 @@
 """What a trainer supplies to the loop in `base`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Generic, cast
 
 from torch import nn
 
 from melisma.config import Config, OptimizerConfig
+from melisma.devices import moved
 from melisma.training.checkpoints import Identity
 from melisma.training.feed import Loaded
+from melisma.training.group import Group
 from melisma.training.learner import B, Step, Update
 from melisma.training.reporting import Reporter
 from melisma.training.validation import ClipScores
@@ -21,13 +24,17 @@ class Task(ABC, Generic[Loaded, B]):
     """
 
     config: Config
+    group: Group
     weights: Weights
     reporter: Reporter
 
     default_minutes = 10.0  # for a config that sets no limit
     seconds_per_weight = 0.0  # of audio, for the speed that is logged
     score_name = "loss"  # the validation figure, lower for better, by which the best weights are chosen
-    validation_digest = ""  # changes when the validation clips do, after which old scores are forgotten
+    validation_digest = ""  # changes when the validation clips or settings do
+    enough_steps = 0  # a run that ends with fewer says so
+    result: str | None = None  # the folder, within the run, that `export` writes
+    outputs: tuple[str, ...] = ()  # any other names of its own that the trainer writes there
 
     def identity(self) -> Identity:
         """What a resumed run may not change. It is asked before `prepare` and again after, when it may know more."""
@@ -47,6 +54,9 @@ class Task(ABC, Generic[Loaded, B]):
     def items_per_epoch(self) -> float:
         """The size of the training data, in items of a batch."""
 
+    def check_export(self) -> None:
+        """Refuse now, with `weights` built, if what `export` writes could not be used."""
+
     def before_training(self) -> None:
         """Runs once the weights are built and any checkpoint is loaded."""
 
@@ -56,7 +66,7 @@ class Task(ABC, Generic[Loaded, B]):
 
     def to_device(self, loaded: Loaded) -> B:
         """Move a batch to the device, and do there what is better done there."""
-        return cast(B, loaded)
+        return cast(B, moved(loaded, self.group.device))
 
     def step(self, step: Step[B]) -> Update:
         """Update each module in turn. Take this over to pass one module's output to another."""
@@ -72,6 +82,18 @@ class Task(ABC, Generic[Loaded, B]):
     def validate(self, name: str, index: int) -> ClipScores:
         """Score one clip with `weights.average`, and with the same randomness each time."""
         raise NotImplementedError
+
+    def validation_batches(self, name: str) -> list[list[int]]:
+        """A set's clips, in groups for `validate_batch`. They must not depend on the number of processes."""
+        return [[index] for index in range(self.validation_sizes()[name])]
+
+    def validate_batch(self, name: str, indices: Sequence[int]) -> ClipScores:
+        """As `validate`, summed over several clips."""
+        raise NotImplementedError
+
+    def monitor(self) -> dict[str, float]:
+        """Main: further figures to log with each validation, as `monitor/<group>/<name>`. They choose nothing."""
+        return {}
 
     def preview(self, step: int) -> dict[str, float]:
         """Main: make costly examples for people to look at, and return any scores as `preview/<set>/<name>`."""

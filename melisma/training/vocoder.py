@@ -29,6 +29,8 @@ from melisma.training.learner import B
 
 
 class VocoderTrainer(CorpusTrainer[Sounds, B]):
+    result = VOCODER_PLACE
+
     def __init__(self, config: Config) -> None:
         voice, base = config.vocoder_training.voice, config.train.init_from
         self.voice = load_bundle(voice) if voice else None

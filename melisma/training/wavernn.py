@@ -40,9 +40,6 @@ class WaveRNNTrainer(VocoderTrainer[Sounds]):
     def averaged_vocoder(self) -> WaveRNN:
         return cast(Likelihood, self.weights.average[PART]).vocoder
 
-    def to_device(self, loaded: Sounds) -> Sounds:
-        return loaded.to(self.group.device)
-
     def validate(self, name: str, index: int) -> ClipScores:
         batch = self.to_device(self.clip_sounds(self.corpus.valid[name][index], index, VALIDATION_FRAMES))
         return {key: float(loss.total) for key, loss in self.weights.average[PART](batch).items()}, 1

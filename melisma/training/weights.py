@@ -1,6 +1,8 @@
 """Everything that a run learns: the weights, their moving average and the optimisers' state."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -48,6 +50,16 @@ class Weights:
         sections = {"live": self.live.state_dict(), "average": self.average.state_dict()}
         sections |= {f"optimizer.{name}": learner.state() for name, learner in self.learners.items()}
         return {f"{section}/{key}": value for section, state in sections.items() for key, value in state.items()}
+
+    @contextmanager
+    def average_from(self, tensors: dict[str, Tensor]) -> Iterator[None]:
+        """For a while, `average` is that of another checkpoint."""
+        own = copy.deepcopy(self.average.state_dict())
+        self.average.load_state_dict(with_prefix(tensors, "average/"))
+        try:
+            yield
+        finally:
+            self.average.load_state_dict(own)
 
     def load_state(self, tensors: dict[str, Tensor]) -> None:
         self.live.load_state_dict(with_prefix(tensors, "live/"))

@@ -33,7 +33,7 @@ def sample(
     extra = {"generator": torch.Generator().manual_seed(seed)} if sampling.sampler == "ddpm" else {}
     signal = noise * sampling.temperature
     for timestep in scheduler.timesteps:
-        predicted = predict_noise(signal, timestep.expand(len(signal)).to(signal.device))
+        predicted = predict_noise(signal, torch.full([len(signal)], int(timestep), device=signal.device))
         signal = scheduler.step(predicted, timestep, signal, **extra).prev_sample
         if schedule.sampling == "clamped":
             signal = signal.clamp(-1, 1)
@@ -70,5 +70,8 @@ def build_scheduler(schedule: ScheduleConfig, sampling: SamplingConfig) -> Any:
             scheduler = PNDMScheduler(**shared, skip_prk_steps=not clamped, set_alpha_to_one=not clamped)
         case "dpm":
             scheduler = DPMSolverMultistepScheduler(**shared, algorithm_type="dpmsolver++")
+            # Its own trailing steps come from a range of floats, which for some counts ends in an extra step, at -1.
+            scheduler.set_timesteps(timesteps=[round(len(betas) * n / steps) - 1 for n in range(steps, 0, -1)])
+            return scheduler
     scheduler.set_timesteps(steps)
     return scheduler

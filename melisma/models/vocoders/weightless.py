@@ -9,6 +9,7 @@ from torch import Tensor
 from melisma.audio.mel import LOG_FLOOR, MelTransform
 from melisma.audio.pulse import pulse_train
 from melisma.config import MelConfig
+from melisma.devices import upload
 from melisma.models.vocoders.interface import SONG_START, Position, Vocoder
 from melisma.records import Melody
 from melisma.seeds import Stream, noise_at
@@ -64,11 +65,11 @@ class WeightlessVocoder(Vocoder):
     def sources(self, pitch: Tensor, position: Position) -> Tensor:
         """[T] Hz to the pulses and the noise, [2, T * hop]."""
         pulses = pulse_train(pitch.cpu(), self.mel, position.phase)
-        return torch.stack([pulses.to(self.device), self.noise(len(pitch), position)])
+        return torch.stack([upload(pulses, self.device), self.noise(len(pitch), position)])
 
     def noise(self, frames: int, position: Position) -> Tensor:
         noise = noise_at(position.seed, Stream.VOCODER, position.frame * self.mel.hop, frames * self.mel.hop)
-        return torch.from_numpy(noise).to(self.device)
+        return upload(torch.from_numpy(noise), self.device)
 
     def spectra(self, mel: Tensor, melody: Melody, sources: Tensor) -> Spectra:
         """Any batch dimensions may come in front."""

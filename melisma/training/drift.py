@@ -1,0 +1,63 @@
+"""Watching whether fine-tuning changes the singers of whom it has no recordings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+
+import torch
+
+from melisma.audio.mel import MelTransform
+from melisma.console import log
+from melisma.data.clips import Clip
+from melisma.models.bundle import Bundle
+from melisma.models.svc.model import SVCModel
+from melisma.records import Batch
+from melisma.training.retargeting import sung_as
+
+CLIPS = 3  # for each singer
+MAX_SINGERS = 16  # the shared weights move for all alike, so a sample of a large voice tells as much
+HARMFUL_NATS = 0.3  # see docs/figures.md
+
+
+class DriftMonitor:
+    """Sings some of the new recordings as each absent singer, with the old weights and with the new.
+
+    A singer's drift is the mean absolute difference between the two log-mels.
+    """
+
+    def __init__(
+        self,
+        base: Bundle,
+        heard: Mapping[str, Sequence[Clip]],
+        batch_of: Callable[[Clip, int], Batch],
+        transform: MelTransform,
+    ) -> None:
+        self.base, self.batch_of, self.transform, self._has_warned = base, batch_of, transform, False
+        absent = [row for row, singer in enumerate(base.config.singers) if singer.name not in heard]
+        self.rows = absent[:: len(absent) // (MAX_SINGERS + 1) + 1]
+        clips = [clip for each in heard.values() for clip in each]
+        self.clips = clips[:: -(-len(clips) // CLIPS)]
+
+    @torch.no_grad()
+    def __call__(self, model: SVCModel) -> dict[str, float]:
+        batches = [self.batch_of(clip, index) for index, clip in enumerate(self.clips)] if self.rows else []
+        drifts = {
+            self.base.config.singers[row].name: fmean(self._drift(model, batch, row) for batch in batches)
+            for row in self.rows
+        }
+        if (harmed := [name for name, drift in drifts.items() if drift > HARMFUL_NATS]) and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"Fine-tuning has changed how {', '.join(harmed)} sound, with no recordings of theirs to hold them. "
+                f"Add some, or go on using {self.base.folder} for them."
+            )
+        return {f"monitor/{name.replace('/', '_')}/drift": drift for name, drift in drifts.items()}
+
+    def _drift(self, model: SVCModel, batch: Batch, row: int) -> float:
+        config = self.base.config
+        sampling, singer = config.sampling.plain(), config.singers[row]
+        new, old = (
+            sung_as(batch, singer, torch.eye(count)[row], self.transform)
+            for count in (batch.singer.shape[1], len(config.singers))
+        )
+        before = self.base.model.to(batch.mask.device).generate(old, sampling)
+        return float(new.frame_sum((model.generate(new, sampling) - before).abs())) / new.weight
