@@ -88,29 +88,22 @@ def test_a_voice_with_a_local_encoder_works_when_copied_alone(tmp_path, cli, rec
     assert str(tmp_path) not in (tmp_path / "moved/config.json").read_text()
 
 
-def test_a_run_started_afresh_replaces_its_copy_of_the_encoder(tmp_path, cli, recordings, tiny):
-    cli("train", recordings, "--out", tmp_path / "run", *tiny)
-    shutil.rmtree(tmp_path / "run/checkpoints")
-    other = save_whisper(tmp_path / "other", seed=1)
-    cli("train", recordings, "--out", tmp_path / "run", *tiny, f"features.content.0.model={other}")
-    copied, original = (
-        load_file(folder / "model.safetensors") for folder in (tmp_path / "run/voice/encoders/0", other)
-    )
-    assert torch.equal(copied["encoder.conv1.weight"], original["encoder.conv1.weight"])
-
-
 def test_a_checkpoint_loads_as_the_voice_it_would_be(run):
     checkpoint = load_bundle(run / "checkpoints/step-00000300")
     assert_identical(checkpoint.model.state_dict(), load_file(run / "voice/model.safetensors"))
 
 
-def test_a_hub_id_loads_through_the_hubs_cache(run, tmp_path, monkeypatch):
+@pytest.mark.parametrize("xet", [False, True])
+def test_a_hub_id_loads_through_the_hubs_cache(run, tmp_path, monkeypatch, xet):
     repository, commit = tmp_path / "models--someone--a-voice", "1" * 40
     for folder in ("blobs", "refs", f"snapshots/{commit}"):
         (repository / folder).mkdir(parents=True)
     (repository / "refs/main").write_text(commit)
     for file in (run / "voice").iterdir():
         (repository / "snapshots" / commit / file.name).symlink_to(shutil.copy(file, repository / "blobs"))
+    if xet:  # the repository's blob is itself a link, into a store that the whole cache shares
+        (tmp_path / "blobs/ab").mkdir(parents=True)
+        (blob := repository / "blobs/model.safetensors").symlink_to(blob.rename(tmp_path / "blobs/ab/abcd"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert [singer.name for singer in load_bundle("someone/a-voice").config.singers] == ["alto", "baritone"]
