@@ -67,9 +67,6 @@ class ToyTrainer(BaseTrainer):
         pairs = torch.tensor(np.array([np.random.default_rng([step, p]).standard_normal(2) for p in positions])).float()
         return Points(TARGET + pairs[:, :1], pairs[:, 1:])
 
-    def to_device(self, loaded):
-        return Points(loaded.real.to(self.group.device), loaded.noise.to(self.group.device))
-
     def step(self, step):
         live, learners = self.weights.live, self.weights.learners
         offset = live["generator"].offset.detach()
