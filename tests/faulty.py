@@ -41,6 +41,20 @@ class FaultyTrainer(diffusion.DiffusionTrainer):
 
         if self.group.size > 1:
             self.weights.learners["model"].module.register_comm_hook(None, count)
+        if self.is_due("count collectives"):
+            self.count_collectives()
+
+    def count_collectives(self):
+        def noted(collective):
+            def call(*arguments, group=None, **options):
+                if not options.get("async_op"):  # as DDP's is
+                    log.debug(f"collective: {'between CPUs' if group is self.group._hosts else 'on the device'}")
+                return collective(*arguments, group=group, **options)
+
+            return call
+
+        for name in ("all_reduce", "all_gather", "all_gather_object", "broadcast", "broadcast_object_list", "barrier"):
+            setattr(torch.distributed, name, noted(getattr(torch.distributed, name)))
 
     def to_device(self, loaded):
         if self.is_due("memory while loading"):

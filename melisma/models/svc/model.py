@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from melisma.audio.mel import LOG_FLOOR
 from melisma.config import FeatureConfig, ModelConfig, PriorEncoderConfig, SamplingConfig, TableEncoderConfig
+from melisma.devices import upload
 from melisma.models.svc.centring import Centring
 from melisma.models.svc.denoisers import DilatedDenoiser, GatedDenoiser, start_kaiming
 from melisma.models.svc.sampling import sample
@@ -60,7 +61,7 @@ class SVCModel(nn.Module):
             rows = [noise_at(seed, Stream.SAMPLING, first_frame * bands, frames * bands) for seed in batch.seeds]
             signal = sample(
                 lambda noisy, timesteps: self.diffusion(noisy, timesteps, condition),
-                torch.stack([torch.from_numpy(row) for row in rows]).view_as(signal).to(signal.device),
+                upload(torch.stack([torch.from_numpy(row) for row in rows]).view_as(signal), signal.device),
                 self.config.schedule,
                 sampling,
                 derive(batch.seeds[0], Stream.SAMPLING, first_frame),
