@@ -26,6 +26,8 @@ LETTERS = "aжç歌"
 SENTENCES = ["Aжç歌", "歌çжa!", "жa歌çж", "çaж歌aç", "a歌жç", "ç歌aжa", "жç歌aж歌", "歌aç歌жç"]
 TINY_MODEL = ["model.prior.width=16", "model.prior.blocks=1", "model.gated.width=16", "model.gated.blocks=2"]
 
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
 
 def needs_shared(part):
     return pytest.mark.skipif(not (SHARED / part).exists(), reason=f"needs ../shared/{part}")
@@ -163,6 +165,14 @@ def finish(process, succeeds=True, timeout=240):
         pytest.fail(f"it hung:\n{process.communicate(timeout=60)[0]}")
     assert (process.returncode == 0) == succeeds, output
     return output
+
+
+def peak_megabytes(*arguments):
+    """A command's resident memory, torch's included. Large blocks go straight back to the system, so it is steady."""
+    status = "print(next(line for line in open('/proc/self/status') if 'VmHWM' in line))"
+    program = f"import sys; from melisma.cli import main; assert main() == 0; {status}"
+    output = finish(start([sys.executable, "-c", program, *arguments], MALLOC_MMAP_THRESHOLD_=2**17), timeout=900)
+    return int(output.split()[-2]) / 1000
 
 
 def torchrun(processes, port=None):

@@ -1,6 +1,7 @@
 """Experiments that the test itself writes in Amphion's layout: other sizes, concatenation and a `.bin` file."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -173,6 +174,15 @@ def test_what_cannot_be_represented_is_refused_by_name(cli, tmp_path, change, ex
     experiment = write_experiment(tmp_path, change, amphion_weights() | extra)
     assert message in cli("import-amphion", experiment, "-o", tmp_path / "voice", succeeds=False)
     assert not (tmp_path / "voice").exists()
+
+
+def test_the_usual_encoder_is_pinned_to_a_commit(cli, tmp_path):
+    change = {"model": {"condition_encoder": {"whisper_dim": 384}}}
+    weights = amphion_weights() | {"0.whisper_encoder.nn.weight": torch.zeros(5, 384)}
+    cli("import-amphion", write_experiment(tmp_path, change, weights), "-o", tmp_path / "voice")
+    content = load_bundle(tmp_path / "voice").config.features.content[0]
+    assert content.model == "openai/whisper-tiny"
+    assert re.fullmatch("[0-9a-f]{40}", content.revision)
 
 
 def test_an_encoder_of_another_width_is_refused(cli, tmp_path):

@@ -6,7 +6,9 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import httpx
 import numpy as np
 import psutil
 import pytest
@@ -18,6 +20,7 @@ from helpers import BIN, RATE, finish, free_port, noise, phrase, pitch_accuracy,
 from playwright.sync_api import expect, sync_playwright
 
 from melisma.app.server import sweep
+from melisma.app.uploads import REFUSAL
 
 MARKUP = "<img src=x onerror=document.title='ran'>"
 
@@ -98,6 +101,28 @@ def test_a_bad_upload_gets_a_message_and_the_next_one_works(app, tmp_path):
     assert len(request(app[0], write(tmp_path / "good.mp3", vowel(200)), tmp_path)[0]) == RATE
 
 
+def test_it_fetches_no_url(app, tmp_path):
+    asked = []
+
+    class Host(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+        do_HEAD = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Host) as host, ThreadPoolExecutor() as pool:
+        pool.submit(host.serve_forever)
+        url = f"http://127.0.0.1:{host.server_port}/song.wav"
+        try:
+            with pytest.raises(AppError, match="fetches nothing from a URL"):
+                request(app[0], url, tmp_path)
+            refused = httpx.get(f"{app[0]}/gradio_api/file={url}")
+        finally:
+            host.shutdown()
+    assert (refused.status_code, refused.json()["detail"], asked) == (403, REFUSAL, [])
+
+
 def test_old_files_are_swept_and_new_ones_kept(tmp_path):
     for name in ("old", "new"):
         write(tmp_path / name / "a.wav", vowel(200, 0.1))
@@ -145,7 +170,7 @@ def test_a_space_has_its_front_matter_and_overwrites_nothing(cli, run, tmp_path)
     front = yaml.safe_load((tmp_path / "space/README.md").read_text(encoding="utf-8").split("\n---\n")[0])
     pins = (tmp_path / "space/requirements.txt").read_text().split()
     assert (front["title"], front["sdk"], front["app_file"]) == ('Ada: "live" ---', "gradio", "app.py")
-    assert isinstance(front["python_version"], str)
+    assert front["python_version"] == "3.12.12"  # one of the two that ZeroGPU has
     assert f"gradio=={front['sdk_version']}" in pins
     assert [pin for pin in pins if "==" not in pin or {"+", "/"} & set(pin) or "melisma" in pin] == []
     assert {path.name for path in (tmp_path / "space").iterdir()} == {
@@ -156,6 +181,29 @@ def test_a_space_has_its_front_matter_and_overwrites_nothing(cli, run, tmp_path)
         "voice",
     }
     assert "already exists" in cli("export-space", run, "-o", tmp_path / "space", succeeds=False)
+
+
+SPACES = """
+import pathlib, sys
+assert "torch" not in sys.modules
+
+def GPU(function):
+    def lent(*arguments, **options):
+        pathlib.Path("lent").touch()
+        return function(*arguments, **options)
+    return __import__("functools").wraps(function)(lent)
+"""
+
+
+@pytest.mark.slow
+def test_on_zerogpu_a_space_asks_for_the_gpu_to_convert(cli, run, tmp_path):
+    cli("export-space", run, "-o", space := tmp_path / "space")
+    (space / "spaces.py").write_text(SPACES)
+    settings = {"cwd": space, "PYTHONPATH": "", "GRADIO_SERVER_PORT": (port := free_port()), "SPACES_ZERO_GPU": "true"}
+    with serving([BIN / "python", "app.py"], port, tmp_path / "scratch", **settings) as (address, _):
+        assert not (space / "lent").exists()
+        assert len(request(address, write(tmp_path / "a.wav", vowel(200)), tmp_path)[0]) == RATE
+    assert (space / "lent").exists()
 
 
 @pytest.mark.slow

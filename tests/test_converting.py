@@ -1,5 +1,4 @@
 import re
-import tracemalloc
 
 import librosa
 import numpy as np
@@ -13,8 +12,10 @@ from helpers import (
     SHARED,
     db,
     levels_db,
+    needs_linux,
     needs_shared,
     noise,
+    peak_megabytes,
     phrase,
     pitch_accuracy,
     praat_pitch,
@@ -23,6 +24,7 @@ from helpers import (
     write,
 )
 
+import melisma
 from melisma import MelismaError
 from melisma.audio.mel import MelTransform
 from melisma.config import MelConfig
@@ -126,18 +128,15 @@ def test_a_steady_vowel_has_no_dip_and_no_click_at_a_join(voice, sing, monkeypat
 
 
 @pytest.mark.slow
-def test_five_minutes_of_vibrato_take_the_memory_of_one(voice, tmp_path):
+@needs_linux
+def test_five_minutes_of_vibrato_take_the_memory_of_one(run, tmp_path):
     def peak(seconds):
-        path = write(
-            tmp_path / "in.wav", vowel(220 * 2 ** (0.03 * np.sin(2 * np.pi * 5.5 * np.arange(seconds * RATE) / RATE)))
-        )
-        tracemalloc.start()
-        voice.convert_file(path, tmp_path / "out.wav", "alto", 0)
-        used = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return used
+        song = vowel(220 * 2 ** (0.03 * np.sin(2 * np.pi * 5.5 * np.arange(seconds * RATE) / RATE)))
+        path = write(tmp_path / "in.wav", song)
+        return peak_megabytes("convert", run, path, "-o", tmp_path / "out.wav", "--singer", "alto", "--shift", 0)
 
-    assert peak(60) * 1.3 > peak(300)
+    minute = peak(60)
+    assert peak(300) - minute < 30  # one copy of the further audio would take 42
     assert np.ptp(levels_db(soundfile.read(tmp_path / "out.wav")[0], 4410)[2:-2]) < 2
 
 
@@ -234,6 +233,22 @@ def test_the_mix_is_the_vocal_plus_the_backing(voice, tmp_path, said, shift, war
     assert (mix.shape, rate) == (band.shape, 48_000)
     np.testing.assert_allclose((mix - band)[:144_000, 1], soxr.resample(vocal, RATE, 48_000), atol=1e-3)
     assert any("different key" in message for message in said) == warns
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [({"singer": 0}, "by name, not by 0"), ({"singer": {0: 1}}, "no singer 0"), ({"rate": None}, "sample rate")],
+)
+def test_an_argument_of_the_wrong_type_is_named(sing, wrong, message):
+    with pytest.raises(MelismaError, match=message):
+        sing(SONG, **wrong)
+
+
+def test_the_api_reads_well_at_a_prompt(voice, tmp_path):
+    assert {"Voice", "MelismaError"} <= set(dir(melisma))
+    done = repr(voice.convert_file(write(tmp_path / "a.wav", SONG[:RATE]), tmp_path / "b.wav", "alto", 3))
+    assert "shift=3" in done
+    assert "tensor" not in done
 
 
 def test_an_output_that_is_an_input_is_refused(voice, run, cli, tmp_path):

@@ -104,6 +104,31 @@ def test_with_an_oracle_each_sampler_returns_the_target(sampler, steps):
     assert 890 < build_scheduler(schedule, SamplingConfig(sampler, steps)).timesteps[0] < 950
 
 
+@pytest.mark.parametrize("style", ["residual", "clamped"])
+def test_dpm_solver_takes_exactly_its_steps(style):
+    for steps in (1, 61, 103, 950):  # for 61 and 103 of 1,000, diffusers adds one at -1
+        scheduler = build_scheduler(ScheduleConfig(sampling=style), SamplingConfig("dpm", steps))
+        assert len(scheduler.timesteps.unique()) == len(scheduler.timesteps) == steps
+        assert scheduler.timesteps.min() >= 0
+
+
+def test_the_denoiser_learns_what_the_prior_cannot():
+    """Each clip has a level of its own, by chance. The prior gives their middle, and plain noise averages out."""
+    model = make_model([*TINY_MODEL, "model.gated.width=64"], randomised=False).requires_grad_()
+    objective, optimizer = DiffusionObjective(model), torch.optim.Adam(model.parameters())
+    batch = random_batch([6] * 32)
+    for step in range(300):
+        optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 300)
+        batch.features.mel[:] = torch.randn(32, 1, 1)
+        losses = objective(replace(batch, seeds=range(32 * step, 32 * step + 32)))
+        optimizer.zero_grad()
+        (sum(loss.total for loss in losses.values()) / batch.weight).backward()
+        optimizer.step()
+    prior, sampled = (model.generate(batch, SamplingConfig("ddpm", n, 1.0).plain()).mean((1, 2)) for n in (0, 20))
+    assert prior.std() < 0.2
+    assert 0.6 < sampled.std() < 1.4
+
+
 def test_the_spread_settles_at_the_residuals_deviation():
     model, batch = make_model(), random_batch([400])
     condition = model.encoder(batch)

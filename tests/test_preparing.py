@@ -2,14 +2,13 @@ import json
 import os
 import re
 import shutil
-import tracemalloc
 
 import numpy as np
 import pytest
 import soundfile
 import soxr
 import torch
-from helpers import BIN, RATE, finish, noise, phrase, save_whisper, silence, start, write
+from helpers import BIN, RATE, finish, needs_linux, noise, peak_megabytes, phrase, save_whisper, silence, start, write
 
 from melisma import MelismaError, Voice
 from melisma.configfile import load_config
@@ -47,13 +46,18 @@ def test_any_name_works_in_any_locale(tmp_path, tiny):
     ]
     for seed, name in enumerate(names):
         write(tmp_path / "in" / name, phrase(seed, 1.5))
-    finish(start([BIN / "melisma", "train", tmp_path / "in", "--out", tmp_path / "run", *tiny], LC_ALL="C"))
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}  # or Python would take UTF-8 anyway
+    assert finish(start([BIN / "python", "-c", "print(open('LICENSE').encoding)"], **ascii_only)).strip() != "utf-8"
+    finish(start([BIN / "melisma", "train", tmp_path / "in", "--out", tmp_path / "run", *tiny], **ascii_only))
     singers = {singer["name"]: singer["files"] for singer in report(tmp_path / "run")["singers"]}
     assert singers == {"my singer 1": 1, "歌手": 1, "lead_vocal": 2, "<b>é": 2, "caf\udce9": 1}
     assert report(tmp_path / "run")["files"] == []
     assert "<b>é" not in (tmp_path / "run/data_report.html").read_text(encoding="utf-8")
     assert "<b>" not in (tmp_path / "run/voice/README.md").read_text(encoding="utf-8")
     assert Voice.load(tmp_path / "run").request("<b>e\u0301").singer.name == "<b>é"
+    song = ["convert", tmp_path / "run", tmp_path / "in" / names[1], "--singer", "歌手", "-o", tmp_path / "歌.wav"]
+    finish(start([BIN / "melisma", *song], **ascii_only))
+    assert (tmp_path / "歌.wav").exists()
 
 
 def test_loose_audio_is_one_singer_and_so_is_a_named_tree(tmp_path, prepare):
@@ -198,22 +202,19 @@ def test_a_disguise_adds_one_offset_to_a_crops_content_and_changes_nothing_else(
 
 
 @pytest.mark.slow
-def test_an_hour_in_one_file_is_sliced_in_the_memory_of_a_few_minutes(tmp_path, prepare):
+@needs_linux
+def test_an_hour_in_one_file_is_sliced_in_the_memory_of_a_few_minutes(tmp_path, prepare, tiny):
     def peak(minutes):
         (tmp_path / f"{minutes}").mkdir()
         with soundfile.SoundFile(tmp_path / f"{minutes}/a.wav", "w", RATE, 1) as file:
             part = np.concatenate([phrase(seconds=9), silence(1)])
             for _ in range(6 * minutes):
                 file.write(part)
-        tracemalloc.start()
-        corpus = prepare(tmp_path / f"{minutes}", "data.online=true").corpus
-        used = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return corpus, used
+        return peak_megabytes("prepare", tmp_path / f"{minutes}", "--out", tmp_path / "run", *tiny, "data.online=true")
 
-    prepare(write(tmp_path / "warm/a.wav", phrase()).parent)
-    (_, small), (corpus, large) = peak(2), peak(60)
-    assert large < 1.5 * small
+    few = peak(2)
+    assert peak(60) - few < 100  # one copy of the hour would take 635
+    corpus = prepare(tmp_path / "60", "data.online=true").corpus
     assert [clip.index for clip in corpus.train["60"] + corpus.valid["heldout"]] == list(range(360))
     assert 100 < sum(clip.seconds for clip in corpus.valid["heldout"]) <= 120
 

@@ -27,8 +27,11 @@ from helpers import (
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from melisma import Voice
+from melisma import MelismaError, Voice
 from melisma.cli import main
+from melisma.configfile import load_config
+from melisma.models.svc.denoisers import GatedDenoiser
+from melisma.training.diffusion import DiffusionTrainer
 
 FAULTY = ROOT / "tests/faulty.py"
 slow = pytest.mark.slow
@@ -255,3 +258,39 @@ def test_fine_tuning_adds_singers_and_the_old_keep_their_rows(cli, alone, tmp_pa
         assert not torch.equal(new[name][1], old[name][1])
     assert torch.equal(new["encoder.head.mean"][:2], old["encoder.head.mean"])
     assert all(torch.allclose(new[name][: len(value)], value, atol=1e-3) for name, value in old.items())
+
+
+def test_fine_tuning_keeps_the_terms_and_watches_the_old_singers(cli, alone, tmp_path):
+    old = shutil.copytree(alone / "voice", tmp_path / "old")
+    card = (old / "README.md").read_text().replace("Licence: not stated", "Licence: CC BY-NC 4.0")
+    (old / "README.md").write_text(card.replace("Consent: not stated", "Consent: given in writing"))
+    write(tmp_path / "in/tenor/0.wav", phrase(30))
+
+    def tune(name, base, rate):
+        rates = [f"train.optimizer.learning_rate={rate}", "train.optimizer.warmup_steps=0", "train.batch_size=2"]
+        out = ["--out", tmp_path / name, "--from", base]
+        return cli("train", tmp_path / "in", *out, *rates, "preview.clips=0", "train.max_steps=4")
+
+    assert "Fine-tuning has changed" not in tune("gentle", old, 1e-6)
+    assert metrics(tmp_path / "gentle")[-1]["monitor/alto/drift"] < 0.01
+    assert "Fine-tuning has changed how alto, baritone sound" in tune("rough", tmp_path / "gentle", 0.1)
+    for name in ("gentle", "rough"):
+        card = (tmp_path / name / "voice/README.md").read_text()
+        assert "- Licence: CC BY-NC 4.0\n" in card
+        assert "- Consent: given in writing (for alto, baritone; not stated for tenor)\n" in card
+        assert "- Built on: a voice of alto, baritone. Licence: CC BY-NC 4.0. Consent: given in writing." in card
+
+
+def test_a_denoiser_that_a_voice_could_not_load_is_refused_before_training(settings, tmp_path):
+    class Mine(GatedDenoiser):
+        pass
+
+    class MyTrainer(DiffusionTrainer):
+        def build_model(self):
+            model = super().build_model()
+            model.diffusion.denoiser.__class__ = Mine
+            return model
+
+    with pytest.raises(MelismaError, match=r"diffusion\.denoiser could not be loaded"):
+        MyTrainer(load_config(None, [*settings, f"run.dir={tmp_path}"])).run()
+    assert not list(tmp_path.glob("checkpoints/*"))

@@ -1,6 +1,7 @@
 """Finding the audio files in a folder, among whatever else operating systems and editors leave there."""
 
 import os
+import re
 import unicodedata
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -50,8 +51,14 @@ def _files(folder: Path, skip: Path | None) -> Iterator[Path]:
 
 
 def composed(name: str) -> str:
-    """One spelling of a name: macOS stores accents apart from their letters, and keyboards type them together."""
-    return unicodedata.normalize("NFC", name)
+    """One spelling of a name: macOS stores accents apart from their letters, and keyboards type them together.
+
+    In an ASCII locale, Python hands over the other bytes of a name undecoded.
+    """
+    decoded = re.sub(
+        "[\udc80-\udcff]+", lambda run: run[0].encode(errors="surrogateescape").decode(errors="surrogateescape"), name
+    )
+    return unicodedata.normalize("NFC", decoded)
 
 
 def flat_names(files: Sequence[Path], folder: Path) -> list[str]:

@@ -34,7 +34,7 @@ class Controls:
 
 def singer_shares(choice: SingerChoice, singers: Sequence[Singer]) -> Tensor:
     """[S], summing to 1, from a name, a blend such as "a:0.7,b:0.3", or a mapping of names to weights."""
-    names = [singer.name for singer in singers]
+    names = [composed(singer.name) for singer in singers]
     listed = ", ".join(names)
     if choice is None:
         if len(names) > 1:

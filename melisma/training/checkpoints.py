@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from melisma.audio.folders import composed
 from melisma.configfile import flatten
 from melisma.console import log
 from melisma.errors import MelismaError, first_line
@@ -47,8 +48,10 @@ class Checkpoint:
 
     def check(self, identity: Identity) -> None:
         """Refuse to go on with other settings, naming what differs in the sections given."""
-        now = dict(flatten(json.loads(json.dumps(identity))))
-        then = dict(flatten({name: self.identity.get(name) for name in identity}))
+        now, then = (
+            dict(flatten(json.loads(composed(json.dumps(each, ensure_ascii=False)))))
+            for each in (identity, {name: self.identity.get(name) for name in identity})
+        )
         keys = ["trainer"] if then.get("trainer") != now.get("trainer") else list(then | now)
         keys = [key for key in keys if key not in FREE_TO_CHANGE]
         if changed := [f"{k} was {then.get(k)} and is now {now.get(k)}" for k in keys if then.get(k) != now.get(k)]:

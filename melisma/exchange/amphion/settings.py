@@ -15,13 +15,8 @@ CONTENTVEC = "lengyue233/content-vec-best"
 WHISPER_WIDTHS = {"tiny": 384, "base": 512, "small": 768, "medium": 1024, "large": 1280}
 ENCODER, DIFFUSION = "model.condition_encoder", "model.diffusion"
 SCHEDULE = {"num_train_timesteps": 1000, "beta_start": 1e-4, "beta_end": 0.02, "beta_schedule": "linear"}
-UNKNOWN_LAYOUTS = {
-    "cdmusiceval",
-    "cocoeval",
-    "hifitts",
-    "vctksample",
-    "vctkfewsinger",
-}  # Amphion has code for these too
+# Amphion has preprocessors for these too.
+UNKNOWN_LAYOUTS = {"cdmusiceval", "cocoeval", "hifitts", "vctksample", "vctkfewsinger"}
 # Settings whose other values Melisma cannot represent.
 FIXED = {
     "model_type": "DiffWaveNetSVC",
