@@ -113,20 +113,20 @@ def test_dpm_solver_takes_exactly_its_steps(style):
 
 
 def test_the_denoiser_learns_what_the_prior_cannot():
-    """Each clip has a level of its own, by chance. The prior gives their middle, and plain noise averages out."""
+    """Each clip is all 1 or all -1, by chance. The prior can only fall between the two, but sampling must choose."""
     model = make_model([*TINY_MODEL, "model.gated.width=64"], randomised=False).requires_grad_()
     objective, optimizer = DiffusionObjective(model), torch.optim.Adam(model.parameters())
     batch = random_batch([6] * 32)
     for step in range(300):
         optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 300)
-        batch.features.mel[:] = torch.randn(32, 1, 1)
+        batch.features.mel[:] = torch.randn(32, 1, 1).sign()
         losses = objective(replace(batch, seeds=range(32 * step, 32 * step + 32)))
         optimizer.zero_grad()
         (sum(loss.total for loss in losses.values()) / batch.weight).backward()
         optimizer.step()
-    prior, sampled = (model.generate(batch, SamplingConfig("ddpm", n, 1.0).plain()).mean((1, 2)) for n in (0, 20))
-    assert prior.std() < 0.2
-    assert 0.6 < sampled.std() < 1.4
+    prior, sampled = (model.generate(batch, SamplingConfig("ddpm", n, 1.0).plain()).mean(2) for n in (0, 20))
+    assert (sampled.abs() - 1).abs().mean() < 0.7 * (prior.abs() - 1).abs().mean()
+    assert 0.1 < (sampled > 0).float().mean() < 0.9
 
 
 def test_the_spread_settles_at_the_residuals_deviation():
