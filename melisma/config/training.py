@@ -49,7 +49,7 @@ class TrainConfig:
     ema_decay: float = within(0.995, 0, 0.999999)
     device: Device = "auto"
     # auto and mixed take the launcher's --mixed_precision. Without one, auto is fp32 (TF32 on CUDA) and mixed is bf16.
-    precision: Literal["auto", "mixed", "fp32", "bf16", "fp16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16", "mixed"] = "auto"
     loader_threads: int | None = within(None, 0, 64)  # that load batches ahead; none on a CPU and two on a GPU if null
     compile: bool = False
     gradient_checkpointing: bool = False
