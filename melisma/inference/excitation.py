@@ -48,7 +48,7 @@ class SourceVocoder(Vocoder):
         """`pulses` fill what lies between the song's bandwidth and the singer's."""
         super().__init__(pulses.mel)
         self.pulses, self.filter, self.rest = pulses, SourceFilter(pulses), torch.from_numpy(song.rest)
-        self.context_frames, self.tape = self.filter.context_frames, Tape(shifted)
+        self.context_frames, self.tape, self.pitch = self.filter.context_frames, Tape(shifted), song.melody.pitch
         rate = min(song.survey.source.sample_rate, self.mel.sample_rate)
         self.bandwidth_hz = song.profile.bandwidth_hz if song.profile else rate / 2
         self.fill = self.bandwidth_hz < min(singer_bandwidth_hz, RESAMPLER_PASSBAND * rate / 2)
@@ -56,7 +56,8 @@ class SourceVocoder(Vocoder):
     def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
         start, stop = position.frame, position.frame + len(mel)
         audio = torch.from_numpy(self.tape.read(start * self.mel.hop, stop * self.mel.hop)).to(self.device)
-        source = Excitation(audio, self.rest[start:stop].to(self.device), self.bandwidth_hz, self.fill)
+        ratio = melody.pitch.to(self.device) / self.pitch[start:stop].to(self.device)
+        source = Excitation(audio, self.rest[start:stop].to(self.device), self.bandwidth_hz, self.fill, ratio)
         return self.filter(mel, melody, position, source)
 
 

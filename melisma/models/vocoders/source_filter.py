@@ -38,6 +38,7 @@ class Excitation(NamedTuple):
     rest: Tensor  # [T] from 0 to 1
     bandwidth_hz: float
     fill: bool  # with pulses and noise, above the bandwidth
+    ratio: Tensor | float = 1.0  # [T] by which its pitch was moved
 
 
 class SourceFilter:
@@ -60,7 +61,7 @@ class SourceFilter:
         spectrum = self.transform.stft(source.audio)
         power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
         present = self.transform.bands_of_power(power)
-        target = self._target(wanted, present, melody, power)
+        target = self._target(wanted, present, melody, power, source.ratio)
         gain = self._log_gain(target, present, melody.voiced, source.rest[:, None])
         # An empty band's gain is huge, and would spill into the last full one.
         last = max(int((self.centres <= source.bandwidth_hz).sum()) - 1, 0)
@@ -91,15 +92,18 @@ class SourceFilter:
         of_window = (comb @ window / window.sum()).clamp(min=0.1)
         return [torch.linalg.vecdot(power, comb) / (power.sum(1) + 1e-20) / of_window for power in powers]
 
-    def _target(self, wanted: Tensor, present: Tensor, melody: Melody, power: Tensor) -> Tensor:
+    def _target(self, wanted: Tensor, present: Tensor, melody: Melody, power: Tensor, ratio: Tensor | float) -> Tensor:
         """[T, M]. A voice generates clean harmonics, and fitting a rough sound to them would comb out its breath or
         rasp. Such a frame takes only the wanted envelope."""
         width = torch.where(melody.voiced, melody.pitch, UNVOICED_DETAIL_HZ)
         tilt = self._power_around(wanted, width) / self._power_around(present, width)
-        before, after = self._periodicity([power, (tilt @ self.vocoder.spread).mul_(power)], melody.pitch)
+        periodicities = self._periodicity([power, (tilt @ self.vocoder.spread).mul_(power)], melody.pitch)
+        # To raise a pitch the shifter repeats periods, noise and all, which hides about this much of the noise.
+        hidden = torch.as_tensor(ratio).clamp(min=1).sqrt()
+        noise, tilted_noise = (((1 - each) * hidden).clamp(min=1 - CLEAN) for each in periodicities)
         # An envelope that lifts the noisy bands would make it rougher than it was, which some of the combing undoes.
-        noise_gained = ((1 - after).clamp(min=1 - CLEAN) / (1 - before).clamp(min=1 - CLEAN)).log()
-        detail = (_ramp(before, ROUGH, CLEAN).maximum(_ramp(noise_gained, *ROUGHER_NATS)) * melody.voiced)[:, None]
+        roughened = _ramp((tilted_noise / noise).log(), *ROUGHER_NATS)
+        detail = (_ramp(1 - noise, ROUGH, CLEAN).maximum(roughened) * melody.voiced)[:, None]
         return wanted**detail * (present * tilt.sqrt()) ** (1 - detail) * (wanted > 0)
 
     def _power_around(self, bands: Tensor, width_hz: Tensor) -> Tensor:
