@@ -14,4 +14,5 @@ export PATH="$PWD/.venv/bin:$PATH"
 ruff check .
 ruff format --check .
 mypy
-pytest "${selection[@]}" "$@"
+# A file stays with one worker, which makes its fixtures once. Each worker has a core.
+OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist loadfile "${selection[@]}" "$@"

@@ -1,9 +1,11 @@
 import json
 import logging
+import os
 import shutil
 
 import pytest
 import torch
+from filelock import FileLock
 from helpers import BIN, RATE, SENTENCES, TINY_MODEL, finish, phrase, save_whisper, spell, start, write
 from hypothesis import settings
 
@@ -96,14 +98,21 @@ def tiny(whisper):
 
 @pytest.fixture(scope="session")
 def launched(tmp_path_factory):
-    """The README's launch command with a small config: the built-in singers and the real whisper-tiny."""
-    run = tmp_path_factory.mktemp("launched") / "run"
+    """The README's launch command with a small config: the built-in singers and the real whisper-tiny.
+
+    Parallel workers share the run, which the first to need it trains.
+    """
+    own = tmp_path_factory.getbasetemp()
+    folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    run, output = folder / "launched/run", folder / "launched.txt"
     small = {"prior": {"width": 64, "blocks": 2}, "gated": {"width": 64, "blocks": 2}}
     command = [BIN / "accelerate", "launch", "bin/train.py", "--config", "egs/svc/diffusion.json", f"run.dir={run}"]
     settings = ["features.content.0.model=openai/whisper-tiny", f"model={json.dumps(small)}", "train.max_steps=300"]
-    return run, finish(
-        start([*command, *settings, "train.batch_size=16", "train.optimizer.warmup_steps=20", "preview.clips=2"])
-    )
+    quick = ["train.batch_size=16", "train.optimizer.warmup_steps=20", "preview.clips=2"]
+    with FileLock(folder / "launched.lock"):
+        if not output.exists():
+            output.write_text(finish(start([*command, *settings, *quick]), timeout=480), encoding="utf-8")
+    return run, output.read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="session")
