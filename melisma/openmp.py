@@ -4,7 +4,7 @@ import os
 
 # By default they spin for milliseconds. Beside another busy process, a spinning thread holds the core that the thread
 # it waits for needs. Sleeping at once costs time on an idle machine, so they spin across only the shortest gaps.
-WAITS = {"GOMP_SPINCOUNT": "7000", "KMP_BLOCKTIME": "1"}  # GNU's, in spins; LLVM's and Intel's, in milliseconds
+WAITS = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "1"}  # GNU's, in spins; LLVM's and Intel's, in milliseconds
 
 
 def limit_spinning() -> None:

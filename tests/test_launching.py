@@ -60,7 +60,7 @@ def test_a_run_takes_the_threads_that_slurm_gave_it(unset, tmp_path, said, reque
 
 
 @pytest.mark.parametrize(
-    ("own", "spins"), [({}, "7000"), ({"GOMP_SPINCOUNT": 5}, "5"), ({"OMP_WAIT_POLICY": "PASSIVE"}, "0")]
+    ("own", "spins"), [({}, "1000"), ({"GOMP_SPINCOUNT": 5}, "5"), ({"OMP_WAIT_POLICY": "PASSIVE"}, "0")]
 )
 def test_openmp_spins_briefly_unless_the_user_chose(unset, own, spins):
     output = finish(start([BIN / "python", "-c", "import melisma, torch"], OMP_DISPLAY_ENV="VERBOSE", **own))
