@@ -21,8 +21,8 @@ from unittest.mock import patch
 from harness import hardware
 
 from melisma import Voice
-from melisma.configfile import load_config
-from melisma.training.diffusion import DiffusionTrainer
+from melisma.config.loader import load_config
+from melisma.training.svc.diffusion import DiffusionTrainer
 
 WORKERS = {"Melisma": {}, "OpenMP's default": {"GOMP_SPINCOUNT": "300000"}}
 STEPS_PER_TURN = 5

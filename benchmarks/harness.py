@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from melisma.devices import core_count
+from melisma.io.devices import core_count
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from melisma.asr.error_rates import error_rates
+from melisma.asr.finetuned import TrainedRecognizer
+from melisma.asr.lyrics import lyrics_beside
+from melisma.asr.recognizers import Recognizer
 from melisma.audio.folders import audio_files
 from melisma.audio.reading import open_audio
 from melisma.config import RecognizerConfig
-from melisma.devices import pick_device
-from melisma.evaluation.listeners import load_recognizer
-from melisma.evaluation.recognizers import Recognizer
+from melisma.evaluation.pretrained import load_recognizer
 from melisma.evaluation.scoring import YARDSTICK, levelled
-from melisma.evaluation.trained import TrainedRecognizer
-from melisma.evaluation.words import error_rates
-from melisma.lyrics import lyrics_beside
+from melisma.io.devices import pick_device
 
 MODELS = ("openai/whisper-base", "facebook/wav2vec2-base-960h")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from harness import Cost, hardware, melisma
 
+from melisma.audio.meta import survey
 from melisma.audio.reading import open_audio
-from melisma.audio.survey import survey
 from melisma.audio.writing import write_audio
 
 RATE = 44_100

@@ -21,12 +21,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from melisma import Voice
 from melisma.config import Config, ContentConfig
-from melisma.configfile import load_config
-from melisma.devices import pick_device
-from melisma.models.bundle import Bundle, VoiceConfig
-from melisma.models.weights import save_tensors
-from melisma.records import Batch, Features
-from melisma.training.diffusion import DiffusionObjective
+from melisma.config.loader import load_config
+from melisma.formats.voice import Bundle, VoiceConfig
+from melisma.io.devices import pick_device
+from melisma.io.tensors import save_tensors
+from melisma.modules.inputs import Batch, Features
+from melisma.training.svc.diffusion import DiffusionObjective
 
 AMPHION = Path(__file__).parent.parent / "egs/svc/amphion.json"
 TIMED_STEPS, BASELINE_STEPS = 2, 20

@@ -14,10 +14,10 @@ from harness import hardware, judge, melisma, seconds
 from melisma.audio.mel import MelTransform
 from melisma.config import WEIGHTLESS, MelConfig, PitchConfig, VocoderConfig
 from melisma.data.synthetic import SINGERS, sing
-from melisma.devices import pick_device
 from melisma.features.pitch import PitchTracker
+from melisma.formats.vocoder_choice import build_vocoder
 from melisma.inference.pipeline import BLOCK_SECONDS
-from melisma.models.vocoders import build_vocoder
+from melisma.io.devices import pick_device
 
 TIMED_SECONDS = 3.0  # of repeats, for a vocoder that is quick enough
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from melisma.errors import MelismaError
-from melisma.openmp import limit_spinning
+from melisma.io.openmp import limit_spinning
 
 if TYPE_CHECKING:
     from melisma.inference.voice import Voice

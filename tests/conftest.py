@@ -11,8 +11,8 @@ from hypothesis import settings
 
 from melisma import Voice
 from melisma.cli import main
-from melisma.console import log
-from melisma.hub import locate_model
+from melisma.io.console import log
+from melisma.io.hub import locate_model
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

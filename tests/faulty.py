@@ -14,9 +14,9 @@ from safetensors.torch import save_file
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 from melisma.cli import main
-from melisma.console import log
 from melisma.data.clips import Take
-from melisma.training import diffusion
+from melisma.io.console import log
+from melisma.training.svc import diffusion
 
 
 class FaultyTrainer(diffusion.DiffusionTrainer):

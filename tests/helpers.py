@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from melisma.config import MelConfig, PitchConfig
 from melisma.data.synthetic import SINGERS, sing
 from melisma.features.pitch import PitchTracker
-from melisma.records import Batch, Features
+from melisma.modules.inputs import Batch, Features
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

@@ -42,7 +42,7 @@ def test_the_installed_package_trains_and_converts(kind, checkout, recordings, t
     if kind == "wheel":
         names = zipfile.ZipFile(package).namelist()
         assert {name.split("/")[0] for name in names if "dist-info" not in name} == {"melisma"}
-        assert {"melisma/configs/amphion.json", "melisma/exchange/space_template/requirements.txt"} <= set(names)
+        assert {"melisma/configs/amphion.json", "melisma/formats/space_template/requirements.txt"} <= set(names)
 
     # The dependencies are borrowed from this environment by a plain path, which leaves its own Melisma out.
     venv, home = tmp_path / "venv", tmp_path / "home"

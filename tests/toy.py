@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from melisma.configfile import load_config
-from melisma.records import Loss
-from melisma.training.base import BaseTrainer
+from melisma.config.loader import load_config
+from melisma.modules.inputs import Loss
+from melisma.training.trainer import BaseTrainer
 
 TARGET = 3.0
 SETTINGS = [

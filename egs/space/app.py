@@ -1,1 +1,1 @@
-../../melisma/exchange/space_template/app.py
+../../melisma/formats/space_template/app.py

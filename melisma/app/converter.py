@@ -12,15 +12,15 @@ import numpy as np
 import torch
 
 from melisma.audio.blocks import Tape
+from melisma.audio.meta import survey
 from melisma.audio.reading import open_audio, refuse_longer
-from melisma.audio.survey import survey
 from melisma.config import TINY, within
-from melisma.console import log
 from melisma.evaluation.pictures import Panel, draw, pixels
+from melisma.formats.card import note_range
 from melisma.inference.controls import SingerChoice
 from melisma.inference.pipeline import Progress
 from melisma.inference.voice import Conversion, Voice
-from melisma.models.card import note_range
+from melisma.io.console import log
 
 OUTSIDE_SHARE = 0.2  # of the notes, above which the page says that the song does not suit the singer
 

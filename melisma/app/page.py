@@ -10,7 +10,7 @@ from melisma.app.converter import Converter, Decorator
 from melisma.app.uploads import UploadsOnly
 from melisma.data.synthetic import write_example
 from melisma.errors import AudioError, MelismaError
-from melisma.models.card import summarise_card
+from melisma.formats.card import summarise_card
 from melisma.models.svc.sampling import step_range
 
 MAX_STEPS = 50  # so that one visitor cannot hold the queue for long

@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 from melisma.app.converter import Converter, Decorator, Limits
-from melisma.console import log
 from melisma.errors import MelismaError, first_line
 from melisma.inference.voice import Voice
-from melisma.storage import remove
+from melisma.io.atomic import remove
+from melisma.io.console import log
 
 KEEP_SECONDS = 3600.0
 SWEEP_SECONDS = 60.0

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import jiwer
 
+from melisma.asr.lyrics import normalised
 from melisma.evaluation.signals import Scores
-from melisma.lyrics import normalised
 
 
 def error_rates(pairs: Iterable[tuple[str, str]]) -> Scores:

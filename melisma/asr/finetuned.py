@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
+from melisma.asr import ctc
+from melisma.asr.ngrams import NGrams
+from melisma.asr.recognizers import Transcript, WhisperRecognizer
+from melisma.audio.meta import survey
 from melisma.audio.reading import ArraySource
-from melisma.audio.survey import survey
 from melisma.config import FeatureConfig
-from melisma.evaluation import ctc
-from melisma.evaluation.recognizers import Transcript, WhisperRecognizer
 from melisma.models.recognizer.head import BLANK
 from melisma.models.recognizer.model import RecognizerModel
-from melisma.models.recognizer.ngrams import NGrams
 from melisma.modules.whisper import SAMPLE_RATE
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from melisma.console import log
-from melisma.storage import as_unicode
+from melisma.io.atomic import as_unicode
+from melisma.io.console import log
 
 MAX_LYRICS_BYTES = 100_000
 APOSTROPHES = "'\u2019\u2018\u02bc`\u00b4"

@@ -11,10 +11,10 @@ import soxr
 import torch
 import transformers
 
-from melisma.audio.slicing import cut_at_quietest
+from melisma.asr import ctc
+from melisma.audio.slicer import cut_at_quietest
 from melisma.errors import MelismaError
-from melisma.evaluation import ctc
-from melisma.models.pretrained import load_pretrained
+from melisma.io.pretrained import load_pretrained
 from melisma.modules.whisper import HOP, SAMPLE_RATE
 
 PIECE_FRAMES = 1400  # 28 s, within Whisper's window

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from melisma.audio.reading import AUDIO_SUFFIXES
 from melisma.errors import MelismaError
-from melisma.storage import real_path
+from melisma.io.atomic import real_path
 
 LITTER_FOLDERS = frozenset({"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir"})
 MAX_NAME_BYTES = 200

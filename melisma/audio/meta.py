@@ -8,8 +8,9 @@ import numpy as np
 from melisma.audio.blocks import Blocks, high_passed, regrouped, resampled
 from melisma.audio.levels import SILENT_RMS as SILENT_RMS
 from melisma.audio.levels import active_rms
+from melisma.audio.limits import check_limits
 from melisma.audio.panning import duet_weights, pan_histogram
-from melisma.audio.reading import Source, check_limits
+from melisma.audio.reading import Source
 from melisma.errors import AudioError
 
 FRAME_SECONDS = 0.02

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from melisma.config import MelConfig
-from melisma.devices import double
+from melisma.io.devices import double
 
 
 def pulse_train(pitch: Tensor, config: MelConfig, phase: float = 0.0) -> Tensor:

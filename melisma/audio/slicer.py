@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from melisma.audio.levels import SILENT_RMS
-from melisma.audio.survey import FRAME_SECONDS, Survey
+from melisma.audio.meta import FRAME_SECONDS, Survey
 from melisma.config import MelConfig
 
 # A rest lies this far below the singing: further in a quiet room, so that soft breaths stay out of it.

@@ -10,9 +10,9 @@ import numpy as np
 import soundfile
 
 from melisma.audio.broadcast import write_time_reference
-from melisma.console import log
 from melisma.errors import MelismaError, first_line
-from melisma.storage import atomic, real_path
+from melisma.io.atomic import atomic, real_path
+from melisma.io.console import log
 
 OUTPUT_SUFFIXES = (".wav", ".flac")
 CHUNK_FRAMES = 1 << 18

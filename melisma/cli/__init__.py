@@ -168,8 +168,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = parse(sys.argv[1:] if arguments is None else arguments)
-    from melisma import commands
-    from melisma.console import log, show_log
+    from melisma.io.console import log, show_log
 
     is_main = os.environ.get("RANK", "0") == "0"
     show_log(getattr(args, "log_level", "info") if is_main else "error")

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from melisma.config import WEIGHTLESS, Config, VocoderConfig
-from melisma.configfile import build, configure
-from melisma.console import advance, log, progress_bar
+from melisma.config.loader import build, configure
 from melisma.errors import AudioError, MelismaError, require_extra
-from melisma.ownership import check_replaceable
-from melisma.storage import real_path
+from melisma.io.atomic import real_path
+from melisma.io.console import advance, log, progress_bar
+from melisma.io.ownership import check_replaceable
 
 if TYPE_CHECKING:
     from melisma.data.discovery import Recording
@@ -24,8 +24,8 @@ MAX_BEAMS = 100
 
 
 def train(args: Namespace) -> None:
-    from melisma.exchange.amphion.launch import Resume, with_resume
-    from melisma.training.launch import make_trainer
+    from melisma.formats.amphion.launch import Resume, with_resume
+    from melisma.training.factory import make_trainer
 
     if args.resume and args.resume.lower() not in {"true", "false"}:  # the bare flag took the next word for its own
         args.words, args.resume = [*args.words, args.resume], "true"
@@ -39,7 +39,7 @@ def train(args: Namespace) -> None:
 
 
 def prepare(args: Namespace) -> None:
-    from melisma.training.launch import make_trainer
+    from melisma.training.factory import make_trainer
 
     make_trainer(_run_config(args)).run(prepare_only=True)
 
@@ -59,8 +59,8 @@ def resynthesize(args: Namespace) -> None:
     name = args.vocoder or WEIGHTLESS
     rounds = RESYNTHESIS_ROUNDS * (name == WEIGHTLESS) if args.rounds is None else args.rounds
     vocoder = build(VocoderConfig, {"name": name, "rounds": rounds}, "vocoder.")
-    from melisma.devices import pick_device
     from melisma.inference.resynthesis import Resynthesizer
+    from melisma.io.devices import pick_device
 
     _each(jobs, Resynthesizer(vocoder, pick_device(args.device)))
 
@@ -73,7 +73,7 @@ def evaluate(args: Namespace) -> None:
     if args.output.is_file() or not 1 <= args.beams <= MAX_BEAMS:
         raise MelismaError(f"The report must be a folder, not a file, and --beams must be from 1 to {MAX_BEAMS}.")
     from melisma.evaluation.evaluator import Evaluator, Plan
-    from melisma.evaluation.listeners import SpeakerEncoder, if_available, load_recognizer
+    from melisma.evaluation.pretrained import SpeakerEncoder, if_available, load_recognizer
     from melisma.evaluation.report import check_report_folder, write_report
     from melisma.evaluation.scoring import Scorer
 
@@ -103,7 +103,7 @@ def app(args: Namespace) -> None:
 
 
 def export_space(args: Namespace) -> None:
-    from melisma.exchange import space
+    from melisma.formats import space
 
     space.export_space(args.voice, args.output, args.title)
     upload = shlex.join(["hf", "upload", "YOUR_NAME/YOUR_SPACE", str(args.output), "--repo-type", "space"])
@@ -113,8 +113,8 @@ def export_space(args: Namespace) -> None:
 
 
 def import_amphion(args: Namespace) -> None:
-    from melisma.exchange.amphion import importer
-    from melisma.exchange.amphion.settings import CONTENT_WIDTHS
+    from melisma.formats.amphion import importer
+    from melisma.formats.amphion.settings import CONTENT_WIDTHS
 
     encoders = {kind: getattr(args, kind) for kind in CONTENT_WIDTHS if getattr(args, kind)}
     importer.import_amphion(args.experiment, args.output, args.processed_dir, encoders, args.singer_ids, args.vocoder)
@@ -125,7 +125,7 @@ def _trained_on(voice: "Voice") -> list["Recording"]:
     from melisma.data.corpus import Listing
     from melisma.data.discovery import find_recordings
     from melisma.data.synthetic import BUILT_IN_FOLDER
-    from melisma.training.launch import stored_data
+    from melisma.training.factory import stored_data
 
     run = voice.folder.parent
     try:
@@ -136,8 +136,8 @@ def _trained_on(voice: "Voice") -> list["Recording"]:
 
 
 def _run_config(args: Namespace, exp_name: str | None = None, minutes: str | None = None) -> Config:
-    from melisma.exchange.amphion.launch import read_any_config
-    from melisma.training.launch import with_folders
+    from melisma.formats.amphion.launch import read_any_config
+    from melisma.training.factory import with_folders
 
     # Path.exists raises on a setting that is too long to be a file name.
     folders = [word for word in args.words if "=" not in word or os.path.exists(word)]  # noqa: PTH110

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from melisma.config.features import ContentConfig, FeatureConfig, MelConfig, PitchConfig
-from melisma.config.ranges import TINY, within
+from melisma.config.fields import TINY, within
 from melisma.config.recognizer import HeadConfig, LanguageModelConfig, RecognizerConfig, SpecAugmentConfig
 from melisma.config.svc import (
     DilatedDenoiserConfig,

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from melisma.config.ranges import within
+from melisma.config.fields import within
 from melisma.errors import MelismaError
 
 # For each second of audio. The default mel has 86 frames and 176,400 values.

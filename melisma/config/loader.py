@@ -17,12 +17,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from melisma.config import Config
 from melisma.errors import MelismaError, first_line
-from melisma.storage import read_json, read_text, real_path
+from melisma.io.atomic import read_json, read_text, real_path
 
 T = TypeVar("T")
 Tree = dict[str, Any]
 
-SHIPPED = Path(__file__).parent / "configs"
+SHIPPED = Path(__file__).parent.parent / "configs"
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 20
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from melisma.config.ranges import within
+from melisma.config.fields import within
 from melisma.errors import MelismaError
 
 

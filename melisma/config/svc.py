@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from melisma.config.ranges import TINY, within
+from melisma.config.fields import TINY, within
 from melisma.errors import MelismaError
 
 Sampler = Literal["ddim", "ddpm", "pndm", "dpm"]

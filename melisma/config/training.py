@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from melisma.config.ranges import TINY, within
+from melisma.config.fields import TINY, within
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
 

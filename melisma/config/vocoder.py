@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from melisma.config.ranges import within
+from melisma.config.fields import within
 from melisma.config.training import OptimizerConfig
 from melisma.errors import MelismaError
 

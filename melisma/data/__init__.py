@@ -1,1 +1,1 @@
-"""From a folder of recordings to training batches."""
+"""The singing corpus: discovery, slicing, the cache, splits and the report."""

@@ -12,14 +12,14 @@ from scipy.ndimage import percentile_filter
 from melisma.audio.bandwidth import bandwidth_hz
 from melisma.audio.blocks import Tape
 from melisma.audio.mel import MelTransform
+from melisma.audio.meta import Survey, survey
 from melisma.audio.reading import note_on, open_audio
-from melisma.audio.slicing import MIN_SECONDS, find_slices
-from melisma.audio.survey import Survey, survey
+from melisma.audio.slicer import MIN_SECONDS, find_slices
 from melisma.config import FeatureConfig
 from melisma.errors import AudioError
 from melisma.features.extractor import loudness
 from melisma.features.pitch import PitchTracker
-from melisma.storage import read_json, write_json
+from melisma.io.atomic import read_json, write_json
 
 # The files of one analysed recording, as flat little-endian float32 with the slices end to end.
 AUDIO = "audio.f32"

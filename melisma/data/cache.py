@@ -11,8 +11,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from melisma.console import advance, progress_bar
-from melisma.storage import atomic, file_digest, remove
+from melisma.io.atomic import atomic, file_digest, remove
+from melisma.io.console import advance, progress_bar
 
 VERSION = 4  # raise it when the same settings come to give other contents
 

@@ -15,7 +15,7 @@ from melisma.data.discovery import Recording
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.pitch import continuous
-from melisma.records import PADDING_PITCH_HZ, Features
+from melisma.modules.inputs import PADDING_PITCH_HZ, Features
 
 FRAMES = "frames.bin"
 

@@ -11,7 +11,6 @@ import torch
 
 from melisma.audio.reading import open_audio
 from melisma.config import DataConfig, FeatureConfig
-from melisma.console import log
 from melisma.data.analysis import Analyser, Summary
 from melisma.data.cache import Cache, Job
 from melisma.data.clips import Clip, Take, frame_row
@@ -20,7 +19,8 @@ from melisma.data.splits import hold_out
 from melisma.data.statistics import describe_singer
 from melisma.errors import AudioError, MelismaError
 from melisma.features.extractor import FeatureExtractor
-from melisma.records import Singer
+from melisma.io.console import log
+from melisma.modules.inputs import Singer
 
 HELD_OUT = "heldout"
 

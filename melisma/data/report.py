@@ -8,14 +8,14 @@ from pathlib import Path
 import librosa
 import numpy as np
 
-from melisma.console import duration_text, log
 from melisma.data.clips import Clip, Take
 from melisma.data.corpus import HELD_OUT, Corpus
 from melisma.data.statistics import BINS_PER_SEMITONE, pitch_histogram
-from melisma.models.card import note_name, note_range
-from melisma.pages import figure_url, write_page
-from melisma.records import Singer
-from melisma.storage import write_json
+from melisma.formats.card import note_name, note_range
+from melisma.io.atomic import write_json
+from melisma.io.console import duration_text, log
+from melisma.io.pages import figure_url, write_page
+from melisma.modules.inputs import Singer
 
 ENOUGH_SECONDS = 150.0
 ENOUGH_SEMITONES = 12

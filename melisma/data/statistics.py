@@ -9,7 +9,7 @@ import torch
 from melisma.audio.mel import LOG_FLOOR, live_bands
 from melisma.config import MelConfig
 from melisma.data.clips import Clip
-from melisma.records import MelStatistics, Singer
+from melisma.modules.inputs import MelStatistics, Singer
 
 BINS_PER_SEMITONE = 10
 RANGE_PERCENTILES = (2, 50, 98)

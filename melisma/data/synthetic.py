@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from melisma.audio.writing import write_audio
-from melisma.ownership import check_replaceable
+from melisma.io.ownership import check_replaceable
 
 SAMPLE_RATE = 44_100
 CONTROL_HOP = 147  # samples between the points of the pitch, vowel and level curves

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from melisma.asr.lyrics import Reference, lyrics_beside
 from melisma.audio.bandwidth import RESAMPLER_PASSBAND
+from melisma.audio.meta import survey
 from melisma.audio.reading import ArraySource, open_audio
-from melisma.audio.survey import survey
-from melisma.console import advance, log, progress_bar
 from melisma.data.discovery import Recording
 from melisma.errors import AudioError, MelismaError
 from melisma.evaluation.excerpts import Excerpt
-from melisma.evaluation.listeners import centre
+from melisma.evaluation.pretrained import centre
 from melisma.evaluation.scoring import Heard, Scorer, score
 from melisma.evaluation.signals import Scores
 from melisma.inference.controls import octave_shift
 from melisma.inference.voice import Options, Voice
-from melisma.lyrics import Reference, lyrics_beside
+from melisma.io.console import advance, log, progress_bar
 
 MAX_REFERENCES = 8  # recordings of a singer that make up their timbre
 

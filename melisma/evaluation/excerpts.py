@@ -8,8 +8,8 @@ import soundfile
 
 from melisma.evaluation.pictures import Panel, draw
 from melisma.evaluation.scoring import YARDSTICK, Heard
-from melisma.pages import data_url, figure_url
-from melisma.records import Melody
+from melisma.io.pages import data_url, figure_url
+from melisma.modules.inputs import Melody
 
 SECONDS = 15
 PEAK = 0.9

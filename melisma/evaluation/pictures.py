@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from melisma.audio.mel import band_edges_hz
 from melisma.config import MelConfig
-from melisma.records import Melody, Singer
+from melisma.modules.inputs import Melody, Singer
 
 COLOUR_RANGE = 10.5  # nats below the loudest bin
 TICKS_HZ = (200, 500, 1000, 2000, 4000, 8000, 16_000)

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 import transformers
 
-from melisma.console import log
+from melisma.asr.finetuned import TrainedRecognizer
+from melisma.asr.recognizers import CTCRecognizer, Recognizer, WhisperRecognizer, pieces
 from melisma.errors import MelismaError, first_line
-from melisma.evaluation.recognizers import CTCRecognizer, Recognizer, WhisperRecognizer, pieces
-from melisma.evaluation.trained import TrainedRecognizer
-from melisma.hub import locate_model
-from melisma.models.pretrained import load_pretrained, load_whisper
+from melisma.io.atomic import read_json
+from melisma.io.console import log
+from melisma.io.hub import locate_model
+from melisma.io.pretrained import load_pretrained, load_whisper
 from melisma.models.recognizer.head import Trained
 from melisma.models.recognizer.model import read_recognizer
 from melisma.modules.whisper import SAMPLE_RATE
-from melisma.storage import read_json
 
 T = TypeVar("T")
 

@@ -7,15 +7,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from melisma.console import log
+from melisma.asr.error_rates import error_rates
 from melisma.evaluation import excerpts
 from melisma.evaluation.evaluator import Evaluation, Row
 from melisma.evaluation.scoring import MEASURES, Measure
 from melisma.evaluation.signals import Scores
-from melisma.evaluation.words import error_rates
-from melisma.ownership import check_replaceable
-from melisma.pages import write_page
-from melisma.storage import write_json, write_text
+from melisma.io.atomic import write_json, write_text
+from melisma.io.console import log
+from melisma.io.ownership import check_replaceable
+from melisma.io.pages import write_page
 
 FORMAT_VERSION = 1
 FILES = ("report.html", "metrics.json", "files.csv")

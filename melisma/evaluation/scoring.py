@@ -6,19 +6,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from melisma.asr.error_rates import error_rates
+from melisma.asr.lyrics import Reference
+from melisma.asr.recognizers import Recognizer, Transcript
 from melisma.audio.blocks import Tape
 from melisma.audio.mel import MelTransform, live_bands
+from melisma.audio.meta import survey
 from melisma.audio.reading import Source, open_audio, refuse_longer
-from melisma.audio.survey import survey
 from melisma.config import FeatureConfig
 from melisma.evaluation import signals
-from melisma.evaluation.listeners import NotMeasured, SpeakerEncoder
-from melisma.evaluation.recognizers import Recognizer, Transcript
+from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder
 from melisma.evaluation.signals import Scores
-from melisma.evaluation.words import error_rates
 from melisma.features.pitch import PitchTracker
-from melisma.lyrics import Reference
-from melisma.records import Melody
+from melisma.modules.inputs import Melody
 
 MAX_MINUTES = 10
 MIN_FRAMES = 8

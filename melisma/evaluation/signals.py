@@ -7,7 +7,7 @@ import mir_eval
 import numpy as np
 from scipy.fft import dct
 
-from melisma.records import Melody
+from melisma.modules.inputs import Melody
 
 Scores = dict[str, float | None]
 

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from melisma.audio.blocks import overlapped
 from melisma.config import ContentConfig, MelConfig
-from melisma.devices import upload
 from melisma.features.encoders import load_encoder
-from melisma.hub import Located, locate_model
-from melisma.models.bundle import encoder_place
-from melisma.models.weights import fingerprint, read_weights, save_tensors
+from melisma.formats.voice import encoder_place
+from melisma.io.atomic import atomic, read_json, write_json
+from melisma.io.devices import upload
+from melisma.io.hub import Located, locate_model
+from melisma.io.tensors import fingerprint, read_weights, save_tensors
 from melisma.modules.whisper import HOP, SAMPLE_RATE
-from melisma.storage import atomic, read_json, write_json
 
 WINDOW_FRAMES = 1300  # with its context, under Whisper's 30 s
 CONTEXT_FRAMES = 100

@@ -11,13 +11,13 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from melisma.config import ContentConfig
-from melisma.console import log
 from melisma.errors import MelismaError, first_line
+from melisma.io.atomic import read_json
+from melisma.io.console import log
+from melisma.io.tensors import read_weights
 from melisma.models.recognizer.head import PREFIX, CTCHead, Trained
-from melisma.models.weights import read_weights
 from melisma.modules.blocks import BlockList
 from melisma.modules.whisper import HOP, MAX_SAMPLES, SAMPLE_RATE, LogMel, encode
-from melisma.storage import read_json
 
 MAX_LAYERS = 64
 WAVEFORM_FAMILIES = ("hubert", "wav2vec2", "wavlm")  # ContentVec is a HuBERT

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import median_filter
 
-from melisma.audio.slicing import true_runs
+from melisma.audio.slicer import true_runs
 from melisma.config import MelConfig
 
 HARMONICS = 8

@@ -7,13 +7,13 @@ import torch
 
 from melisma.audio.blocks import Tape, overlapped
 from melisma.audio.levels import active_rms, frame_levels
-from melisma.audio.slicing import true_runs
+from melisma.audio.slicer import true_runs
 from melisma.config import MelConfig, PitchConfig
 from melisma.errors import require_extra
 from melisma.features.harmonics import CLEAR_DB, LOW_HZ, PRESENT_DB, checked_octaves
 from melisma.features.hum import is_hum
 from melisma.features.periodicity import refined
-from melisma.records import Melody
+from melisma.modules.inputs import Melody
 
 BLOCK_SECONDS = 15.0
 CONTEXT_SECONDS = 0.3

@@ -9,7 +9,7 @@ from scipy.ndimage import maximum_filter1d
 from melisma.audio.bandwidth import bandwidth_hz, harmonic_limit_hz
 from melisma.audio.blocks import Blocks, forked, high_passed, regrouped
 from melisma.audio.levels import hop_powers, smoothed_rms
-from melisma.audio.slicing import true_runs
+from melisma.audio.slicer import true_runs
 from melisma.config import MelConfig
 
 VOICE_HZ = 300.0  # an unvoiced sound that has little above this is the room's, not the singer's

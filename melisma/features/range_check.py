@@ -4,9 +4,9 @@ import numpy as np
 from scipy import fft
 
 from melisma.audio.blocks import Blocks, regrouped
-from melisma.audio.slicing import true_runs
+from melisma.audio.slicer import true_runs
 from melisma.config import PitchConfig
-from melisma.records import Melody
+from melisma.modules.inputs import Melody
 
 FRAME_SECONDS = 0.125  # holds two and a half periods of 20 Hz
 LOWEST_HZ = 20.0

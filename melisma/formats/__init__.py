@@ -1,1 +1,1 @@
-"""Ways in and out: Spaces and Amphion."""
+"""What is stored or exchanged: voices, vocoders, recognisers, the card, the hub, Amphion's files and Spaces."""

@@ -8,10 +8,10 @@ from pathlib import Path
 from torch import Tensor
 
 from melisma.config import BigVGANConfig, MelConfig
-from melisma.configfile import build, stored_settings
+from melisma.config.loader import build, stored_settings
 from melisma.errors import MelismaError, first_line
+from melisma.io.tensors import CONFIG, read_pickled, with_weights
 from melisma.models.vocoders.bigvgan import BigVGAN
-from melisma.models.weights import CONFIG, read_pickled, with_weights
 
 WEIGHTS = "bigvgan_generator.pt"
 MEL_NAMES = {

@@ -8,8 +8,8 @@ from pathlib import Path
 import librosa
 
 from melisma.config import CardConfig
-from melisma.records import Singer
-from melisma.storage import read_text, write_text
+from melisma.io.atomic import read_text, write_text
+from melisma.modules.inputs import Singer
 
 FILE_NAME = "README.md"
 MAX_BYTES = 1 << 20

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from melisma.models.bundle import load_bundle, voice_files
-from melisma.storage import new_folder, read_text, write_text
+from melisma.formats.voice import load_bundle, voice_files
+from melisma.io.atomic import new_folder, read_text, write_text
 
 TEMPLATE = Path(__file__).parent / "space_template"
 PACKAGE = Path(__file__).parent.parent

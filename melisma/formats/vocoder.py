@@ -4,16 +4,16 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from melisma import hub
 from melisma.config import BigVGANConfig, MelConfig, RefinerConfig, WaveRNNConfig
-from melisma.configfile import build, pop_version, stored_settings
+from melisma.config.loader import build, pop_version, stored_settings
 from melisma.errors import MelismaError
-from melisma.models.vocoders import bigvgan_files
+from melisma.formats import bigvgan
+from melisma.io import hub
+from melisma.io.tensors import CONFIG, WEIGHTS, load_tensors, save_model, with_weights
 from melisma.models.vocoders.bigvgan import BigVGAN
 from melisma.models.vocoders.interface import NeuralVocoder
 from melisma.models.vocoders.refiner import Refiner
 from melisma.models.vocoders.wavernn import WaveRNN
-from melisma.models.weights import CONFIG, WEIGHTS, load_tensors, save_model, with_weights
 
 FORMAT_VERSION = 1
 VOCODER_PLACE = "vocoder"  # within a run's folder or a voice's
@@ -33,13 +33,13 @@ def locate_vocoder(name: str, revision: str | None = None) -> hub.Located:
     def is_whole(folder: Path) -> bool:
         return (folder / CONFIG).is_file() and any((folder / file).is_file() for file in files[1:])
 
-    files = (CONFIG, WEIGHTS, bigvgan_files.WEIGHTS)
+    files = (CONFIG, WEIGHTS, bigvgan.WEIGHTS)
     return hub.locate_shared(name, VOCODER_PLACE, files, is_whole, revision)
 
 
 def read_vocoder(folder: Path) -> NeuralVocoder:
     if not (folder / WEIGHTS).is_file():
-        return bigvgan_files.read_published(folder)
+        return bigvgan.read_published(folder)
     with stored_settings(folder / CONFIG, "vocoder") as tree:
         pop_version(tree, FORMAT_VERSION)
         if (kind := str(tree.get("kind"))) not in KINDS:

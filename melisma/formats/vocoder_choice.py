@@ -5,8 +5,8 @@ from pathlib import Path
 
 from melisma.config import WEIGHTLESS, MelConfig, VocoderConfig
 from melisma.errors import MelismaError
+from melisma.formats.vocoder import VOCODER_PLACE, locate_vocoder, read_vocoder, save_vocoder
 from melisma.models.vocoders.interface import NeuralVocoder, Vocoder
-from melisma.models.vocoders.store import VOCODER_PLACE, locate_vocoder, read_vocoder, save_vocoder
 from melisma.models.vocoders.weightless import WeightlessVocoder
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import torch
 
-from melisma import hub
 from melisma.config import WEIGHTLESS, CardConfig, FeatureConfig, ModelConfig, SamplingConfig, VocoderConfig
-from melisma.configfile import build, pop_version, stored_settings
+from melisma.config.loader import build, pop_version, stored_settings
 from melisma.errors import MelismaError
-from melisma.models.card import write_card
-from melisma.models.svc.model import SVCModel
-from melisma.models.vocoders.store import VOCODER_PLACE
-from melisma.models.weights import (
+from melisma.formats.card import write_card
+from melisma.formats.vocoder import VOCODER_PLACE
+from melisma.io import hub
+from melisma.io.atomic import last_whole, real_path
+from melisma.io.tensors import (
     CHECKPOINT_TENSORS,
     CONFIG,
     WEIGHTS,
@@ -23,8 +23,8 @@ from melisma.models.weights import (
     with_prefix,
     with_weights,
 )
-from melisma.records import Singer
-from melisma.storage import last_whole, real_path
+from melisma.models.svc.model import SVCModel
+from melisma.modules.inputs import Singer
 
 FORMAT_VERSION = 1
 CHECKPOINT_PREFIX = "average/model.model."  # where a checkpoint holds what its voice would

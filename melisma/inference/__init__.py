@@ -1,1 +1,1 @@
-"""Whole-song conversion."""
+"""Conversion: `Voice`, its stages and the mix."""

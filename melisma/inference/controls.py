@@ -11,7 +11,7 @@ from torch import Tensor
 from melisma.audio.folders import composed
 from melisma.config import within
 from melisma.errors import MelismaError
-from melisma.records import Melody, Singer
+from melisma.modules.inputs import Melody, Singer
 
 SingerChoice = str | Mapping[str, float] | None
 ExcitationChoice = Literal["auto", "source", "pulses"]

@@ -8,14 +8,14 @@ from melisma.audio.bandwidth import RESAMPLER_PASSBAND
 from melisma.audio.blocks import Blocks, Tape
 from melisma.audio.psola import PitchShifter
 from melisma.config import WEIGHTLESS
-from melisma.console import log
 from melisma.errors import MelismaError
 from melisma.inference.controls import ExcitationChoice
 from melisma.inference.pipeline import Song
+from melisma.io.console import log
 from melisma.models.vocoders.interface import SONG_START, Position, Vocoder
 from melisma.models.vocoders.source_filter import Excitation, SourceFilter
 from melisma.models.vocoders.weightless import WeightlessVocoder
-from melisma.records import Melody
+from melisma.modules.inputs import Melody
 
 # Past these the source has lost its lead over pulses. See docs/figures.md.
 MAX_SOURCE_SHIFT = 24.0  # semitones, either way

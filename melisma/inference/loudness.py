@@ -11,8 +11,8 @@ from torch import Tensor
 from melisma.audio.blocks import Blocks, Tape, overlapped
 from melisma.audio.levels import REST_MARGIN
 from melisma.audio.mel import LOG_FLOOR, band_edges_hz
+from melisma.audio.meta import Survey
 from melisma.audio.smoothing import smoothed
-from melisma.audio.survey import Survey
 from melisma.config import MelConfig
 from melisma.features.profile import REST_DB
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from melisma.audio.blocks import Blocks, Tape, resampled
+from melisma.audio.meta import Survey, survey
 from melisma.audio.reading import open_audio, start_seconds
-from melisma.audio.survey import Survey, survey
 from melisma.audio.writing import write_audio
 
 BLOCK_SAMPLES = 1 << 18

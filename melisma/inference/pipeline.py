@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from melisma.audio.blocks import Blocks, Tape, overlapped, resampled
+from melisma.audio.meta import Survey, survey
 from melisma.audio.pulse import start_phases
 from melisma.audio.reading import Source, note_on
-from melisma.audio.survey import Survey, survey
 from melisma.config import FeatureConfig
-from melisma.console import log
 from melisma.features.pitch import PitchTracker
 from melisma.features.profile import Profile, Profiler
-from melisma.inference.dynamics import follow_loudness
-from melisma.inference.range_check import RangeCheck, lost_glides, merged
+from melisma.features.range_check import RangeCheck, lost_glides, merged
+from melisma.inference.loudness import follow_loudness
+from melisma.io.console import log
 from melisma.models.vocoders import Position, Vocoder
-from melisma.records import Melody
+from melisma.modules.inputs import Melody
 
 Progress = Callable[[float], None]
 MelMaker = Callable[[np.ndarray, Melody, int], Tensor]  # a block's audio, melody and first frame to its mel

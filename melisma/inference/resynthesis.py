@@ -9,8 +9,8 @@ from melisma.audio.reading import open_audio, start_seconds
 from melisma.audio.writing import check_output, write_audio
 from melisma.config import FeatureConfig, VocoderConfig
 from melisma.features.pitch import PitchTracker
+from melisma.formats.vocoder_choice import build_vocoder
 from melisma.inference.pipeline import Progress, listen, no_progress, render
-from melisma.models.vocoders import build_vocoder
 
 
 class Resynthesizer:

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from melisma.audio.blocks import Blocks, forked
 from melisma.audio.mel import live_bands
+from melisma.audio.meta import survey
 from melisma.audio.reading import ArraySource, Source, open_audio, start_seconds
-from melisma.audio.survey import survey
 from melisma.audio.writing import check_output, write_audio
 from melisma.config import SamplingConfig, VocoderConfig
-from melisma.configfile import build
-from melisma.console import log
-from melisma.devices import pick_device
+from melisma.config.loader import build
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
+from melisma.formats.vocoder_choice import build_vocoder
+from melisma.formats.voice import Bundle, load_bundle
 from melisma.inference import mixing
 from melisma.inference.controls import (
     SHARPEN,
@@ -30,17 +30,17 @@ from melisma.inference.controls import (
     read_shift,
     singer_shares,
 )
-from melisma.inference.dynamics import level_frames
 from melisma.inference.excitation import SourceVocoder, automatic_excitation, check_excitation, shifted_audio
 from melisma.inference.formant import shift_formants
+from melisma.inference.loudness import level_frames
 from melisma.inference.pipeline import Progress, listen, no_progress, render
 from melisma.inference.sharpening import sharpened
-from melisma.models.bundle import Bundle, load_bundle
+from melisma.io.console import log
+from melisma.io.devices import pick_device
+from melisma.io.ownership import check_replaceable
 from melisma.models.svc.sampling import check_steps
-from melisma.models.vocoders import build_vocoder
 from melisma.models.vocoders.weightless import WeightlessVocoder
-from melisma.ownership import check_replaceable
-from melisma.records import Batch, Melody, Singer
+from melisma.modules.inputs import Batch, Melody, Singer
 
 
 class Options(TypedDict, total=False):

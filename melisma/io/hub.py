@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from melisma.errors import MelismaError, first_line
-from melisma.storage import last_whole
+from melisma.io.atomic import last_whole
 
 SETTINGS_FILES = ("*.json", "*.txt")
 RECOGNIZER_PLACE = "recognizer"  # within the folder of the run that trained it

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from melisma.errors import MelismaError, first_line
-from melisma.storage import atomic, json_text, read_text, recover, remove_partials, revised, write_json
+from melisma.io.atomic import atomic, json_text, read_text, recover, remove_partials, revised, write_json
 
 Module = TypeVar("Module", bound=nn.Module)
 

@@ -1,1 +1,1 @@
-"""The networks, and the folder that they are saved in."""
+"""The networks: tensors in and tensors out, with no files."""

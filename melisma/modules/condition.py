@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from melisma.modules.blocks import BlockList, GatedBlock, zeroed
 from melisma.modules.embeddings import SingerTable
-from melisma.records import Batch, Condition
+from melisma.modules.inputs import Batch, Condition
 
 STARTING_GATE = 0.5  # about how deep a real voice's harmonics are, against the template's
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from melisma.config import within
-from melisma.devices import map_tensors, upload
+from melisma.io.devices import map_tensors, upload
 
 PADDING_PITCH_HZ = 100.0  # any pitch whose logarithm is finite
 

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from melisma.devices import double
+from melisma.io.devices import double
 from melisma.modules.embeddings import SingerTable
-from melisma.records import Batch
+from melisma.modules.inputs import Batch
 
 # Where sung pitch and levelled loudness lie, to bring both near zero mean and unit spread.
 CENTRE_HZ = 220.0

@@ -1,1 +1,1 @@
-"""The training loop, its collaborators and the trainers built on it."""
+"""The training loop and its collaborators. Each trainer that is built on it has a folder here."""

@@ -10,11 +10,11 @@ from typing import Any
 from torch import Tensor
 
 from melisma.audio.folders import composed
-from melisma.configfile import flatten
-from melisma.console import log
+from melisma.config.loader import flatten
 from melisma.errors import MelismaError, first_line
-from melisma.models.weights import CHECKPOINT_TENSORS, load_tensors, save_tensors
-from melisma.storage import atomic, file_digest, read_json, real_path, remove, remove_partials, write_json
+from melisma.io.atomic import atomic, file_digest, read_json, real_path, remove, remove_partials, write_json
+from melisma.io.console import log
+from melisma.io.tensors import CHECKPOINT_TENSORS, load_tensors, save_tensors
 from melisma.training.progress import Progress
 
 FORMAT_VERSION = 1

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from melisma.config import Config
-from melisma.console import log
-from melisma.data.batches import CropSampler
 from melisma.data.cache import Cache
 from melisma.data.corpus import Listing, prepare_corpus
 from melisma.data.report import report_data
 from melisma.data.synthetic import BUILT_IN_FOLDER, write_example, write_singers
 from melisma.features.extractor import FeatureExtractor
-from melisma.training.base import BaseTrainer
-from melisma.training.feed import Loaded
-from melisma.training.learner import B
+from melisma.io.console import log
+from melisma.training.loader import Loaded
+from melisma.training.optim import B
+from melisma.training.svc.batches import CropSampler
+from melisma.training.trainer import BaseTrainer
 
 if TYPE_CHECKING:
-    from melisma.training.gallery import Gallery
+    from melisma.training.samples import Gallery
 
 BUILT_IN_MINUTES = 2.0
 
@@ -51,7 +51,7 @@ class CorpusTrainer(BaseTrainer[Loaded, B]):
 
     @cached_property
     def gallery(self) -> "Gallery":
-        from melisma.training.gallery import Gallery  # with the plotting library, which is slow
+        from melisma.training.samples import Gallery
 
         return Gallery(self.reporter.board, self.folder.path / "samples", self.config.features.mel)
 

@@ -15,8 +15,8 @@ from accelerate.tracking import get_available_trackers
 from accelerate.utils import gather_object
 
 from melisma.config import RunConfig, TrainConfig
-from melisma.devices import pick_device
 from melisma.errors import MelismaError, first_line
+from melisma.io.devices import pick_device
 from melisma.training import launcher
 
 T = TypeVar("T")

@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 from melisma.audio.folders import audio_files
 from melisma.config import Config, DataConfig
-from melisma.configfile import Tree, build, read_tree
-from melisma.console import log
+from melisma.config.loader import Tree, build, read_tree
 from melisma.data.cache import has_seen
 from melisma.data.discovery import folder_name
 from melisma.errors import MelismaError
-from melisma.hub import means_hub
-from melisma.ownership import is_run
-from melisma.storage import real_path
+from melisma.io.atomic import real_path
+from melisma.io.console import log
+from melisma.io.hub import means_hub
+from melisma.io.ownership import is_run
 
 if TYPE_CHECKING:
-    from melisma.training.base import BaseTrainer
+    from melisma.training.trainer import BaseTrainer
 
 BUILT_IN_RUN = "built-in"
 OWN_WEIGHTS = ("voice", "vocoder", "recognizer", "checkpoints")  # within a run
 TRAINERS = {
-    "diffusion": ("diffusion", "DiffusionTrainer"),
-    "gan": ("gan", "GANTrainer"),
-    "recognizer": ("recognizer", "RecognizerTrainer"),
-    "wavernn": ("wavernn", "WaveRNNTrainer"),
+    "diffusion": ("svc.diffusion", "DiffusionTrainer"),
+    "gan": ("vocoder.gan", "GANTrainer"),
+    "recognizer": ("asr.trainer", "RecognizerTrainer"),
+    "wavernn": ("vocoder.wavernn", "WaveRNNTrainer"),
 }
 
 

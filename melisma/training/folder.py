@@ -9,13 +9,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from melisma.config import Config
-from melisma.configfile import dump_config
-from melisma.console import log, printable
+from melisma.config.loader import dump_config
 from melisma.errors import MelismaError
-from melisma.models.weights import save_tensors
-from melisma.ownership import claim_run
-from melisma.storage import atomic, last_whole, write_json
-from melisma.training.learner import Weighted
+from melisma.io.atomic import atomic, last_whole, write_json
+from melisma.io.console import log, printable
+from melisma.io.ownership import claim_run
+from melisma.io.tensors import save_tensors
+from melisma.training.optim import Weighted
 
 MAX_SKIPPED_FILES = 50
 RUN_FILES = (

@@ -5,9 +5,9 @@ import os
 import psutil
 import torch
 
-from melisma.console import log
-from melisma.devices import core_count
 from melisma.errors import MelismaError
+from melisma.io.console import log
+from melisma.io.devices import core_count
 
 # Each replaces DDP with a scheme that needs its own backward pass and optimiser.
 UNSUPPORTED = {"DEEPSPEED": "DeepSpeed", "FSDP": "FSDP", "MEGATRON_LM": "Megatron-LM"}

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from melisma.config import TrainConfig
-from melisma.devices import map_tensors
 from melisma.errors import MelismaError
-from melisma.training.group import Group
+from melisma.io.devices import map_tensors
+from melisma.training.distributed import Group
 
 Loaded = TypeVar("Loaded")
 

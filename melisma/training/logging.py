@@ -8,11 +8,11 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from melisma.configfile import flatten
-from melisma.console import advance, duration_text, log, progress_bar
-from melisma.storage import atomic
-from melisma.training.group import Group
-from melisma.training.learner import Update
+from melisma.config.loader import flatten
+from melisma.io.atomic import atomic
+from melisma.io.console import advance, duration_text, log, progress_bar
+from melisma.training.distributed import Group
+from melisma.training.optim import Update
 from melisma.training.progress import Limits, Progress
 
 

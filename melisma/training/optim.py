@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from melisma.config import OptimizerConfig
 from melisma.errors import MelismaError, first_line
-from melisma.records import Losses
-from melisma.training.group import RESUME_ADVICE, Group
+from melisma.modules.inputs import Losses
+from melisma.training.distributed import RESUME_ADVICE, Group
 
 OUT_OF_MEMORY = "out of memory"
 SCALE_BACK_OFF = "the fp16 loss scale backed off"  # ordinary, and never a reason to stop

@@ -12,9 +12,9 @@ from torch.utils.tensorboard import SummaryWriter
 from melisma.audio.writing import write_audio
 from melisma.config import MelConfig
 from melisma.evaluation.pictures import Panel, draw, pixels
-from melisma.models.card import as_text
-from melisma.records import Melody
-from melisma.storage import remove
+from melisma.formats.card import as_text
+from melisma.io.atomic import remove
+from melisma.modules.inputs import Melody
 
 KEPT_SAMPLES = 5  # folders; TensorBoard keeps them all
 PEAK = 0.95

@@ -7,12 +7,12 @@ from typing import Generic, cast
 from torch import nn
 
 from melisma.config import Config, OptimizerConfig
-from melisma.devices import moved
+from melisma.io.devices import moved
 from melisma.training.checkpoints import Identity
-from melisma.training.feed import Loaded
-from melisma.training.group import Group
-from melisma.training.learner import B, Step, Update
-from melisma.training.reporting import Reporter
+from melisma.training.distributed import Group
+from melisma.training.loader import Loaded
+from melisma.training.logging import Reporter
+from melisma.training.optim import B, Step, Update
 from melisma.training.validation import ClipScores
 from melisma.training.weights import Weights
 

@@ -8,20 +8,20 @@ from pathlib import Path
 
 import torch
 
+from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
-from melisma.configfile import dump_config
-from melisma.console import duration_text, log
+from melisma.config.loader import dump_config
 from melisma.errors import MelismaError, first_line
-from melisma.models.weights import with_prefix
-from melisma.seeds import Stream, derive
-from melisma.storage import recover
+from melisma.io.atomic import recover
+from melisma.io.console import duration_text, log
+from melisma.io.tensors import with_prefix
 from melisma.training.checkpoints import Checkpoint, Checkpoints, Identity
-from melisma.training.feed import Feed, Loaded, micro_batches
+from melisma.training.distributed import Group
 from melisma.training.folder import RunFolder
-from melisma.training.group import Group
-from melisma.training.learner import OUT_OF_MEMORY, SCALE_BACK_OFF, B, Step, Update, is_out_of_memory
+from melisma.training.loader import Feed, Loaded, micro_batches
+from melisma.training.logging import Reporter, listed
+from melisma.training.optim import OUT_OF_MEMORY, SCALE_BACK_OFF, B, Step, Update, is_out_of_memory
 from melisma.training.progress import Limits, Progress, stop_requests
-from melisma.training.reporting import Reporter, listed
 from melisma.training.task import Task
 from melisma.training.validation import score_sets
 from melisma.training.weights import Weights

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from melisma.training.group import Group
+from melisma.training.distributed import Group
 
 ClipScores = tuple[dict[str, float], float]  # sums by name, and the weight that they are sums over
 Scored = list[tuple[ClipScores, int]]  # with the number of clips in each

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from melisma.config import OptimizerConfig, TrainConfig
-from melisma.models.weights import with_prefix
+from melisma.io.tensors import with_prefix
 from melisma.modules.blocks import BlockList
-from melisma.training.group import Group
-from melisma.training.learner import Learner
+from melisma.training.distributed import Group
+from melisma.training.optim import Learner
 
 EMA_WARMUP_STEPS = 10
 

@@ -11,9 +11,9 @@ import soxr
 from helpers import RATE, SHARED, db, needs_shared, noise, phrase, silence, vowel, write
 
 from melisma.audio.folders import audio_files, flat_names
+from melisma.audio.meta import survey
 from melisma.audio.reading import ArraySource, open_audio
-from melisma.audio.slicing import find_slices
-from melisma.audio.survey import survey
+from melisma.audio.slicer import find_slices
 from melisma.audio.writing import write_audio
 from melisma.config import MelConfig, PitchConfig
 from melisma.errors import AudioError, MelismaError

@@ -11,11 +11,11 @@ from melisma.audio.bandwidth import bandwidth_hz
 from melisma.audio.blocks import Tape, overlapped, regrouped, resampled
 from melisma.audio.mel import LOG_FLOOR, MelTransform, band_edges_hz
 from melisma.audio.pulse import pulse_train, start_phases
+from melisma.audio.seeds import Stream, noise_at
 from melisma.config import MelConfig, VocoderConfig
 from melisma.features.extractor import harmonic_template
 from melisma.features.pitch import continuous
-from melisma.models.vocoders import build_vocoder
-from melisma.seeds import Stream, noise_at
+from melisma.formats.vocoder_choice import build_vocoder
 
 MEL = MelConfig()
 TRANSFORM = MelTransform(MEL)

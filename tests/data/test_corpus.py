@@ -11,11 +11,11 @@ import torch
 from helpers import BIN, RATE, finish, needs_linux, noise, peak_megabytes, phrase, save_whisper, silence, start, write
 
 from melisma import MelismaError, Voice
-from melisma.configfile import load_config
+from melisma.config.loader import load_config
 from melisma.data.clips import read_features
 from melisma.data.statistics import mel_statistics
-from melisma.records import Features
-from melisma.training.launch import make_trainer
+from melisma.modules.inputs import Features
+from melisma.training.factory import make_trainer
 
 
 @pytest.fixture

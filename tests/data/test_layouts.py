@@ -7,7 +7,7 @@ import pytest
 from melisma import MelismaError
 from melisma.data.discovery import find_recordings
 from melisma.data.layouts import LAYOUTS
-from melisma.exchange.amphion.settings import AmphionSettings, translate_experiment
+from melisma.formats.amphion.settings import AmphionSettings, translate_experiment
 
 # None marks a file that is left out.
 PUBLISHED = {

@@ -14,11 +14,12 @@ from helpers import RATE, SHARED, board, needs_shared, noise, phrase, vowel, wav
 from hypothesis import given
 from hypothesis import strategies as st
 
-from melisma.evaluation import ctc, signals
-from melisma.evaluation.listeners import NotMeasured, SpeakerEncoder, if_available, load_recognizer
-from melisma.evaluation.words import error_rates
+from melisma.asr import ctc
+from melisma.asr.error_rates import error_rates
+from melisma.asr.lyrics import lyrics_beside
+from melisma.evaluation import signals
+from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder, if_available, load_recognizer
 from melisma.features.pitch import continuous
-from melisma.lyrics import lyrics_beside
 
 CPU = torch.device("cpu")
 TUNE = continuous(np.concatenate([np.geomspace(200, 400, 80), np.zeros(20)]))

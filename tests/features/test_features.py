@@ -12,7 +12,7 @@ from melisma.features.encoders import load_encoder
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.periodicity import refined
 from melisma.features.pitch import PitchTracker
-from melisma.hub import locate_model
+from melisma.io.hub import locate_model
 
 CPU = torch.device("cpu")
 SPEECH = torch.from_numpy(soxr.resample(phrase(seconds=2), RATE, 16_000))

@@ -11,8 +11,8 @@ from helpers import RATE, ROOT, last_progress, phrase, random_batch, save_conten
 from safetensors.torch import load_file
 
 from melisma import Voice
-from melisma.configfile import load_config, merge
-from melisma.models.bundle import load_bundle
+from melisma.config.loader import load_config, merge
+from melisma.formats.voice import load_bundle
 from melisma.models.svc.model import SVCModel
 
 BANDS, CHANNELS = 40, 6

@@ -11,16 +11,16 @@ from safetensors.torch import load_file
 
 from melisma.audio.mel import MelTransform
 from melisma.config import SamplingConfig
-from melisma.configfile import configure
-from melisma.exchange.amphion.importer import import_amphion
-from melisma.exchange.amphion.launch import read_any_config
+from melisma.config.loader import configure
 from melisma.features.content import align_box
 from melisma.features.extractor import loudness
 from melisma.features.pitch import PitchTracker
-from melisma.models.bundle import load_bundle
+from melisma.formats.amphion.importer import import_amphion
+from melisma.formats.amphion.launch import read_any_config
+from melisma.formats.voice import load_bundle
 from melisma.models.svc.sampling import sample
-from melisma.records import Batch, Features
-from melisma.training.diffusion import DiffusionObjective
+from melisma.modules.inputs import Batch, Features
+from melisma.training.svc.diffusion import DiffusionObjective
 
 GOLDEN = SHARED / "amphion/golden"
 TARGET = 1  # duo_tenor

@@ -15,14 +15,14 @@ from melisma import MelismaError
 from melisma.audio.blocks import overlapped
 from melisma.audio.mel import MelTransform
 from melisma.config import MelConfig, VocoderConfig
-from melisma.models.vocoders import ChosenVocoder, build_vocoder
+from melisma.formats.vocoder_choice import ChosenVocoder, build_vocoder
 
 
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bigvgan")
     finish(start([BIN / "pip", "install", "--no-deps", "--target", folder / "package", "bigvgan==2.4.1"]))
-    finish(start([BIN / "python", ROOT / "tests/bigvgan_reference.py", folder], PYTHONPATH=folder / "package"))
+    finish(start([BIN / "python", ROOT / "tests/formats/bigvgan_reference.py", folder], PYTHONPATH=folder / "package"))
     return folder
 
 

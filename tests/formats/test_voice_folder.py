@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from melisma import MelismaError, Voice
 from melisma.config import CardConfig
-from melisma.models.bundle import load_bundle, locate_voice
-from melisma.models.card import summarise_card, write_card
-from melisma.records import Singer
+from melisma.formats.card import summarise_card, write_card
+from melisma.formats.voice import load_bundle, locate_voice
+from melisma.modules.inputs import Singer
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_a_hub_id_loads_through_the_hubs_cache(run, tmp_path, monkeypatch, xet):
 def test_a_mistyped_path_is_not_taken_to_the_network(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "voices").mkdir()
-    monkeypatch.setattr("melisma.hub.download", lambda *_: pytest.fail("it asked the hub"))
+    monkeypatch.setattr("melisma.io.hub.download", lambda *_: pytest.fail("it asked the hub"))
     with pytest.raises(MelismaError, match="There is no voice folder"):
         locate_voice(name)
 

@@ -9,8 +9,8 @@ import throats
 from helpers import RATE, db, levels_db, phrase, praat_pitch, silence, vowel, write
 from throats import band_levels_db, hnr_db, subharmonic_db, with_long_rests
 
+from melisma.audio.meta import survey
 from melisma.audio.reading import ArraySource
-from melisma.audio.survey import survey
 from melisma.config import MelConfig, PitchConfig
 from melisma.features.pitch import PitchTracker
 

@@ -30,7 +30,7 @@ from melisma.audio.mel import MelTransform
 from melisma.config import MelConfig
 from melisma.inference.controls import singer_shares
 from melisma.inference.formant import shift_formants
-from melisma.records import Singer
+from melisma.modules.inputs import Singer
 
 SONG = phrase(seed=11)
 

@@ -9,12 +9,12 @@ import sys
 
 import pytest
 import torch
-from helpers import BIN, assert_identical, finish, last_state, start
+from helpers import BIN, ROOT, assert_identical, finish, last_state, start
 from safetensors.torch import load_file
 from toy import ToyTrainer, toy_config
 
-from melisma import hub
-from melisma.models.weights import save_model
+from melisma.io import hub
+from melisma.io.tensors import save_model
 
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "shutil.copyfile"}  # Python's audit events
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -67,7 +67,13 @@ def test_weights_and_their_config_change_together(tmp_path):
 
 def test_a_run_that_is_killed_inside_a_checkpoint_resumes_exactly(tmp_path):
     settings = ["train.max_steps=6", "train.save_every=2", "train.keep_checkpoints=1", "train.device=cpu"]
-    output = finish(start([BIN / "python", __file__, tmp_path, *settings], OMP_NUM_THREADS=1))
+    output = finish(
+        start(
+            [BIN / "python", __file__, tmp_path, *settings],
+            OMP_NUM_THREADS=1,
+            PYTHONPATH=f"{ROOT}{os.pathsep}{ROOT / 'tests'}",
+        )
+    )
     ToyTrainer(toy_config(tmp_path / "whole", *settings)).run()
     runs = sorted(tmp_path.glob("killed-*"))
     assert len(runs) > 10, output

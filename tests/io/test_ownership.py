@@ -12,7 +12,7 @@ from melisma import MelismaError, Voice
 from melisma.audio.folders import audio_files
 from melisma.audio.writing import write_audio
 from melisma.cli import main
-from melisma.ownership import RUN_MARK, is_ours, is_run
+from melisma.io.ownership import RUN_MARK, is_ours, is_run
 
 
 def contents(folder):

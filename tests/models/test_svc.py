@@ -6,13 +6,13 @@ import torch
 from helpers import TINY_MODEL, random_batch
 
 from melisma.config import SamplingConfig, ScheduleConfig
-from melisma.configfile import load_config
+from melisma.config.loader import load_config
 from melisma.models.svc.centring import Centring
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.sampling import build_scheduler, sample
 from melisma.models.svc.wrapper import noise_scheduler
 from melisma.modules.parts import ContentPart
-from melisma.training.diffusion import DiffusionObjective
+from melisma.training.svc.diffusion import DiffusionObjective
 
 AMPHION = [
     "model.encoder=tables",

@@ -12,13 +12,13 @@ from accelerator import META, watched
 from helpers import ROOT, finish, random_batch, start, torchrun
 from toy import ToyTrainer, toy_config
 
-from melisma.configfile import load_config
-from melisma.data.batches import by_length
-from melisma.devices import moved
-from melisma.training.feed import Feed
-from melisma.training.launch import make_trainer
-from melisma.training.learner import Step
-from melisma.training.noise import as_index, as_normal, uniform
+from melisma.config.loader import load_config
+from melisma.io.devices import moved
+from melisma.training.factory import make_trainer
+from melisma.training.loader import Feed
+from melisma.training.optim import Step
+from melisma.training.svc.batches import by_length
+from melisma.training.svc.noise import as_index, as_normal, uniform
 from melisma.training.validation import score_sets
 
 
@@ -65,7 +65,7 @@ def test_a_voices_step_waits_once(trainer, monkeypatch, setting):
     made = on_device(trainer(setting, *more), monkeypatch)
     monkeypatch.setattr(made.extractor, "pitch", lambda _: pytest.fail("it tracked the pitch again"))
     device = second_step(made)
-    assert device.waits == ["training/learner.py:_apply"]
+    assert device.waits == ["training/optim.py:_apply"]
     assert (torch.float16 in device.uploads) == ("online" not in setting)  # cached features are widened there
 
 
@@ -75,7 +75,7 @@ def test_a_vocoders_step_waits_once_for_each_optimiser(trainer, monkeypatch, kin
     made = trainer(
         *small, "vocoder_training.wavernn.width=8", "data.crop_frames=4", file=ROOT / f"egs/vocoder/{kind}.json"
     )
-    assert second_step(on_device(made, monkeypatch)).waits == optimisers * ["training/learner.py:_apply"]
+    assert second_step(on_device(made, monkeypatch)).waits == optimisers * ["training/optim.py:_apply"]
 
 
 def test_a_trainers_own_batch_is_moved_for_it(tmp_path, monkeypatch):
@@ -104,7 +104,7 @@ def test_validation_goes_in_batches_that_wait_once(trainer, recordings, monkeypa
     for _ in range(2):
         with watched() as device, torch.no_grad():
             made.validate_batch("all", indices)
-    assert (len(indices), device.waits) == (8, ["training/svc.py:validate_batch"])
+    assert (len(indices), device.waits) == (8, ["training/svc/trainer.py:validate_batch"])
 
 
 def test_batches_score_what_single_clips_do(trainer, recordings):

@@ -11,8 +11,8 @@ from helpers import BIN, ROOT, finish, last_progress, last_state, start
 from toy import ToyTrainer, toy_config
 
 from melisma import MelismaError
-from melisma.configfile import load_config
-from melisma.devices import core_count
+from melisma.config.loader import load_config
+from melisma.io.devices import core_count
 from melisma.training import launcher
 from melisma.training.progress import Limits, Progress
 

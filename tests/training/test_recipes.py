@@ -21,9 +21,9 @@ from helpers import (
 from safetensors.torch import load_file
 
 from melisma.cli import main
-from melisma.configfile import load_config
-from melisma.training.feed import Feed
-from melisma.training.launch import make_trainer
+from melisma.config.loader import load_config
+from melisma.training.factory import make_trainer
+from melisma.training.loader import Feed
 
 slow = pytest.mark.slow
 GAN = ROOT / "egs/vocoder/gan.json"

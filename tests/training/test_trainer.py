@@ -25,7 +25,7 @@ from safetensors.torch import load_file
 from toy import TARGET, ToyTrainer, toy_config
 
 from melisma import MelismaError
-from melisma.training.feed import micro_batches
+from melisma.training.loader import micro_batches
 
 
 def train(run, *settings, trainer=ToyTrainer):

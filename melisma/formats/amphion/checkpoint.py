@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from melisma.errors import MelismaError, first_line
-from melisma.models.weights import read_weights
+from melisma.io.tensors import read_weights
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 SINGER_ROWS = "encoder.parts.singer.table.rows"

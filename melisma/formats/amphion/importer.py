@@ -8,18 +8,18 @@ import numpy as np
 import torch
 
 from melisma.config import Config, ContentConfig, MelConfig
-from melisma.configfile import build, configure
-from melisma.console import log
+from melisma.config.loader import build, configure
 from melisma.errors import MelismaError
-from melisma.exchange.amphion.checkpoint import SINGER_ROWS, find_checkpoint, read_checkpoint
-from melisma.exchange.amphion.settings import AmphionSettings, content_settings, translate_model
-from melisma.exchange.amphion.singers import choose_rows, read_singers
 from melisma.features.content import ContentEncoder
-from melisma.hub import locate_model, newest_commit
-from melisma.models.bundle import VoiceConfig, encoder_place, save_bundle
-from melisma.models.vocoders import ChosenVocoder
-from melisma.models.weights import check_fit, read_weights
-from melisma.storage import new_folder
+from melisma.formats.amphion.checkpoint import SINGER_ROWS, find_checkpoint, read_checkpoint
+from melisma.formats.amphion.settings import AmphionSettings, content_settings, translate_model
+from melisma.formats.amphion.singers import choose_rows, read_singers
+from melisma.formats.vocoder_choice import ChosenVocoder
+from melisma.formats.voice import VoiceConfig, encoder_place, save_bundle
+from melisma.io.atomic import new_folder
+from melisma.io.console import log
+from melisma.io.hub import locate_model, newest_commit
+from melisma.io.tensors import check_fit, read_weights
 
 
 def import_amphion(

@@ -6,10 +6,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from melisma.config import Config
-from melisma.configfile import Tree, merge, read_config, read_tree
-from melisma.console import log
+from melisma.config.loader import Tree, merge, read_config, read_tree
 from melisma.errors import MelismaError
-from melisma.exchange.amphion.settings import AmphionSettings, is_amphion_config, translate_experiment
+from melisma.formats.amphion.settings import AmphionSettings, is_amphion_config, translate_experiment
+from melisma.io.console import log
 
 IMPORTED = "imported"  # the folder, within a run, of the voice made from an Amphion checkpoint
 
@@ -34,7 +34,7 @@ def read_any_config(file: Path | None, exp_name: str | None) -> Tree:
 
 def with_resume(config: Config, resume: Resume) -> Config:
     """Start from the checkpoint named, or else the run's newest, whether Melisma or Amphion saved it."""
-    from melisma.exchange.amphion.checkpoint import find_checkpoint
+    from melisma.formats.amphion.checkpoint import find_checkpoint
 
     run = Path(config.run.dir or "")
     path, has_own = resume.path or run, any(run.glob("checkpoints/step-*"))
@@ -53,7 +53,7 @@ def with_resume(config: Config, resume: Resume) -> Config:
 
 
 def _imported(config: Config, experiment: Path, checkpoint: Path, run: Path) -> Path:
-    from melisma.exchange.amphion.importer import import_amphion
+    from melisma.formats.amphion.importer import import_amphion
 
     kinds = AmphionSettings(experiment / "args.json", follow_parents=False).content_widths()
     encoders = {kind: content.model for kind, content in zip(kinds, config.features.content, strict=False)}

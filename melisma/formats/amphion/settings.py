@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from melisma.configfile import SHIPPED, Tree, flatten, merge, read_config, read_tree
+from melisma.config.loader import SHIPPED, Tree, flatten, merge, read_config, read_tree
 from melisma.data.layouts import LAYOUTS
 from melisma.errors import MelismaError
 

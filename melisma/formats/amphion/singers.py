@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from melisma.audio.folders import composed
-from melisma.configfile import build
-from melisma.console import log
+from melisma.config.loader import build
 from melisma.errors import MelismaError, first_line
-from melisma.exchange.amphion.settings import AmphionSettings
-from melisma.records import Singer
-from melisma.storage import read_json
+from melisma.formats.amphion.settings import AmphionSettings
+from melisma.io.atomic import read_json
+from melisma.io.console import log
+from melisma.modules.inputs import Singer
 
 RANGE_DEVIATIONS = 2  # Amphion stores no percentiles
 

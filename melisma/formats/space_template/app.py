@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from melisma.console import show_log
+from melisma.io.console import show_log
 
 if __name__ == "__main__":
     on_gpu = None

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.config import HeadConfig, LanguageModelConfig, within
-from melisma.configfile import build, pop_version
+from melisma.config.loader import build, pop_version
 from melisma.errors import MelismaError
 
 FORMAT_VERSION = 1

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from melisma.asr.ngrams import Counts, NGrams
 from melisma.errors import MelismaError
-from melisma.models.pretrained import load_whisper
+from melisma.io.atomic import read_json, revised, write_json
+from melisma.io.pretrained import load_whisper
+from melisma.io.tensors import CONFIG, WEIGHTS, read_weights, save_tensors, with_prefix, with_weights
 from melisma.models.recognizer.head import FORMAT_VERSION, PREFIX, SECTION, CTCHead, Trained
-from melisma.models.recognizer.ngrams import Counts, NGrams
-from melisma.models.weights import CONFIG, WEIGHTS, read_weights, save_tensors, with_prefix, with_weights
 from melisma.modules.blocks import BlockList
 from melisma.modules.whisper import LogMel, encode
-from melisma.storage import read_json, revised, write_json
 
 NGRAMS = "ngrams.json"
 

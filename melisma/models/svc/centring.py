@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from melisma.records import Batch, Features
+from melisma.modules.inputs import Batch, Features
 
 ENVELOPE_BANDS = 8  # each wider than the gaps between harmonics
 VARIED_NATS = (0.3, 0.5)  # a second of one vowel has about 0.25, and a sung phrase over 0.5

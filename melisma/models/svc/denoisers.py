@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from melisma.config import DilatedDenoiserConfig, GatedDenoiserConfig
 from melisma.modules.blocks import BlockList, DilatedBlock, GatedBlock, zeroed
 from melisma.modules.embeddings import SingerTable
-from melisma.records import Condition
+from melisma.modules.inputs import Condition
 
 
 class Denoiser(nn.Module, ABC):

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from melisma.audio.mel import LOG_FLOOR
+from melisma.audio.seeds import Stream, derive, noise_at
 from melisma.config import FeatureConfig, ModelConfig, PriorEncoderConfig, SamplingConfig, TableEncoderConfig
-from melisma.devices import upload
+from melisma.io.devices import upload
 from melisma.models.svc.centring import Centring
 from melisma.models.svc.denoisers import DilatedDenoiser, GatedDenoiser, start_kaiming
 from melisma.models.svc.sampling import sample
@@ -18,8 +19,7 @@ from melisma.models.svc.wrapper import DiffusionWrapper
 from melisma.modules import parts
 from melisma.modules.condition import ConditionEncoder, PriorHead
 from melisma.modules.embeddings import StepEncoder
-from melisma.records import Batch, Condition, MelStatistics
-from melisma.seeds import Stream, derive, noise_at
+from melisma.modules.inputs import Batch, Condition, MelStatistics
 
 
 class SVCModel(nn.Module):

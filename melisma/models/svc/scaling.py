@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from melisma.modules.condition import of_singer
-from melisma.records import Batch, Condition, Loss, Losses
+from melisma.modules.inputs import Batch, Condition, Loss, Losses
 
 STARTING_SPREAD = 0.6  # nats
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from melisma.config import ScheduleConfig
 from melisma.models.svc.denoisers import Denoiser
 from melisma.modules.embeddings import StepEncoder
-from melisma.records import Condition
+from melisma.modules.inputs import Condition
 
 
 def noise_scheduler(config: ScheduleConfig) -> DDPMScheduler:

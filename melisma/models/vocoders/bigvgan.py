@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from melisma.config import BigVGANConfig, MelConfig
 from melisma.errors import MelismaError
 from melisma.models.vocoders.interface import SONG_START, NeuralVocoder, Position
-from melisma.records import Melody
+from melisma.modules.inputs import Melody
 
 TAPS = 12  # of the half-band filter, at twice the signal's rate
 KAISER_BETA = 4.6638001  # Kaiser's formula for the published transition band

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from melisma.config import MelConfig
-from melisma.records import Melody
+from melisma.modules.inputs import Melody
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from melisma.config import MelConfig, RefinerConfig
 from melisma.models.vocoders.interface import SONG_START, NeuralVocoder, Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.blocks import BlockList, zeroed
+from melisma.modules.inputs import Melody
 from melisma.modules.parts import CENTRE_HZ
-from melisma.records import Melody
 
 CLUES = 10
 CLUE_LIMIT = 3.0

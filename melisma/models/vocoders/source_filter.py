@@ -15,7 +15,7 @@ from melisma.audio.mel import LOG_FLOOR, band_edges_hz
 from melisma.audio.smoothing import REACH, smoothed
 from melisma.models.vocoders.interface import Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
-from melisma.records import Melody
+from melisma.modules.inputs import Melody
 
 # The widths of two Gaussians over time. A gain that changes from frame to frame roughens the voice, so it is smoothed
 # by the first. That lowers the spectrum's peaks, and so the likeness, which a correction over the second brings back.

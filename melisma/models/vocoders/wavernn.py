@@ -5,13 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.audio.mel import LOG_FLOOR
+from melisma.audio.seeds import Stream, noise_at
 from melisma.config import MelConfig, WaveRNNConfig
 from melisma.models.vocoders.distributions import Distribution, LogisticMixture, MuLawClasses, mu_law
 from melisma.models.vocoders.folding import fold, unfold
 from melisma.models.vocoders.interface import SONG_START, NeuralVocoder, Position
+from melisma.modules.inputs import Melody
 from melisma.modules.parts import CENTRE_HZ
-from melisma.records import Melody
-from melisma.seeds import Stream, noise_at
 
 HEARD = 5  # past samples at each step: the last two, and three around one period ago
 GAIN = 8.0  # brings levelled audio near unit spread

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from melisma.audio.mel import LOG_FLOOR, MelTransform
 from melisma.audio.pulse import pulse_train
+from melisma.audio.seeds import Stream, noise_at
 from melisma.config import MelConfig
-from melisma.devices import upload
+from melisma.io.devices import upload
 from melisma.models.vocoders.interface import SONG_START, Position, Vocoder
-from melisma.records import Melody
-from melisma.seeds import Stream, noise_at
+from melisma.modules.inputs import Melody
 
 FITS = 3
 MOMENTUM = 0.9

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from melisma.audio.seeds import Stream
 from melisma.config import SpecAugmentConfig
-from melisma.data.utterances import Utterance
-from melisma.devices import map_tensors, upload
+from melisma.io.devices import map_tensors, upload
 from melisma.modules.whisper import HOP, SAMPLE_RATE, LogMel
-from melisma.seeds import Stream
+from melisma.training.asr.utterances import Utterance
 
 LENGTH_JITTER = 0.1  # of a length, so that each epoch's buckets differ
 MEL_RATE = 2 * SAMPLE_RATE // HOP

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from melisma.console import duration_text, log
 from melisma.data.corpus import HELD_OUT
 from melisma.data.report import FileNote
-from melisma.data.utterances import TRANSCRIPTS, Utterance
 from melisma.errors import MelismaError
-from melisma.storage import write_json
+from melisma.io.atomic import write_json
+from melisma.io.console import duration_text, log
+from melisma.training.asr.utterances import TRANSCRIPTS, Utterance
 
 MAX_HELD_OUT = 500  # utterances; more would slow validation and tell no more
 

@@ -3,10 +3,10 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from melisma.data.speech import NO_TOKEN, Speech
 from melisma.models.recognizer.head import BLANK
 from melisma.models.recognizer.model import RecognizerModel
-from melisma.records import Loss, Losses
+from melisma.modules.inputs import Loss, Losses
+from melisma.training.asr.batches import NO_TOKEN, Speech
 
 
 class JointObjective(nn.Module):

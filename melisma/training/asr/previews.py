@@ -5,13 +5,13 @@ from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
+from melisma.asr.error_rates import error_rates
+from melisma.asr.finetuned import TrainedRecognizer
 from melisma.config import Config, MelConfig
-from melisma.data.speech import SpeechLoader
-from melisma.data.utterances import Utterance
-from melisma.evaluation.trained import TrainedRecognizer
-from melisma.evaluation.words import error_rates
 from melisma.modules.whisper import FFT_SIZE, HOP, SAMPLE_RATE
-from melisma.training.gallery import Cell, Gallery, in_turn
+from melisma.training.asr.batches import SpeechLoader
+from melisma.training.asr.utterances import Utterance
+from melisma.training.samples import Cell, Gallery, in_turn
 
 NATS = 4.6  # of magnitude, in one unit of Whisper's log-mel
 BLANK_SIGN = "·"

@@ -6,30 +6,30 @@ from typing import cast
 
 from torch import nn
 
+from melisma.asr.ctc import greedy_search
+from melisma.asr.error_rates import error_rates
+from melisma.asr.finetuned import TrainedRecognizer
+from melisma.asr.ngrams import NGrams, count_ngrams
+from melisma.audio.seeds import Stream, derive
 from melisma.config import Config, OptimizerConfig
-from melisma.console import log
 from melisma.data.cache import Cache
 from melisma.data.corpus import HELD_OUT, Listing, Preparer
-from melisma.data.script import Script, make_script, report_script
-from melisma.data.speech import BucketSampler, Speech, SpeechLoader
-from melisma.data.utterances import TRANSCRIPTS, Labeller
 from melisma.errors import MelismaError
-from melisma.evaluation.ctc import greedy_search
-from melisma.evaluation.trained import TrainedRecognizer
-from melisma.evaluation.words import error_rates
-from melisma.hub import RECOGNIZER_PLACE
+from melisma.io.atomic import remove_partials
+from melisma.io.console import log
+from melisma.io.hub import RECOGNIZER_PLACE
 from melisma.models.recognizer.head import BLANK, Trained
 from melisma.models.recognizer.model import RecognizerModel, save_recognizer
-from melisma.models.recognizer.ngrams import NGrams, count_ngrams
 from melisma.modules.whisper import LogMel
-from melisma.seeds import Stream, derive
-from melisma.storage import remove_partials
-from melisma.training.base import BaseTrainer
+from melisma.training.asr.batches import BucketSampler, Speech, SpeechLoader
+from melisma.training.asr.corpus import Script, make_script, report_script
+from melisma.training.asr.objective import JointObjective
+from melisma.training.asr.previews import ReadingPreviewer
+from melisma.training.asr.utterances import TRANSCRIPTS, Labeller
+from melisma.training.asr.whispers import StartingWhisper, Transcriber
 from melisma.training.checkpoints import Identity
-from melisma.training.joint import JointObjective
-from melisma.training.readings import ReadingPreviewer
+from melisma.training.trainer import BaseTrainer
 from melisma.training.validation import ClipScores
-from melisma.training.whispers import StartingWhisper, Transcriber
 
 PART = "model"
 

@@ -9,12 +9,12 @@ from typing import Protocol
 import numpy as np
 import soxr
 
+from melisma.asr.lyrics import Reference, lyrics_beside, normalised
 from melisma.data.cache import Cache, Job
 from melisma.data.clips import Clip, Take
 from melisma.data.report import FileNote, file_notes
-from melisma.lyrics import Reference, lyrics_beside, normalised
+from melisma.io.atomic import read_json, write_json
 from melisma.modules.whisper import HOP, MAX_SAMPLES, SAMPLE_RATE
-from melisma.storage import read_json, write_json
 
 MAX_SECONDS = MAX_SAMPLES / SAMPLE_RATE
 TRANSCRIPTS = "model_labelled.json"

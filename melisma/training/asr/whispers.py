@@ -6,14 +6,14 @@ from functools import cached_property
 
 import torch
 
-from melisma.console import log
+from melisma.asr.recognizers import Recognizer, WhisperRecognizer
 from melisma.data.clips import Clip
 from melisma.errors import MelismaError, first_line
-from melisma.evaluation.listeners import NotMeasured, if_available, load_recognizer
-from melisma.evaluation.recognizers import Recognizer, WhisperRecognizer
-from melisma.hub import locate_model
-from melisma.models.pretrained import load_whisper
-from melisma.models.weights import fingerprint
+from melisma.evaluation.pretrained import NotMeasured, if_available, load_recognizer
+from melisma.io.console import log
+from melisma.io.hub import locate_model
+from melisma.io.pretrained import load_whisper
+from melisma.io.tensors import fingerprint
 
 LANGUAGE_CLIPS = 5  # that vote on the language
 

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from melisma.audio.mel import live_bands
+from melisma.audio.seeds import Stream
 from melisma.config import DataConfig
 from melisma.data.clips import Clip, read_features, read_stored, widened
-from melisma.devices import upload
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.pitch import continuous
-from melisma.records import Batch, Features, Melody, Singer
-from melisma.seeds import Stream
+from melisma.io.devices import upload
+from melisma.modules.inputs import Batch, Features, Melody, Singer
 
 DONORS = 16  # clips of each singer whose mean content is measured
 

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from melisma.config import OptimizerConfig
-from melisma.console import log
-from melisma.devices import upload
+from melisma.io.console import log
+from melisma.io.devices import upload
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.wrapper import noise_scheduler
-from melisma.records import Batch, Loss, Losses
-from melisma.training.noise import as_index, as_normal, uniform
-from melisma.training.svc import SVCTrainer
+from melisma.modules.inputs import Batch, Loss, Losses
+from melisma.training.svc.noise import as_index, as_normal, uniform
+from melisma.training.svc.trainer import SVCTrainer
 
 PART = "model"
 

@@ -6,12 +6,12 @@ from statistics import fmean
 import torch
 
 from melisma.audio.mel import MelTransform
-from melisma.console import log
 from melisma.data.clips import Clip
-from melisma.models.bundle import Bundle
+from melisma.formats.voice import Bundle
+from melisma.io.console import log
 from melisma.models.svc.model import SVCModel
-from melisma.records import Batch
-from melisma.training.retargeting import sung_as
+from melisma.modules.inputs import Batch
+from melisma.training.svc.retargeting import sung_as
 
 CLIPS = 3  # for each singer
 MAX_SINGERS = 16  # the shared weights move for all alike, so a sample of a large voice tells as much

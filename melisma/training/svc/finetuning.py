@@ -7,10 +7,10 @@ from dataclasses import replace
 from torch import nn
 
 from melisma.config import Config, SamplingConfig, VocoderConfig
-from melisma.configfile import flatten
-from melisma.console import log
-from melisma.models.bundle import Bundle
-from melisma.records import Singer
+from melisma.config.loader import flatten
+from melisma.formats.voice import Bundle
+from melisma.io.console import log
+from melisma.modules.inputs import Singer
 
 
 def adopt_settings(config: Config, base: Bundle) -> Config:

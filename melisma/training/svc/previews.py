@@ -7,19 +7,19 @@ from statistics import fmean
 
 import numpy as np
 
+from melisma.asr.error_rates import error_rates
+from melisma.asr.lyrics import Reference, lyrics_beside
+from melisma.asr.recognizers import Recognizer, Transcript
 from melisma.config import Config
 from melisma.data.clips import Clip
-from melisma.evaluation.listeners import NotMeasured, if_available, load_recognizer
-from melisma.evaluation.recognizers import Recognizer, Transcript
+from melisma.evaluation.pretrained import NotMeasured, if_available, load_recognizer
 from melisma.evaluation.signals import melody_scores
-from melisma.evaluation.words import error_rates
 from melisma.features.extractor import FeatureExtractor
-from melisma.lyrics import Reference, lyrics_beside
 from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders import Vocoder
-from melisma.records import Batch, Singer
-from melisma.training.gallery import Cell, Gallery, in_turn
-from melisma.training.retargeting import sung_as
+from melisma.modules.inputs import Batch, Singer
+from melisma.training.samples import Cell, Gallery, in_turn
+from melisma.training.svc.retargeting import sung_as
 
 HEADS = ("clip", "mel error", "pitch accuracy", "reference words", "recognised words", "WER", "CER")
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from melisma.audio.mel import MelTransform, live_bands
 from melisma.features.extractor import harmonic_template
 from melisma.inference.controls import octave_shift
-from melisma.records import Batch, Singer
+from melisma.modules.inputs import Batch, Singer
 
 
 def sung_as(batch: Batch, singer: Singer, shares: Tensor, transform: MelTransform) -> Batch:

@@ -10,27 +10,27 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
-from melisma.data.batches import BatchLoader, Crop, Loaded, by_length
 from melisma.data.clips import Clip
 from melisma.data.statistics import mel_statistics
 from melisma.features.extractor import FeatureExtractor
-from melisma.models.bundle import VoiceConfig, check_rebuilt, load_bundle, save_bundle
-from melisma.models.card import inherit_terms
+from melisma.formats.card import inherit_terms
+from melisma.formats.vocoder_choice import ChosenVocoder
+from melisma.formats.voice import VoiceConfig, check_rebuilt, load_bundle, save_bundle
+from melisma.io.atomic import remove_partials
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.sampling import check_steps
-from melisma.models.vocoders import ChosenVocoder
-from melisma.records import Batch, Losses
-from melisma.seeds import Stream, derive
-from melisma.storage import remove_partials
+from melisma.modules.inputs import Batch, Losses
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
-from melisma.training.drift import DriftMonitor
-from melisma.training.finetuning import adopt_settings, inherit_weights, joined_singers
+from melisma.training.svc.batches import BatchLoader, Crop, Loaded, by_length
+from melisma.training.svc.drift import DriftMonitor
+from melisma.training.svc.finetuning import adopt_settings, inherit_weights, joined_singers
 from melisma.training.validation import ClipScores
 
 if TYPE_CHECKING:
-    from melisma.training.previews import Previewer
+    from melisma.training.svc.previews import Previewer
 
 ENOUGH_STEPS, ENOUGH_TUNING_STEPS = 500, 200  # see docs/figures.md; the built-in singers are as quick as fine-tuning
 VALIDATION_FRAMES = 8192  # in a batch on an accelerator, padding included
@@ -145,7 +145,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
 
     @cached_property
     def previewer(self) -> "Previewer":
-        from melisma.training.previews import Previewer  # with the plotting and scoring libraries, which are slow
+        from melisma.training.svc.previews import Previewer
 
         config = self.config
         if self.is_built_in:  # they sing no words

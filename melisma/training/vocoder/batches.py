@@ -9,11 +9,11 @@ from torch import Tensor
 
 from melisma.audio.mel import LOG_FLOOR, MelTransform
 from melisma.config import MelConfig
-from melisma.data.batches import Crop
-from melisma.data.generated import GeneratedMels
-from melisma.devices import map_tensors, upload
 from melisma.features.pitch import continuous
-from melisma.records import Melody
+from melisma.io.devices import map_tensors, upload
+from melisma.modules.inputs import Melody
+from melisma.training.svc.batches import Crop
+from melisma.training.vocoder.generated import GeneratedMels
 
 MARGIN_FRAMES = 6  # on both sides of a crop: a model reads them, and no loss counts them
 

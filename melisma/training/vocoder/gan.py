@@ -9,15 +9,15 @@ from torch import Tensor, nn
 
 from melisma.audio.mel import MelTransform
 from melisma.config import MelConfig, OptimizerConfig
-from melisma.data.sounds import Sounds
 from melisma.models.vocoders import Position
-from melisma.models.vocoders.critics import Critics
+from melisma.models.vocoders.discriminators import Critics
 from melisma.models.vocoders.refiner import Refiner, Sketch
-from melisma.records import Loss, Losses
+from melisma.modules.inputs import Loss, Losses
 from melisma.training.checkpoints import Identity
-from melisma.training.learner import SCALE_BACK_OFF, Step, Update
+from melisma.training.optim import SCALE_BACK_OFF, Step, Update
 from melisma.training.validation import ClipScores
-from melisma.training.vocoder import VocoderTrainer
+from melisma.training.vocoder.batches import Sounds
+from melisma.training.vocoder.trainer import VocoderTrainer
 
 GENERATOR, CRITICS = "generator", "critics"
 RESOLUTIONS = ((0.012, 24), (0.03, 48), (0.06, 128))  # the mel loss's windows in seconds, and their bands

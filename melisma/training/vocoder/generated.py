@@ -12,9 +12,9 @@ from melisma.data.cache import Cache, Job
 from melisma.data.clips import Clip, Take
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
-from melisma.models.bundle import Bundle
-from melisma.models.weights import fingerprint
-from melisma.records import Batch
+from melisma.formats.voice import Bundle
+from melisma.io.tensors import fingerprint
+from melisma.modules.inputs import Batch
 
 MELS = "mels.f32"
 

@@ -7,25 +7,25 @@ from dataclasses import replace
 from statistics import fmean
 
 from melisma.audio.mel import MelTransform
+from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
-from melisma.console import log
-from melisma.data.batches import Crop
 from melisma.data.clips import Clip
-from melisma.data.generated import GeneratedMels
-from melisma.data.sounds import MARGIN_FRAMES, SoundLoader, Sounds
 from melisma.errors import MelismaError
 from melisma.evaluation.signals import melody_scores
 from melisma.features.pitch import PitchTracker
-from melisma.models.bundle import load_bundle
-from melisma.models.vocoders.choice import check_mel
+from melisma.formats.vocoder import KINDS, VOCODER_PLACE, locate_vocoder, read_vocoder, save_vocoder
+from melisma.formats.vocoder_choice import check_mel
+from melisma.formats.voice import load_bundle
+from melisma.io.console import log
 from melisma.models.vocoders.interface import NeuralVocoder
-from melisma.models.vocoders.store import KINDS, VOCODER_PLACE, locate_vocoder, read_vocoder, save_vocoder
-from melisma.seeds import Stream, derive
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
-from melisma.training.finetuning import warn_of_ignored
-from melisma.training.gallery import in_turn
-from melisma.training.learner import B
+from melisma.training.optim import B
+from melisma.training.samples import in_turn
+from melisma.training.svc.batches import Crop
+from melisma.training.svc.finetuning import warn_of_ignored
+from melisma.training.vocoder.batches import MARGIN_FRAMES, SoundLoader, Sounds
+from melisma.training.vocoder.generated import GeneratedMels
 
 
 class VocoderTrainer(CorpusTrainer[Sounds, B]):

@@ -5,11 +5,11 @@ from typing import cast
 from torch import nn
 
 from melisma.config import OptimizerConfig
-from melisma.data.sounds import Sounds
 from melisma.models.vocoders.wavernn import WaveRNN
-from melisma.records import Loss, Losses
+from melisma.modules.inputs import Loss, Losses
 from melisma.training.validation import ClipScores
-from melisma.training.vocoder import VocoderTrainer
+from melisma.training.vocoder.batches import Sounds
+from melisma.training.vocoder.trainer import VocoderTrainer
 
 PART = "model"
 VALIDATION_FRAMES = 16  # from the middle of each clip; a GRU takes seconds over a whole one

@@ -10,17 +10,17 @@ from helpers import LETTERS, RATE, ROOT, SENTENCES, board, last_state, metrics, 
 from safetensors.torch import load_file
 
 from melisma import MelismaError, Voice
+from melisma.asr.ctc import beam_search
+from melisma.asr.error_rates import error_rates
+from melisma.asr.lyrics import lyrics_beside
+from melisma.asr.ngrams import NGrams, count_ngrams
 from melisma.config import ContentConfig, SpecAugmentConfig
-from melisma.configfile import load_config
-from melisma.data.speech import NO_TOKEN, BucketSampler, spec_augment
-from melisma.evaluation.ctc import beam_search
-from melisma.evaluation.listeners import load_recognizer
-from melisma.evaluation.words import error_rates
+from melisma.config.loader import load_config
+from melisma.evaluation.pretrained import load_recognizer
 from melisma.features.encoders import load_encoder
-from melisma.lyrics import lyrics_beside
-from melisma.models.pretrained import load_whisper
-from melisma.models.recognizer.ngrams import NGrams, count_ngrams
-from melisma.training.launch import make_trainer
+from melisma.io.pretrained import load_whisper
+from melisma.training.asr.batches import NO_TOKEN, BucketSampler, spec_augment
+from melisma.training.factory import make_trainer
 
 RECIPE = ROOT / "egs/recognizer/whisper_ctc.json"
 CPU = torch.device("cpu")
@@ -164,7 +164,7 @@ def test_missing_texts_are_model_labelled_apart_and_overlong_ones_are_named(
     (folder / "low/1.txt").write_text("aa" * 9)  # fewer letters than frames, but each repeat needs a blank
     write(folder / "low/long.wav", np.tile(spell(SENTENCES[0]), 56))
     (folder / "low/long.txt").write_text("abc")
-    monkeypatch.setattr("melisma.evaluation.recognizers.TOKENS_PER_SECOND", 0)  # random weights never stop talking
+    monkeypatch.setattr("melisma.asr.recognizers.TOKENS_PER_SECOND", 0)  # random weights never stop talking
     before = set(folder.rglob("*"))
     trainer = make(folder, run, f"recognizer.transcriber={talker}", "recognizer.language=null")
     trainer.run(prepare_only=True)

@@ -29,9 +29,9 @@ from safetensors.torch import load_file
 
 from melisma import MelismaError, Voice
 from melisma.cli import main
-from melisma.configfile import load_config
+from melisma.config.loader import load_config
 from melisma.models.svc.denoisers import GatedDenoiser
-from melisma.training.diffusion import DiffusionTrainer
+from melisma.training.svc.diffusion import DiffusionTrainer
 
 FAULTY = ROOT / "tests/faulty.py"
 slow = pytest.mark.slow
@@ -62,7 +62,7 @@ def faulty(cli, settings, monkeypatch, tmp_path):
     """Train in this process, with faults."""
 
     def run(faults, *more, out=tmp_path, succeeds=True):
-        monkeypatch.setattr("melisma.training.diffusion.DiffusionTrainer", FaultyTrainer)
+        monkeypatch.setattr("melisma.training.svc.diffusion.DiffusionTrainer", FaultyTrainer)
         monkeypatch.setenv("FAULTS", json.dumps(faults))
         return cli("train", "--out", out, *settings, *more, succeeds=succeeds)
 

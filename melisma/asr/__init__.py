@@ -1,0 +1,1 @@
+"""Speech recognition: lyrics, CTC decoding, recognisers and error rates."""

@@ -1,0 +1,1 @@
+"""The recogniser's trainer, with its corpus, batches and previews."""

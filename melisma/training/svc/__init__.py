@@ -1,0 +1,1 @@
+"""The voice's trainer, with its batches and previews."""

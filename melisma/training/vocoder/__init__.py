@@ -1,0 +1,1 @@
+"""The vocoders' trainers, with their batches."""
