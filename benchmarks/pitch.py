@@ -9,7 +9,7 @@ import numpy as np
 from melisma.audio.reading import open_audio
 from melisma.config import FeatureConfig, PitchConfig
 from melisma.features.pitch import PitchTracker
-from melisma.inference.pipeline import listen
+from melisma.inference.analysis import analyse_song
 
 FIGURES = ("Raw Pitch Accuracy", "Voicing Recall", "Voicing False Alarm")
 
@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--tracker", choices=["swift", "praat"], default="swift")
     args = parser.parse_args()
     config = FeatureConfig(pitch=PitchConfig(args.tracker))
-    melody = listen(open_audio(args.recording), config, PitchTracker(config.pitch, config.mel)).melody
+    melody = analyse_song(open_audio(args.recording), config, PitchTracker(config.pitch, config.mel)).melody
     times = (np.arange(len(melody)) + 0.5) / config.mel.frame_rate
     # An unvoiced frame gets no credit for its pitch, since it would not be sung.
     scores = mir_eval.melody.evaluate(

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from harness import Cost, hardware, melisma
 
-from melisma.audio.meta import survey
+from melisma.audio.meta import scan_audio
 from melisma.audio.reading import open_audio
 from melisma.audio.writing import write_audio
 
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--singer", help="needed if the voice has several")
     parser.add_argument("--minutes", type=float, default=4)
     args = parser.parse_args()
-    song = np.concatenate(list(survey(open_audio(args.song)).mono(RATE)))
+    song = np.concatenate(list(scan_audio(open_audio(args.song)).mono(RATE)))
     singer = ["--singer", args.singer] if args.singer else []
 
     converting, preparing = [], []

@@ -25,7 +25,8 @@ from melisma.config.loader import load_config
 from melisma.formats.voice import Bundle, VoiceConfig
 from melisma.io.devices import pick_device
 from melisma.io.tensors import save_tensors
-from melisma.modules.inputs import Batch, Features
+from melisma.modules.inputs import Features
+from melisma.training.svc.batches import Batch
 from melisma.training.svc.diffusion import DiffusionObjective
 
 AMPHION = Path(__file__).parent.parent / "egs/svc/amphion.json"

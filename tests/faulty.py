@@ -40,7 +40,7 @@ class FaultyTrainer(diffusion.DiffusionTrainer):
             return allreduce_hook(state, bucket)
 
         if self.group.size > 1:
-            self.weights.learners["model"].module.register_comm_hook(None, count)
+            self.weights.optimizers["model"].module.register_comm_hook(None, count)
         if self.is_due("count collectives"):
             self.count_collectives()
 

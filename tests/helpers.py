@@ -16,7 +16,8 @@ from safetensors.torch import load_file
 from melisma.config import MelConfig, PitchConfig
 from melisma.data.synthetic import SINGERS, sing
 from melisma.features.pitch import PitchTracker
-from melisma.modules.inputs import Batch, Features
+from melisma.modules.inputs import Features
+from melisma.training.svc.batches import Batch
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from melisma.config.loader import load_config
-from melisma.modules.inputs import Loss
+from melisma.modules.losses import Loss
 from melisma.training.trainer import BaseTrainer
 
 TARGET = 3.0
@@ -68,10 +68,10 @@ class ToyTrainer(BaseTrainer):
         return Points(TARGET + pairs[:, :1], pairs[:, 1:])
 
     def step(self, step):
-        live, learners = self.weights.live, self.weights.learners
+        live, optimizers = self.weights.live, self.weights.optimizers
         offset = live["generator"].offset.detach()
-        judged = learners["critic"].update(step, lambda critic, batch: critic(batch.real, batch.noise + offset))
-        return judged | learners["generator"].update(step, lambda generator, batch: generator(batch, live["critic"]))
+        judged = optimizers["critic"].update(step, lambda critic, batch: critic(batch.real, batch.noise + offset))
+        return judged | optimizers["generator"].update(step, lambda generator, batch: generator(batch, live["critic"]))
 
 
 def toy_config(run, *settings):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from melisma.cli import main
 from melisma.data.synthetic import write_example
-from melisma.io.atomic import read_json
+from melisma.io.text import read_json
 
 if __name__ == "__main__":
     run, song, singer = Path(sys.argv[1]), sys.argv[2], sys.argv[3]

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from melisma.audio.blocks import Tape
-from melisma.audio.meta import survey
+from melisma.audio.blocks import BlockReader
+from melisma.audio.meta import scan_audio
 from melisma.audio.reading import open_audio, refuse_longer
 from melisma.config import TINY, within
+from melisma.data.singers import note_range
 from melisma.evaluation.pictures import Panel, draw, pixels
-from melisma.formats.card import note_range
+from melisma.inference.analysis import Progress
 from melisma.inference.controls import SingerChoice
-from melisma.inference.pipeline import Progress
 from melisma.inference.voice import Conversion, Voice
 from melisma.io.console import log
 
@@ -61,7 +61,7 @@ class Converter:
 
     def _mel(self, path: Path, frames: int) -> np.ndarray:
         mel = self.voice.config.features.mel
-        audio = Tape(survey(open_audio(path)).mono(mel.sample_rate)).read(0, frames * mel.hop)
+        audio = BlockReader(scan_audio(open_audio(path)).mono(mel.sample_rate)).read(0, frames * mel.hop)
         return self.voice.extractor.mel(torch.from_numpy(audio).to(self.voice.device)).cpu().numpy()
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from melisma.app.converter import Converter, Decorator, Limits
 from melisma.errors import MelismaError, first_line
 from melisma.inference.voice import Voice
-from melisma.io.atomic import remove
 from melisma.io.console import log
+from melisma.io.paths import remove
 
 KEEP_SECONDS = 3600.0
 SWEEP_SECONDS = 60.0

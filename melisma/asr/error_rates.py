@@ -5,12 +5,13 @@ from collections.abc import Iterable
 import jiwer
 
 from melisma.asr.lyrics import normalised
-from melisma.evaluation.signals import Scores
 
 
-def error_rates(pairs: Iterable[tuple[str, str]]) -> Scores:
+def error_rates(pairs: Iterable[tuple[str, str]]) -> dict[str, float | None]:
     """WER and CER of (reference, transcript) pairs: all edits over all reference words or characters."""
-    cleaned = [(normalised(reference), normalised(heard)) for reference, heard in pairs if normalised(reference)]
+    cleaned = [
+        (normalised(reference), normalised(transcript)) for reference, transcript in pairs if normalised(reference)
+    ]
     if not cleaned:
         return {"wer": None, "cer": None}
     references, transcripts = (list(side) for side in zip(*cleaned, strict=True))

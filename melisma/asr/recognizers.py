@@ -1,7 +1,7 @@
 """Audio to words, by a Whisper or by a CTC model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,23 +30,31 @@ class Transcript:
 
 
 class Recognizer(ABC):
+    """Transcribes audio of any length, in segments that are cut at its quietest moments."""
+
+    min_samples = SHORTEST_SAMPLES  # a shorter segment is padded
+
     def __call__(self, audio: np.ndarray, sample_rate: int, language: str | None = None) -> Transcript:
-        """Pass a source's language with its conversion, so that both are heard in the same one."""
+        """Pass a source's language with its conversion, so that both are transcribed in the same one."""
         texts = []
         for piece in self.pieces(audio, sample_rate):
             with torch.no_grad():
-                heard = self.hear(piece, language)
-            texts.append(heard.text)
-            language = heard.language
+                transcript = self.transcribe(piece, language)
+            texts.append(transcript.text)
+            language = transcript.language
         return Transcript(" ".join(" ".join(texts).split()), language)
 
     def pieces(self, audio: np.ndarray, sample_rate: int) -> Iterator[np.ndarray]:
-        """As `hear` wants them."""
-        return pieces(audio, sample_rate)
+        """The segments for `transcribe`."""
+        return pieces(audio, sample_rate, self.min_samples, self.gain)
+
+    def gain(self, speech: np.ndarray) -> float:
+        """What brings 16 kHz audio to the level that the model expects."""
+        return _peak_gain(speech)
 
     @abstractmethod
-    def hear(self, piece: np.ndarray, language: str | None) -> Transcript:
-        """Up to 28 s at 16 kHz."""
+    def transcribe(self, piece: np.ndarray, language: str | None) -> Transcript:
+        """One segment, of up to 28 s at 16 kHz."""
 
 
 class WhisperRecognizer(Recognizer):
@@ -58,20 +66,24 @@ class WhisperRecognizer(Recognizer):
         mel = self.processor(piece, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
         return self.model.get_encoder()(mel.to(self.model.device))
 
-    def hear(self, piece: np.ndarray, language: str | None) -> Transcript:
-        inputs = {"encoder_outputs": self.encode(piece)}
+    def transcribe(self, piece: np.ndarray, language: str | None) -> Transcript:
+        return self.decode(self.encode(piece), len(piece), language)
+
+    def decode(self, encoded: Any, samples: int, language: str | None) -> Transcript:
+        """The attention decoder's text, from the encoder's output for that many samples."""
+        inputs = {"encoder_outputs": encoded}
         if self.languages:
-            language = language or self._detect(inputs["encoder_outputs"])
+            language = language or self._detect(encoded)
             inputs |= {"language": self._token_of(language), "task": "transcribe"}
-        limit = 10 + TOKENS_PER_SECOND * len(piece) // SAMPLE_RATE
+        limit = 10 + TOKENS_PER_SECOND * samples // SAMPLE_RATE
         tokens = self.model.generate(**inputs, num_beams=self.beams, max_new_tokens=limit)
         return Transcript(self.processor.decode(tokens[0], skip_special_tokens=True), language)
 
     def language_of(self, audio: np.ndarray, sample_rate: int) -> str:
-        return self._detect(self.encode(next(pieces(audio, sample_rate))))
+        return self._detect(self.encode(next(self.pieces(audio, sample_rate))))
 
     def prompt(self, language: str | None) -> list[int]:
-        """The tokens that `hear` starts its decoder with."""
+        """The tokens that `transcribe` starts its decoder with."""
         config = self.model.generation_config
         task = [self.languages[self._token_of(language)], config.task_to_id["transcribe"]] if self.languages else []
         return [config.decoder_start_token_id, *task, config.no_timestamps_token_id]
@@ -91,17 +103,27 @@ class CTCRecognizer(Recognizer):
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         self.model, self.beams = load_pretrained("AutoModelForCTC", folder).to(device), beams
 
-    def hear(self, piece: np.ndarray, language: str | None) -> Transcript:
+    def transcribe(self, piece: np.ndarray, language: str | None) -> Transcript:
         inputs = self.extractor(piece, sampling_rate=SAMPLE_RATE, return_tensors="pt").to(self.model.device)
         scores, blank = self.model(**inputs).logits[0].log_softmax(-1).cpu().numpy(), self.tokenizer.pad_token_id
         symbols = ctc.beam_search(scores, blank, self.beams) if self.beams > 1 else ctc.greedy_search(scores, blank)
         return Transcript(self.tokenizer.decode(symbols, group_tokens=False))
 
 
-def pieces(audio: np.ndarray, sample_rate: int) -> Iterator[np.ndarray]:
+def _peak_gain(speech: np.ndarray) -> float:
+    return PEAK / max(float(np.abs(speech).max()), 1e-3)
+
+
+def pieces(
+    audio: np.ndarray,
+    sample_rate: int,
+    min_samples: int = SHORTEST_SAMPLES,
+    gain: Callable[[np.ndarray], float] = _peak_gain,
+) -> Iterator[np.ndarray]:
+    """Levelled segments of up to 28 s at 16 kHz, each a whole number of the encoder's frames."""
     speech = soxr.resample(audio, sample_rate, SAMPLE_RATE)
-    speech = np.pad(speech, (0, max(SHORTEST_SAMPLES - len(speech), -len(speech) % HOP)))
-    speech *= PEAK / max(float(np.abs(speech).max()), 1e-3)
+    speech = np.pad(speech, (0, max(min_samples - len(speech), -len(speech) % HOP)))
+    speech *= gain(speech)
     levels = speech.reshape(-1, HOP).std(1)
     for start, stop in cut_at_quietest(levels, 0, len(levels), PIECE_FRAMES):
         yield speech[start * HOP : stop * HOP]

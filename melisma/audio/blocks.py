@@ -11,7 +11,7 @@ Blocks = Iterator[np.ndarray]
 DENORMAL_GUARD = 1e-20  # a filter that rings down to true zero does slow arithmetic on the way
 
 
-class Tape:
+class BlockReader:
     """Reads ranges from a stream of blocks. Starts may not go backwards, and what lies past the end is zero."""
 
     def __init__(self, blocks: Iterable[np.ndarray]) -> None:
@@ -21,7 +21,7 @@ class Tape:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         if start < self._start:
-            raise ValueError(f"the tape is at {self._start} and cannot go back to {start}")
+            raise ValueError(f"the reader is at {self._start} and cannot go back to {start}")
         while self._stop < stop and (block := next(self._blocks, None)) is not None:
             self._stop += len(block)
             if self._stop <= start:

@@ -1,15 +1,14 @@
 """Finding the audio files in a folder, among whatever else operating systems and editors leave there."""
 
 import os
-import re
-import unicodedata
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from melisma.audio.reading import AUDIO_SUFFIXES
 from melisma.errors import MelismaError
-from melisma.io.atomic import real_path
+from melisma.io.paths import real_path
+from melisma.io.text import composed
 
 LITTER_FOLDERS = frozenset({"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir"})
 MAX_NAME_BYTES = 200
@@ -48,17 +47,6 @@ def _files(folder: Path, skip: Path | None) -> Iterator[Path]:
             folders[:] = sorted(name for name in folders if name[0] != "." and name not in LITTER_FOLDERS)
             starts += (path for name in folders if (path := Path(parent, name)).is_symlink())
             yield from (Path(parent, name) for name in names if name[0] != ".")
-
-
-def composed(name: str) -> str:
-    """One spelling of a name: macOS stores accents apart from their letters, and keyboards type them together.
-
-    In an ASCII locale, Python hands over the other bytes of a name undecoded.
-    """
-    decoded = re.sub(
-        "[\udc80-\udcff]+", lambda run: run[0].encode(errors="surrogateescape").decode(errors="surrogateescape"), name
-    )
-    return unicodedata.normalize("NFC", decoded)
 
 
 def flat_names(files: Sequence[Path], folder: Path) -> list[str]:

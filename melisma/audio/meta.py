@@ -1,7 +1,8 @@
 """A first pass over a recording: is it whole, how loud is it, and how do its channels become one voice?"""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from melisma.audio.levels import active_rms
 from melisma.audio.limits import check_limits
 from melisma.audio.panning import duet_weights, pan_histogram
 from melisma.audio.reading import Source
+from melisma.audio.spool import SpooledSource
 from melisma.errors import AudioError
 
 FRAME_SECONDS = 0.02
@@ -23,7 +25,9 @@ PAN_FRAMES = 4  # in a spectrum that is fine enough to part two singers' harmoni
 
 
 @dataclass(frozen=True)
-class Survey:
+class AudioMeta:
+    """What one pass over a recording found, and the ways to read it as one channel."""
+
     source: Source
     samples: int
     weights: np.ndarray  # [channels] the downmix
@@ -53,13 +57,18 @@ class Survey:
         blocks = (((block * self.weights).sum(1) - self.offset) * gain for block in self.source.blocks())
         return resampled(blocks, self.source.sample_rate, rate or self.source.sample_rate)
 
+    def spooled(self, folder: Path | None = None) -> "AudioMeta":
+        """Decode the recording once more, and keep its downmix in a temporary file in `folder` for all later reads."""
+        source = SpooledSource(self.mono(), self.source.name, self.source.sample_rate, folder)
+        return replace(self, source=source, weights=np.ones(1, np.float32), offset=0.0)
+
     def levelled(self, rate: int, level: float | None) -> Blocks:
-        """As a model hears it: at an active RMS of `level` and without rumble, or untouched if `level` is None."""
+        """As a model gets it: at an active RMS of `level` and without rumble, or untouched if `level` is None."""
         blocks = self.mono(rate, self.gain_to(level))
         return high_passed(blocks, rate, RUMBLE_HZ) if level else blocks
 
 
-def survey(source: Source) -> Survey:
+def scan_audio(source: Source) -> AudioMeta:
     """Decode all of `source`, keeping only a few numbers for each 20 ms."""
     frame = round(source.sample_rate * FRAME_SECONDS)
     digest = hashlib.sha256(str(source.sample_rate).encode())
@@ -90,7 +99,7 @@ def survey(source: Source) -> Survey:
     levels = (np.sqrt(power) * np.abs(weights)).sum(1)
     offset = float(means @ weights)
     is_dc = abs(offset) > 1e-3 and samples > source.sample_rate // 2  # a short sound has a mean of its own
-    return Survey(
+    return AudioMeta(
         source, samples, weights, offset * is_dc, levels, frame, clipped / samples, digest.hexdigest(), duet is not None
     )
 

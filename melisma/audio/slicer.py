@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from melisma.audio.levels import SILENT_RMS
-from melisma.audio.meta import FRAME_SECONDS, Survey
+from melisma.audio.meta import FRAME_SECONDS, AudioMeta
 from melisma.config import MelConfig
 
 # A rest lies this far below the singing: further in a quiet room, so that soft breaths stay out of it.
@@ -15,15 +15,15 @@ TAIL_SECONDS = 0.25
 MIN_SECONDS = 0.2
 
 
-def find_slices(survey: Survey, mel: MelConfig, max_seconds: float) -> list[tuple[int, int]]:
+def find_slices(meta: AudioMeta, mel: MelConfig, max_seconds: float) -> list[tuple[int, int]]:
     """The first and past-the-last mel frame of each slice, in order."""
-    levels, active = survey.levels, survey.active_rms
+    levels, active = meta.levels, meta.active_rms
     room = 2 * float(np.percentile(levels, 5))
     threshold = np.clip(room, active * 10 ** (QUIET_ROOM_DB / 20), active * 10 ** (NOISY_ROOM_DB / 20))
     lead, tail = round(LEAD_SECONDS / FRAME_SECONDS), round(TAIL_SECONDS / FRAME_SECONDS)
     kept = np.convolve(levels > max(threshold, SILENT_RMS), np.ones(lead + 1 + tail))[lead:][: len(levels)] > 0
-    to_frames = survey.frame_samples / survey.source.sample_rate * mel.frame_rate
-    last_frame = survey.length_at(mel.sample_rate) // mel.hop
+    to_frames = meta.frame_samples / meta.source.sample_rate * mel.frame_rate
+    last_frame = meta.length_at(mel.sample_rate) // mel.hop
     slices = [
         (round(start * to_frames), min(round(stop * to_frames), last_frame))
         for phrase in true_runs(kept)

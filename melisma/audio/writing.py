@@ -11,8 +11,9 @@ import soundfile
 
 from melisma.audio.broadcast import write_time_reference
 from melisma.errors import MelismaError, first_line
-from melisma.io.atomic import atomic, real_path
+from melisma.io.atomic import atomic
 from melisma.io.console import log
+from melisma.io.paths import real_path
 
 OUTPUT_SUFFIXES = (".wav", ".flac")
 CHUNK_FRAMES = 1 << 18

@@ -1,4 +1,4 @@
-"""Every setting, typed and frozen, with its default. `configfile` fills them from files and overrides."""
+"""Every setting, typed and frozen, with its default. `loader` fills them from files and overrides."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -28,7 +28,7 @@ from melisma.config.training import (
 from melisma.config.vocoder import (
     WEIGHTLESS,
     BigVGANConfig,
-    CriticConfig,
+    DiscriminatorConfig,
     RefinerConfig,
     VocoderConfig,
     VocoderTrainingConfig,

@@ -8,5 +8,5 @@ TINY = 1e-12  # the lower bound of a setting that must be above zero
 
 
 def within(default: Any, low: float, high: float = math.inf) -> Any:
-    """A field whose value the loader holds between `low` and `high`, both included."""
-    return field(default=default, metadata={"range": (low, high)})
+    """A field whose value pydantic holds between `low` and `high`, both included."""
+    return field(default=default, metadata={"ge": low} | ({"le": high} if high < math.inf else {}))

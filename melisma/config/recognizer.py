@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from melisma.config.fields import within
-from melisma.errors import MelismaError
+from melisma.io.aliases import HasOldNames
+from melisma.io.text import check_encoding
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ class LanguageModelConfig:
 
 
 @dataclass(frozen=True)
-class RecognizerConfig:
+class RecognizerConfig(HasOldNames):
     model: str = "openai/whisper-tiny"  # the Whisper to start from: a hub id or a folder
     frozen_layers: int = within(1, 0, 64)  # of its encoder, from the input up
-    whisper_rate_share: float = within(0.05, 0, 1)  # of the learning rate; the new head has all of it
+    whisper_lr_ratio: float = within(0.05, 0, 1)  # of the learning rate; the new head has all of it
     ctc_weight: float = within(0.5, 0, 1)  # attention has the rest
     language: str | None = None  # a Whisper code such as en or tr; detected if not given
     transcriber: str | None = "openai/whisper-small"  # labels recordings that have no text; null skips them
@@ -48,7 +49,4 @@ class RecognizerConfig:
     language_model: LanguageModelConfig = LanguageModelConfig()
 
     def __post_init__(self) -> None:
-        try:
-            b" ".decode(self.encoding or "utf-8", "replace")  # some codecs are not for text
-        except (LookupError, ValueError):
-            raise MelismaError(f"There is no encoding {self.encoding}. Give one such as cp1254 or shift_jis.") from None
+        check_encoding(self.encoding)

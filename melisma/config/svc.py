@@ -5,19 +5,22 @@ from typing import Literal
 
 from melisma.config.fields import TINY, within
 from melisma.errors import MelismaError
+from melisma.io.aliases import HasOldNames
 
 Sampler = Literal["ddim", "ddpm", "pndm", "dpm"]
 
 
 @dataclass(frozen=True)
-class PriorEncoderConfig:
+class PriorEncoderConfig(HasOldNames):
     """Continuous inputs and the harmonic template, ending in a prior mel."""
 
     width: int = within(128, 4, 4096)
     blocks: int = within(1, 0, 128)
     kernel: int = within(7, 1, 63)
     content_dropout: float = within(0.6, 0, 0.9)  # in training, so that the timbre is taken from the singer
-    emphasis: float = within(1.0, 0, 100)  # how much the losses favour each frame's loud bands; 0 counts all alike
+    loud_band_weight: float = within(
+        1.0, 0, 100
+    )  # how much the losses favour each frame's loud bands; 0 counts all alike
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from melisma.config.fields import TINY, within
+from melisma.io.aliases import HasOldNames
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
 
 
 @dataclass(frozen=True)
-class DataConfig:
+class DataConfig(HasOldNames):
     recordings: str | None = None  # the built-in singers if neither this nor `collections` is given
     singer: str | None = None  # take the whole tree for one singer of this name
     collections: dict[str, str] = field(default_factory=dict)  # name: folder, giving singers <name>_<singer>
@@ -18,12 +19,12 @@ class DataConfig:
     valid_share: float = within(0.05, 0, 0.5)  # of each singer, held out as the set "heldout"
     slice_seconds: float = within(10.0, 1, 30)
     crop_frames: int = within(64, 1, 8192)
-    disguise: float = within(1.5, 0, 4)  # how far a crop's content may be moved towards another singer's; 0 is off
+    content_shift: float = within(1.5, 0, 4)  # how far a crop's content may move towards another singer's
     online: bool = False  # extract features in each step instead of caching them
 
 
 @dataclass(frozen=True)
-class OptimizerConfig:
+class OptimizerConfig(HasOldNames):
     """AdamW, with a linear warm-up."""
 
     learning_rate: float = within(2.5e-3, TINY, 10)
@@ -31,12 +32,12 @@ class OptimizerConfig:
     beta2: float = within(0.98, 0, 0.99999)
     weight_decay: float = within(0.2, 0, 10)
     warmup_steps: int = within(100, 0)
-    final_share: float = within(0.02, 0, 1)  # of the learning rate, reached along a cosine; 1 keeps it constant
+    min_lr_ratio: float = within(0.02, 0, 1)  # of the learning rate, reached along a cosine; 1 keeps it constant
     clip_norm: float | None = within(1.0, TINY)
 
 
 @dataclass(frozen=True)
-class TrainConfig:
+class TrainConfig(HasOldNames):
     """A step is an optimiser step. The limits are totals over all restarts, and the first one reached ends the run."""
 
     max_steps: int | None = within(None, 1)
@@ -50,7 +51,7 @@ class TrainConfig:
     device: Device = "auto"
     # auto and mixed take the launcher's --mixed_precision. Without one, auto is fp32 (TF32 on CUDA) and mixed is bf16.
     precision: Literal["auto", "fp32", "bf16", "fp16", "mixed"] = "auto"
-    loader_threads: int | None = within(None, 0, 64)  # that load batches ahead; none on a CPU and two on a GPU if null
+    loader_workers: int | None = within(None, 0, 64)  # processes that load batches ahead; if null, two on CUDA
     compile: bool = False
     gradient_checkpointing: bool = False
     init_from: str | None = None  # a voice, vocoder or recogniser to fine-tune

@@ -6,6 +6,7 @@ from typing import Literal
 from melisma.config.fields import within
 from melisma.config.training import OptimizerConfig
 from melisma.errors import MelismaError
+from melisma.io.aliases import HasOldNames
 
 WEIGHTLESS = "weightless"
 
@@ -27,14 +28,14 @@ class RefinerConfig:
 
 
 @dataclass(frozen=True)
-class CriticConfig:
+class DiscriminatorConfig:
     """The GAN's discriminators, and what their verdict counts for beside the mel loss."""
 
     width: int = within(8, 1, 256)
     frames: int = within(8, 1, 8192)  # that they hear, from the middle of each crop
     adversarial_weight: float = within(0.01, 0)
     feature_weight: float = within(0.02, 0)
-    optimizer: OptimizerConfig = OptimizerConfig(1e-3, 0.8, 0.99, weight_decay=0.01, final_share=0.1, clip_norm=10)
+    optimizer: OptimizerConfig = OptimizerConfig(1e-3, 0.8, 0.99, weight_decay=0.01, min_lr_ratio=0.1, clip_norm=10)
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,12 @@ class BigVGANConfig:
 
 
 @dataclass(frozen=True)
-class VocoderTrainingConfig:
-    """`kind` names the section that applies. The GAN's is trained against `critics`."""
+class VocoderTrainingConfig(HasOldNames):
+    """`kind` names the section that applies. The GAN's is trained against `discriminators`."""
 
     kind: Literal["gan", "wavernn"] = "gan"
     gan: RefinerConfig = RefinerConfig()
-    critics: CriticConfig = CriticConfig()
+    discriminators: DiscriminatorConfig = DiscriminatorConfig()
     wavernn: WaveRNNConfig = WaveRNNConfig()
     voice: str | None = None  # also learn to make the real audio from the mels that this voice generates
     generated_share: float = within(0.5, 0, 1)  # of the crops, if there is a voice

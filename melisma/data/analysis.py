@@ -10,16 +10,16 @@ import torch
 from scipy.ndimage import percentile_filter
 
 from melisma.audio.bandwidth import bandwidth_hz
-from melisma.audio.blocks import Tape
+from melisma.audio.blocks import BlockReader
 from melisma.audio.mel import MelTransform
-from melisma.audio.meta import Survey, survey
+from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import note_on, open_audio
 from melisma.audio.slicer import MIN_SECONDS, find_slices
 from melisma.config import FeatureConfig
 from melisma.errors import AudioError
 from melisma.features.extractor import loudness
 from melisma.features.pitch import PitchTracker
-from melisma.io.atomic import read_json, write_json
+from melisma.io.text import read_json, write_json
 
 # The files of one analysed recording, as flat little-endian float32 with the slices end to end.
 AUDIO = "audio.f32"
@@ -62,18 +62,18 @@ class Analyser:
 
     def __call__(self, path: Path, folder: Path, progress: Callable[[float], None]) -> None:
         try:
-            summary = self._slice(survey(open_audio(path)), folder, progress)
+            summary = self._slice(scan_audio(open_audio(path)), folder, progress)
         except AudioError as error:
             summary = Summary(problem=error.reason)
         write_json(folder / SUMMARY, dataclasses.asdict(summary))
 
-    def _slice(self, found: Survey, folder: Path, progress: Callable[[float], None]) -> Summary:
+    def _slice(self, found: AudioMeta, folder: Path, progress: Callable[[float], None]) -> Summary:
         mel = self.config.mel
         if found.seconds < MIN_SECONDS:
             return Summary(f"it is shorter than {MIN_SECONDS} s", found.seconds)
         if found.active_rms < QUIETEST_RMS:
             return Summary("it is silent", found.seconds)
-        tape = Tape(found.levelled(mel.sample_rate, self.config.level))
+        reader = BlockReader(found.levelled(mel.sample_rate, self.config.level))
         lengths, ratios, spectrum = [], [], np.zeros(mel.fft_size // 2 + 1)
         with (
             (folder / AUDIO).open("wb") as sound,
@@ -82,7 +82,7 @@ class Analyser:
         ):
             for start, stop in find_slices(found, mel, self.slice_seconds):
                 progress(start / mel.frame_rate / found.seconds)
-                audio = tape.read(start * mel.hop, stop * mel.hop)
+                audio = reader.read(start * mel.hop, stop * mel.hop)
                 pitch = self.tracker.track(audio, self.config.level or found.active_rms)
                 if (pitch > 0).sum() < MIN_VOICED_SECONDS * mel.frame_rate:
                     continue

@@ -11,8 +11,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from melisma.io.atomic import atomic, file_digest, remove
+from melisma.io.atomic import atomic
 from melisma.io.console import advance, progress_bar
+from melisma.io.paths import file_digest, remove
 
 VERSION = 4  # raise it when the same settings come to give other contents
 

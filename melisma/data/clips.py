@@ -77,22 +77,25 @@ class Clip:
     def seconds(self) -> float:
         return self.frames / self.take.mel.frame_rate
 
-    def audio(self) -> np.ndarray:
-        return self._read(analysis.AUDIO, self.start * self.take.mel.hop, self.frames * self.take.mel.hop)
+    def audio(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """The samples of its frames from `start` to `stop`, or of all."""
+        return self.read_frames(self.take.folder / analysis.AUDIO, self.take.mel.hop, start, stop)
 
     def pitch(self) -> np.ndarray:
         """Hz for each frame, 0 where unvoiced."""
-        return self._read(analysis.PITCH, self.start, self.frames)
+        return self.read_frames(self.take.folder / analysis.PITCH, 1)
 
     def band_statistics(self) -> np.ndarray:
         size = 3 * self.take.mel.bands
-        return self._read(analysis.BANDS, self.index * size, size).reshape(3, -1)
+        return np.fromfile(self.take.folder / analysis.BANDS, "<f4", size, offset=4 * self.index * size).reshape(3, -1)
 
     def extract(self, extractor: FeatureExtractor) -> Features:
         return extractor(self.audio(), continuous(self.pitch()))
 
-    def _read(self, file: str, start: int, count: int) -> np.ndarray:
-        return np.fromfile(self.take.folder / file, "<f4", count, offset=4 * start)
+    def read_frames(self, path: Path, width: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """From a file that holds `width` floats for each frame of the take. What lies outside the clip is left out."""
+        start, stop, _ = slice(max(start, 0), stop).indices(self.frames)
+        return np.fromfile(path, "<f4", (stop - start) * width, offset=4 * (self.start + start) * width)
 
 
 def read_features(spans: Sequence[tuple[Clip, int, int]]) -> Features:

@@ -15,12 +15,12 @@ from melisma.data.analysis import Analyser, Summary
 from melisma.data.cache import Cache, Job
 from melisma.data.clips import Clip, Take, frame_row
 from melisma.data.discovery import Recording, find_recordings
+from melisma.data.singers import Singer
 from melisma.data.splits import hold_out
 from melisma.data.statistics import describe_singer
 from melisma.errors import AudioError, MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.io.console import log
-from melisma.modules.inputs import Singer
 
 HELD_OUT = "heldout"
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from melisma.audio.folders import audio_files, composed
+from melisma.audio.folders import audio_files
 from melisma.data.layouts import singers_by_layout
+from melisma.io.text import composed
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from melisma.errors import MelismaError
-from melisma.io.atomic import read_text
+from melisma.io.text import read_text
 
 # A pattern for a file's path within the set, with * for part of one name, and the singer that its groups make.
 # What does not match is left out: Opencpop's whole songs repeat its segments, and PJS also holds speech and noise.

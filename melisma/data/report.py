@@ -8,14 +8,14 @@ from pathlib import Path
 import librosa
 import numpy as np
 
+from melisma.audio.melody import note_name
 from melisma.data.clips import Clip, Take
 from melisma.data.corpus import HELD_OUT, Corpus
+from melisma.data.singers import Singer, note_range
 from melisma.data.statistics import BINS_PER_SEMITONE, pitch_histogram
-from melisma.formats.card import note_name, note_range
-from melisma.io.atomic import write_json
 from melisma.io.console import duration_text, log
 from melisma.io.pages import figure_url, write_page
-from melisma.modules.inputs import Singer
+from melisma.io.text import write_json
 
 ENOUGH_SECONDS = 150.0
 ENOUGH_SEMITONES = 12

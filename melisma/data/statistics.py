@@ -9,7 +9,8 @@ import torch
 from melisma.audio.mel import LOG_FLOOR, live_bands
 from melisma.config import MelConfig
 from melisma.data.clips import Clip
-from melisma.modules.inputs import MelStatistics, Singer
+from melisma.data.singers import Singer
+from melisma.modules.singers import MelStatistics
 
 BINS_PER_SEMITONE = 10
 RANGE_PERCENTILES = (2, 50, 98)

@@ -7,16 +7,16 @@ import numpy as np
 
 from melisma.asr.lyrics import Reference, lyrics_beside
 from melisma.audio.bandwidth import RESAMPLER_PASSBAND
-from melisma.audio.meta import survey
+from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, open_audio
 from melisma.data.discovery import Recording
 from melisma.errors import AudioError, MelismaError
 from melisma.evaluation.excerpts import Excerpt
 from melisma.evaluation.pretrained import centre
-from melisma.evaluation.scoring import Heard, Scorer, score
+from melisma.evaluation.scorer import Measured, Scorer, score
 from melisma.evaluation.signals import Scores
-from melisma.inference.controls import octave_shift
-from melisma.inference.voice import Options, Voice
+from melisma.inference.controls import Options, octave_shift
+from melisma.inference.voice import Voice
 from melisma.io.console import advance, log, progress_bar
 
 MAX_REFERENCES = 8  # recordings of a singer that make up their timbre
@@ -34,8 +34,8 @@ class Row:
     scores: Scores
     source_scores: Scores  # the same measures of the unconverted file
     words: Reference | None
-    heard: str
-    source_heard: str
+    transcript: str
+    source_transcript: str
     excerpt: Excerpt
     source_excerpt: Excerpt
 
@@ -56,6 +56,7 @@ class Plan:
     shift: float | str = "auto"
     language: str | None = None
     options: Options = field(default_factory=lambda: Options())
+    encoding: str | None = None  # of the lyrics that are not Unicode
 
 
 class Evaluator:
@@ -105,9 +106,13 @@ class Evaluator:
 
     def _rows(self, recording: Recording) -> Iterator[Row]:
         file = open_audio(recording.path)
-        source = self.scorer.hear(file, self.plan.language)
-        samples, excerpt = np.concatenate(list(survey(file).mono())), Excerpt.of(source)
-        words = lyrics_beside(recording.path) or (Reference(_text(source), True) if source.transcript else None)
+        source = self.scorer.analyse(file, self.plan.language)
+        samples, excerpt = np.concatenate(list(scan_audio(file).mono())), Excerpt.of(source)
+        if (lyrics := lyrics_beside(recording.path, self.plan.encoding)) and (guess := lyrics.guessed_encoding):
+            log.warning(
+                f"The lyrics of {recording.name} are not Unicode, and were read as {guess}. If wrongly, set --encoding."
+            )
+        words = lyrics or (Reference(_text(source), True) if source.transcript else None)
         for label, voice in self.voices.items():
             own = [recording.singer] if recording.singer in voice.singers else voice.singers
             for choice in [self.plan.singer] if self.plan.singer else own:
@@ -120,7 +125,7 @@ class Evaluator:
                 if is_own:  # its waveform already is that singer's, and would flatter any model
                     options["excitation"] = "pulses"
                 output = voice.convert(samples, file.sample_rate, choice, shift, **options)
-                heard = self.scorer.hear(ArraySource(output, file.sample_rate), _language(source))
+                sound = self.scorer.analyse(ArraySource(output, file.sample_rate), _language(source))
                 top = (
                     min(singer.bandwidth_hz, RESAMPLER_PASSBAND * file.sample_rate / 2)
                     if is_own and not shift
@@ -133,19 +138,19 @@ class Evaluator:
                     singer.name,
                     is_own,
                     shift,
-                    score(heard, source, shift, words, target, top),
+                    score(sound, source, shift, words, target, top),
                     score(source, source, 0, words, target, top),
                     words,
-                    _text(heard),
+                    _text(sound),
                     _text(source),
-                    Excerpt.of(heard),
+                    Excerpt.of(sound),
                     excerpt,
                 )
 
 
-def _language(heard: Heard) -> str | None:
-    return heard.transcript.language if heard.transcript else None
+def _language(sound: Measured) -> str | None:
+    return sound.transcript.language if sound.transcript else None
 
 
-def _text(heard: Heard) -> str:
-    return heard.transcript.text if heard.transcript else ""
+def _text(sound: Measured) -> str:
+    return sound.transcript.text if sound.transcript else ""

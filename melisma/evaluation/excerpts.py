@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import soundfile
 
+from melisma.audio.melody import Melody
 from melisma.evaluation.pictures import Panel, draw
-from melisma.evaluation.scoring import YARDSTICK, Heard
+from melisma.evaluation.scorer import EVALUATION_FEATURES, Measured
 from melisma.io.pages import data_url, figure_url
-from melisma.modules.inputs import Melody
 
 SECONDS = 15
 PEAK = 0.9
@@ -22,15 +22,15 @@ class Excerpt:
     melody: Melody
 
     @classmethod
-    def of(cls, heard: Heard) -> "Excerpt":
-        mel = YARDSTICK.mel
-        audio, frames, file = heard.audio[: SECONDS * mel.sample_rate], round(SECONDS * mel.frame_rate), io.BytesIO()
+    def of(cls, sound: Measured) -> "Excerpt":
+        mel = EVALUATION_FEATURES.mel
+        audio, frames, file = sound.audio[: SECONDS * mel.sample_rate], round(SECONDS * mel.frame_rate), io.BytesIO()
         soundfile.write(file, audio / max(np.abs(audio).max() / PEAK, 1), mel.sample_rate, format="MP3")
         return cls(
-            data_url(file.getvalue(), "audio/mpeg"), heard.mel[:frames].astype(np.float16), heard.melody[:frames]
+            data_url(file.getvalue(), "audio/mpeg"), sound.mel[:frames].astype(np.float16), sound.melody[:frames]
         )
 
 
 def picture_url(excerpts: dict[str, Excerpt]) -> str:
     panels = [Panel(title, excerpt.mel.astype(np.float32), excerpt.melody) for title, excerpt in excerpts.items()]
-    return figure_url(draw(panels, YARDSTICK.mel), "jpeg")
+    return figure_url(draw(panels, EVALUATION_FEATURES.mel), "jpeg")

@@ -8,15 +8,11 @@ import numpy as np
 import torch
 import transformers
 
-from melisma.asr.finetuned import TrainedRecognizer
-from melisma.asr.recognizers import CTCRecognizer, Recognizer, WhisperRecognizer, pieces
+from melisma.asr.recognizers import pieces
 from melisma.errors import MelismaError, first_line
-from melisma.io.atomic import read_json
 from melisma.io.console import log
 from melisma.io.hub import locate_model
-from melisma.io.pretrained import load_pretrained, load_whisper
-from melisma.models.recognizer.head import Trained
-from melisma.models.recognizer.model import read_recognizer
+from melisma.io.pretrained import load_pretrained
 from melisma.modules.whisper import SAMPLE_RATE
 
 T = TypeVar("T")
@@ -39,18 +35,6 @@ def if_available(load: Callable[[str], T], name: str | None, what: str) -> T | N
         reason = f"{name} could not be loaded ({first_line(error)})."
     log.warning(f"Not measuring the {what}: {reason}")
     return NotMeasured(reason)
-
-
-def load_recognizer(name: str, device: torch.device, beams: int = 1) -> Recognizer:
-    folder = locate_model(name).folder
-    settings = read_json(folder / "config.json")
-    if settings.get("model_type") != "whisper":
-        return CTCRecognizer(folder, device, beams)
-    if trained := Trained.found_in(settings):
-        model, processor, ngrams = read_recognizer(folder, trained)
-        return TrainedRecognizer(model.to(device), processor, ngrams, beams)
-    whisper, processor = load_whisper(folder)
-    return WhisperRecognizer(whisper.to(device), processor, beams)
 
 
 class SpeakerEncoder:

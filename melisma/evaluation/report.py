@@ -10,12 +10,12 @@ from typing import Any
 from melisma.asr.error_rates import error_rates
 from melisma.evaluation import excerpts
 from melisma.evaluation.evaluator import Evaluation, Row
-from melisma.evaluation.scoring import MEASURES, Measure
+from melisma.evaluation.scorer import MEASURES, Measure
 from melisma.evaluation.signals import Scores
-from melisma.io.atomic import write_json, write_text
 from melisma.io.console import log
 from melisma.io.ownership import check_replaceable
 from melisma.io.pages import write_page
+from melisma.io.text import write_json, write_text
 
 FORMAT_VERSION = 1
 FILES = ("report.html", "metrics.json", "files.csv")
@@ -88,7 +88,9 @@ def _means(rows: Sequence[Row], of_source: bool = False) -> Scores:
         values = [value for row in rows if (value := (row.source_scores if of_source else row.scores)[key]) is not None]
         means[key] = fmean(values) if values else None
     worded = (row for row in rows if row.scores["cer"] is not None)
-    return means | error_rates((r.words.text, r.source_heard if of_source else r.heard) for r in worded if r.words)
+    return means | error_rates(
+        (r.words.text, r.source_transcript if of_source else r.transcript) for r in worded if r.words
+    )
 
 
 def _cases(rows: Sequence[Row]) -> list[list[Row]]:
@@ -121,6 +123,6 @@ def _table(result: Evaluation) -> str:
         scores = [cell(scores, measure) for scores in (row.scores, row.source_scores) for measure in MEASURES]
         words = (row.words.origin, row.words.text) if row.words else ("", "")
         writer.writerow(
-            [*map(text, (row.voice, row.file, row.singer)), row.shift, *scores, *map(text, (*words, row.heard))]
+            [*map(text, (row.voice, row.file, row.singer)), row.shift, *scores, *map(text, (*words, row.transcript))]
         )
     return "\ufeff" + table.getvalue()  # the mark by which Excel knows UTF-8

@@ -7,7 +7,7 @@ import mir_eval
 import numpy as np
 from scipy.fft import dct
 
-from melisma.modules.inputs import Melody
+from melisma.audio.melody import Melody
 
 Scores = dict[str, float | None]
 

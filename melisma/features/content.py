@@ -13,17 +13,14 @@ from torch import Tensor
 from melisma.audio.blocks import overlapped
 from melisma.config import ContentConfig, MelConfig
 from melisma.features.encoders import load_encoder
-from melisma.formats.voice import encoder_place
-from melisma.io.atomic import atomic, read_json, write_json
 from melisma.io.devices import upload
 from melisma.io.hub import Located, locate_model
-from melisma.io.tensors import fingerprint, read_weights, save_tensors
+from melisma.io.tensors import copy_once, fingerprint, read_weights, save_tensors
 from melisma.modules.whisper import HOP, SAMPLE_RATE
 
 WINDOW_FRAMES = 1300  # with its context, under Whisper's 30 s
 CONTEXT_FRAMES = 100
 FADE_FRAMES = 10
-FINGERPRINT = "fingerprint.json"  # beside a copy, so that it is made only once
 
 
 class ContentEncoder:
@@ -59,15 +56,14 @@ class ContentEncoder:
         """The settings by which a voice names this encoder. One that is not on the hub is copied into the voice."""
         if self.config.revision:
             return self.config
-        place = voice / encoder_place(index)
-        if not (place / FINGERPRINT).is_file() or read_json(place / FINGERPRINT) != self.fingerprint:
-            with atomic(place) as copy:
-                save_tensors(copy / "model.safetensors", read_weights(self.folder, lambda key: "decoder." not in key))
-                write_json(copy / FINGERPRINT, self.fingerprint)
-                for name in ("config.json", "preprocessor_config.json"):
-                    if (self.folder / name).is_file():
-                        (copy / name).write_bytes((self.folder / name).read_bytes())
+        copy_once(voice / encoder_place(index), self.fingerprint, self._write_copy)
         return replace(self.config, model=encoder_place(index))
+
+    def _write_copy(self, copy: Path) -> None:
+        save_tensors(copy / "model.safetensors", read_weights(self.folder, lambda key: "decoder." not in key))
+        for name in ("config.json", "preprocessor_config.json"):
+            if (self.folder / name).is_file():
+                (copy / name).write_bytes((self.folder / name).read_bytes())
 
     @torch.no_grad()
     def _encode(self, speech: Tensor) -> Tensor:
@@ -92,3 +88,8 @@ def align_box(states: Tensor, frames: int, mel: MelConfig) -> Tensor:
     rows = (torch.arange(covered * down, device=states.device) // up).clamp(max=usable - 1).view(covered, down)
     aligned = torch.nn.functional.embedding_bag(rows, states, mode="mean")
     return torch.cat([aligned, aligned[-1:].expand(frames - covered, -1)])
+
+
+def encoder_place(index: int) -> str:
+    """Where a voice keeps its copy of an encoder that is not on the hub."""
+    return f"encoders/{index}"

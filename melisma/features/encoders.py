@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from melisma.config import ContentConfig
 from melisma.errors import MelismaError, first_line
-from melisma.io.atomic import read_json
 from melisma.io.console import log
 from melisma.io.tensors import read_weights
-from melisma.models.recognizer.head import PREFIX, CTCHead, Trained
+from melisma.io.text import read_json
+from melisma.models.recognizer.head import PREFIX, CTCHead, RecognizerMeta
 from melisma.modules.blocks import BlockList
 from melisma.modules.whisper import HOP, MAX_SAMPLES, SAMPLE_RATE, LogMel, encode
 
@@ -39,17 +39,17 @@ class WhisperSpeechEncoder(SpeechEncoder):
         from transformers.models.whisper.modeling_whisper import WhisperConfig, WhisperEncoder
 
         super().__init__()
-        whisper, trained = WhisperConfig(**settings, attn_implementation="sdpa"), Trained.found_in(settings)
+        whisper, meta = WhisperConfig(**settings, attn_implementation="sdpa"), RecognizerMeta.found_in(settings)
         self.pad, self.width, self.head = config.pad_to_30s, whisper.d_model, None
         self.is_last = config.posteriors or config.layer in {None, whisper.encoder_layers}
         whisper.encoder_layers = _depth(replace(config, layer=None) if self.is_last else config, whisper.encoder_layers)
         encoder: Any = _filled(lambda: WhisperEncoder(whisper), folder, ("model.encoder.", "encoder."))
         encoder.layers = BlockList(encoder.layers)
         self.encoder, self.log_mel = encoder, LogMel(whisper.num_mel_bins)
-        if trained and config.posteriors:
-            self.head = _filled(lambda: CTCHead(whisper.d_model, trained), folder, (PREFIX,))
-            self.width = len(trained.alphabet) + 1
-        elif trained and whisper.encoder_layers <= trained.frozen_layers:
+        if meta and config.posteriors:
+            self.head = _filled(lambda: CTCHead(whisper.d_model, meta), folder, (PREFIX,))
+            self.width = len(meta.alphabet) + 1
+        elif meta and whisper.encoder_layers <= meta.frozen_layers:
             log.warning(f"Layer {whisper.encoder_layers} of {config.model} was frozen, so it is the stock Whisper's.")
 
     def forward(self, audio: Tensor) -> Tensor:
@@ -105,7 +105,7 @@ def load_encoder(config: ContentConfig, folder: Path) -> SpeechEncoder:
         family = settings.get("model_type")
         if family != "whisper" and family not in WAVEFORM_FAMILIES:
             raise MelismaError(f"{config.model} is a {family} model. Name a Whisper, HuBERT, ContentVec or wav2vec2.")
-        if config.posteriors and not Trained.found_in(settings):
+        if config.posteriors and not RecognizerMeta.found_in(settings):
             raise MelismaError(
                 f"{config.model} has no CTC head of Melisma's, so no posteriors. Train a recogniser first."
             )

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from melisma.audio.mel import MelTransform
+from melisma.audio.melody import Melody
 from melisma.audio.pulse import pulse_train
 from melisma.audio.seeds import Stream, noise_at
 from melisma.config import FeatureConfig
 from melisma.features.content import ContentEncoder
 from melisma.features.pitch import PitchTracker
 from melisma.io.devices import upload
-from melisma.modules.inputs import Features, Melody
+from melisma.modules.inputs import Features
 
 TEMPLATE_NOISE = 0.03  # against pulses of unit power; it sets how deep the valleys between harmonics go
 

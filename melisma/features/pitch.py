@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import torch
 
-from melisma.audio.blocks import Tape, overlapped
+from melisma.audio.blocks import BlockReader, overlapped
 from melisma.audio.levels import active_rms, frame_levels
+from melisma.audio.melody import Melody
 from melisma.audio.slicer import true_runs
 from melisma.config import MelConfig, PitchConfig
 from melisma.errors import require_extra
 from melisma.features.harmonics import CLEAR_DB, LOW_HZ, PRESENT_DB, checked_octaves
 from melisma.features.hum import is_hum
 from melisma.features.periodicity import refined
-from melisma.modules.inputs import Melody
 
 BLOCK_SECONDS = 15.0
 CONTEXT_SECONDS = 0.3
@@ -48,11 +48,11 @@ class PitchTracker:
         singing_rms: float | None = None,
     ) -> Melody:
         """Track audio of any length, at the mel's sample rate."""
-        tape, hop, rate = Tape(blocks), self.mel.hop, self.mel.frame_rate
+        reader, hop, rate = BlockReader(blocks), self.mel.hop, self.mel.frame_rate
 
         def track(start: int, stop: int) -> np.ndarray:
             progress(start / frames)
-            return self.track(tape.read(start * hop, stop * hop), singing_rms)
+            return self.track(reader.read(start * hop, stop * hop), singing_rms)
 
         parts = overlapped(track, frames, round(BLOCK_SECONDS * rate), round(CONTEXT_SECONDS * rate))
         return continuous(np.concatenate(list(parts)))
@@ -102,13 +102,16 @@ class PitchTracker:
         return found.xs(), found.selected_array["frequency"]
 
 
-def continuous(hz: np.ndarray) -> Melody:
-    """Carry a track with zeros through its unvoiced frames. Each note holds to the middle of the gap beside it,
-    so that the window around a note's edge hears that note and not a slide."""
-    voiced = hz > 0
-    sung = np.flatnonzero(voiced)
-    pitch = hz[sung[_nearest(np.arange(len(hz)), sung)]] if len(sung) else np.full(len(hz), RESTING_HZ)
-    return Melody(torch.from_numpy(pitch).float(), torch.from_numpy(voiced))
+def continuous(hz: np.ndarray, frames: np.ndarray | None = None) -> Melody:
+    """A pitch track with zeros as a `Melody`, at `frames` or at all of them. Frames outside the track are unvoiced.
+
+    Each note holds to the middle of the gap beside it, so that a window over its edge sees that note and not a slide.
+    """
+    frames, sung = np.arange(len(hz)) if frames is None else frames, np.flatnonzero(hz > 0)
+    if not len(sung):
+        return Melody(torch.full([len(frames)], RESTING_HZ), torch.zeros(len(frames), dtype=torch.bool))
+    nearest = sung[_nearest(frames, sung)]
+    return Melody(torch.from_numpy(hz[nearest]).float(), torch.from_numpy(nearest == frames))
 
 
 def _on_frames(centres: np.ndarray, times: np.ndarray, hz: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ class Profile:
 
 
 class Profiler:
-    """Listens to blocks, at the mel's rate, on their way to the pitch tracker."""
+    """Measures the blocks, at the mel's rate, that pass through `tap` on their way to the pitch tracker."""
 
     def __init__(self, mel: MelConfig, singing_rms: float) -> None:
         self.mel, self.singing_rms = mel, singing_rms
@@ -48,7 +48,7 @@ class Profiler:
         lowest = VOICE_HZ / mel.sample_rate * mel.fft_size
         self._band_starts = np.geomspace(lowest, mel.fft_size // 2, FLOOR_BANDS, endpoint=False).round().astype(int)
 
-    def listen(self, blocks: Blocks) -> Blocks:
+    def tap(self, blocks: Blocks) -> Blocks:
         hop, size = self.mel.hop, self.mel.fft_size
         plain, to_filter = forked(regrouped(blocks, BLOCK_FRAMES * hop))
         for block, upper in zip(plain, high_passed(to_filter, self.mel.sample_rate, VOICE_HZ), strict=True):

@@ -1,12 +1,13 @@
 """Finding notes that lie beyond the pitch tracker's range, about which the tracker itself cannot tell."""
 
 import numpy as np
-from scipy import fft
+import torch
 
+from melisma.audio.autocorrelation import autocorrelation, peak_offset
 from melisma.audio.blocks import Blocks, regrouped
+from melisma.audio.melody import Melody
 from melisma.audio.slicer import true_runs
 from melisma.config import PitchConfig
-from melisma.modules.inputs import Melody
 
 FRAME_SECONDS = 0.125  # holds two and a half periods of 20 Hz
 LOWEST_HZ = 20.0
@@ -19,39 +20,35 @@ CARRIED_DB, CARRIED_SECONDS = 12.0, 0.08  # a sound goes on if it stays this nea
 
 
 class RangeCheck:
-    """Listens to blocks on their way to the tracker, with a coarse autocorrelation that has no upper limit."""
+    """A coarse pitch estimate with no upper limit, of the blocks that pass through `tap` to the tracker."""
 
     def __init__(self, config: PitchConfig, sample_rate: int, active_rms: float) -> None:
         self.config, self.rate, self.floor = config, sample_rate, max(QUIET * active_rms, 1e-9)
         self.frame = round(FRAME_SECONDS * sample_rate)
         self._beyond: list[bool] = []
 
-    def listen(self, blocks: Blocks) -> Blocks:
+    def tap(self, blocks: Blocks) -> Blocks:
         for block in regrouped(blocks, self.frame):
             hz = self._pitch(block) if len(block) == self.frame and block.std() > self.floor else None
             self._beyond.append(hz is not None and not self.config.low_hz / MARGIN < hz < self.config.high_hz * MARGIN)
             yield block
 
     def spans(self) -> list[tuple[float, float]]:
-        """The start and end, in seconds, of each note heard beyond the range."""
+        """The start and end, in seconds, of each note found beyond the range."""
         runs = true_runs(np.array(self._beyond, bool))
         return [(start * FRAME_SECONDS, stop * FRAME_SECONDS) for start, stop in runs if stop - start >= MIN_FRAMES]
 
     def _pitch(self, frame: np.ndarray) -> float | None:
         longest = int(self.rate / LOWEST_HZ)
-        size = fft.next_fast_len(len(frame) + longest, real=True)
-        lags = fft.irfft(np.abs(fft.rfft(frame - frame.mean(), size)) ** 2, size)[:longest]
-        lags = lags / lags[0] * len(frame) / (len(frame) - np.arange(longest))
+        (lags,) = autocorrelation(torch.tensor(frame)[None], torch.ones(len(frame)), longest)
+        lags /= lags[0]
         lags[: np.argmax(lags < 0)] = 0
         if lags.max() < PERIODIC or lags.min() >= 0:
             return None
         # The first good peak is the period; the later ones are its multiples.
         first = int(np.argmax(lags > 0.8 * lags.max()))
         peak = first + int(np.argmax(lags[first : first + first // 4 + 2]))
-        if not 0 < peak < longest - 1:
-            return None
-        before, at, after = lags[peak - 1 : peak + 2]
-        return float(self.rate / (peak + (before - after) / (2 * (before - 2 * at + after) - 1e-12)))
+        return float(self.rate / (peak + peak_offset(*lags[peak - 1 : peak + 2]))) if 0 < peak < longest - 1 else None
 
 
 def lost_glides(
@@ -59,7 +56,7 @@ def lost_glides(
 ) -> list[tuple[float, float]]:
     """The start and end, in seconds, of each sound that goes on from a note at the edge of the range, or leads to one.
 
-    A glide is not periodic enough for `RangeCheck` to hear it.
+    A glide is not periodic enough for `RangeCheck` to find it.
     """
     pitch, voiced, spans = melody.pitch.numpy(), melody.voiced.numpy(), []
     at_limit = voiced & ((pitch < config.low_hz * NEAR_LIMIT) | (pitch > config.high_hz / NEAR_LIMIT**0.25))

@@ -8,7 +8,8 @@ from pathlib import Path
 from torch import Tensor
 
 from melisma.config import BigVGANConfig, MelConfig
-from melisma.config.loader import build, stored_settings
+from melisma.config.stored import stored_settings
+from melisma.config.validation import build
 from melisma.errors import MelismaError, first_line
 from melisma.io.tensors import CONFIG, read_pickled, with_weights
 from melisma.models.vocoders.bigvgan import BigVGAN

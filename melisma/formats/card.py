@@ -5,11 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import librosa
-
 from melisma.config import CardConfig
-from melisma.io.atomic import read_text, write_text
-from melisma.modules.inputs import Singer
+from melisma.data.singers import Singer, note_range
+from melisma.io.text import as_text, read_text, write_text
 
 FILE_NAME = "README.md"
 MAX_BYTES = 1 << 20
@@ -97,18 +95,3 @@ def _items(text: str, label: str) -> list[str]:
     return [
         " ".join(html.unescape(item).split()) for item in re.findall(f"^- {label}: *(.*(?:\n +\\S.*)*)", text, re.M)
     ]
-
-
-def note_range(singer: Singer) -> str:
-    return f"{note_name(singer.low_hz)} to {note_name(singer.high_hz)}"
-
-
-def note_name(hz: float) -> str:
-    return str(librosa.hz_to_note(hz, unicode=False))
-
-
-def as_text(words: str) -> str:
-    """Words that Markdown will show as they are."""
-    return re.sub(
-        r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", lambda sign: f"&#{ord(sign[0])};", " ".join(words.split())
-    )

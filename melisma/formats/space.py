@@ -7,7 +7,9 @@ from pathlib import Path
 import yaml
 
 from melisma.formats.voice import load_bundle, voice_files
-from melisma.io.atomic import new_folder, read_text, write_text
+from melisma.io.atomic import new_folder
+from melisma.io.tensors import WEIGHTS
+from melisma.io.text import read_text, write_text
 
 TEMPLATE = Path(__file__).parent / "space_template"
 PACKAGE = Path(__file__).parent.parent
@@ -30,11 +32,11 @@ def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> Non
         "models": [name for name, revision in named if revision],
     }
     with new_folder(folder) as scratch:
-        for file in voice_files(bundle.folder):
+        bundle.save_weights(scratch / "voice")  # a checkpoint's, if that is what was named
+        for file in set(voice_files(bundle.folder)) - {bundle.folder / WEIGHTS}:
             copy = scratch / "voice" / file.relative_to(bundle.folder)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-        bundle.save_weights(scratch / "voice")  # a checkpoint's, if that is what was named
         shutil.copytree(PACKAGE, scratch / "melisma", ignore=shutil.ignore_patterns("__pycache__", ".*"))
         shutil.copyfile(TEMPLATE / "app.py", scratch / "app.py")
         pins = (f"{name}=={version}" if (version := _version(name)) else name for name in requirements)

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from melisma.config import BigVGANConfig, MelConfig, RefinerConfig, WaveRNNConfig
-from melisma.config.loader import build, pop_version, stored_settings
+from melisma.config.stored import pop_version, stored_settings
+from melisma.config.validation import build
 from melisma.errors import MelismaError
 from melisma.formats import bigvgan
-from melisma.io import hub
+from melisma.formats.hub import locate_shared
+from melisma.io.hub import Located
 from melisma.io.tensors import CONFIG, WEIGHTS, load_tensors, save_model, with_weights
 from melisma.models.vocoders.bigvgan import BigVGAN
 from melisma.models.vocoders.interface import NeuralVocoder
@@ -29,12 +31,12 @@ def save_vocoder(folder: Path, vocoder: NeuralVocoder) -> None:
     save_model(folder, vocoder.state_dict(), {"format_version": FORMAT_VERSION, "kind": vocoder.kind, **settings})
 
 
-def locate_vocoder(name: str, revision: str | None = None) -> hub.Located:
+def locate_vocoder(name: str, revision: str | None = None) -> Located:
     def is_whole(folder: Path) -> bool:
         return (folder / CONFIG).is_file() and any((folder / file).is_file() for file in files[1:])
 
     files = (CONFIG, WEIGHTS, bigvgan.WEIGHTS)
-    return hub.locate_shared(name, VOCODER_PLACE, files, is_whole, revision)
+    return locate_shared(name, VOCODER_PLACE, files, is_whole, revision)
 
 
 def read_vocoder(folder: Path) -> NeuralVocoder:

@@ -6,6 +6,7 @@ from pathlib import Path
 from melisma.config import WEIGHTLESS, MelConfig, VocoderConfig
 from melisma.errors import MelismaError
 from melisma.formats.vocoder import VOCODER_PLACE, locate_vocoder, read_vocoder, save_vocoder
+from melisma.io.tensors import copy_once, fingerprint
 from melisma.models.vocoders.interface import NeuralVocoder, Vocoder
 from melisma.models.vocoders.weightless import WeightlessVocoder
 
@@ -34,9 +35,10 @@ class ChosenVocoder:
 
     def store_in(self, voice: Path) -> VocoderConfig:
         """The settings by which a voice names this vocoder. One that is not on the hub is copied into the voice."""
-        if self.config.revision or not isinstance(self.vocoder, NeuralVocoder):
+        if self.config.revision or not isinstance(vocoder := self.vocoder, NeuralVocoder):
             return self.config
-        save_vocoder(voice / VOCODER_PLACE, self.vocoder)
+        source = f"{fingerprint(vocoder)} {vocoder.mel} {vocoder.config}"
+        copy_once(voice / VOCODER_PLACE, source, lambda copy: save_vocoder(copy, vocoder))
         return VocoderConfig(VOCODER_PLACE)
 
 

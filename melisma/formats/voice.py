@@ -7,33 +7,39 @@ from pathlib import Path
 import torch
 
 from melisma.config import WEIGHTLESS, CardConfig, FeatureConfig, ModelConfig, SamplingConfig, VocoderConfig
-from melisma.config.loader import build, pop_version, stored_settings
+from melisma.config.stored import pop_version, stored_settings
+from melisma.config.trees import Tree, renamed
+from melisma.config.validation import build
+from melisma.data.singers import Singer
 from melisma.errors import MelismaError
+from melisma.features.content import encoder_place
 from melisma.formats.card import write_card
+from melisma.formats.hub import is_pinned, locate_shared
 from melisma.formats.vocoder import VOCODER_PLACE
-from melisma.io import hub
-from melisma.io.atomic import last_whole, real_path
+from melisma.io.atomic import last_whole
+from melisma.io.paths import real_path
 from melisma.io.tensors import (
     CHECKPOINT_TENSORS,
     CONFIG,
     WEIGHTS,
+    averaged_weights,
     load_tensors,
     save_model,
     save_tensors,
-    with_prefix,
     with_weights,
 )
 from melisma.models.svc.model import SVCModel
-from melisma.modules.inputs import Singer
 
 FORMAT_VERSION = 1
-CHECKPOINT_PREFIX = "average/model.model."  # where a checkpoint holds what its voice would
+STORED_KEYS = {"loud_band_weight": "emphasis"}  # format 1's spelling, so that every release reads a shared voice
 OWN_FILES = (CONFIG, WEIGHTS, "README.md", f"{VOCODER_PLACE}/{CONFIG}", f"{VOCODER_PLACE}/{WEIGHTS}")
 FILES = (*OWN_FILES, "encoders/*/*.json", f"encoders/*/{WEIGHTS}")
 
 
 @dataclass(frozen=True)
 class VoiceConfig:
+    """What a voice's `config.json` holds."""
+
     singers: tuple[Singer, ...]
     features: FeatureConfig
     content_widths: tuple[int, ...]
@@ -55,6 +61,8 @@ class VoiceConfig:
 
 @dataclass(frozen=True)
 class Bundle:
+    """A voice's folder, loaded: its settings and its acoustic model."""
+
     folder: Path
     config: VoiceConfig
     model: SVCModel
@@ -87,13 +95,8 @@ class Bundle:
         save_tensors(folder / WEIGHTS, self.model.state_dict())
 
 
-def encoder_place(index: int) -> str:
-    """Where a voice keeps its copy of an encoder that is not on the hub."""
-    return f"encoders/{index}"
-
-
 def check_rebuilt(model: SVCModel, config: VoiceConfig) -> None:
-    """A voice holds no code, so its config alone must give the model that was trained."""
+    """Refuse a model that its config alone would not build, since a voice holds no code."""
 
     def parts(whole: SVCModel) -> dict[str, object]:
         shapes = {name: value.shape for name, value in whole.state_dict().items()}
@@ -108,9 +111,15 @@ def check_rebuilt(model: SVCModel, config: VoiceConfig) -> None:
         )
 
 
+def stored_model_settings(model: ModelConfig) -> Tree:
+    """As voices and checkpoints of this format spell them."""
+    return renamed(dataclasses.asdict(model), STORED_KEYS)
+
+
 def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardConfig) -> None:
-    """Copies of local models must be in place already."""
-    save_model(folder, model.state_dict(), {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)})
+    """Write the weights, the config and the card. Copies of local models must be in place already."""
+    settings = dataclasses.asdict(config) | {"model": stored_model_settings(config.model)}
+    save_model(folder, model.state_dict(), {"format_version": FORMAT_VERSION, **settings})
     write_card(folder, config.singers, card)
 
 
@@ -121,13 +130,16 @@ def load_bundle(voice: str | Path) -> Bundle:
     voice_files(folder)
     config = _read_config(folder / CONFIG)
     file = Path(voice, CHECKPOINT_TENSORS) if is_checkpoint else folder / WEIGHTS
-    weights = with_prefix(load_tensors(file), CHECKPOINT_PREFIX) if is_checkpoint else load_tensors(file)
+    weights = load_tensors(file)
+    if is_checkpoint:
+        with torch.device("meta"):
+            weights = averaged_weights(weights, config.build_model().state_dict())
     return Bundle(folder, config, with_weights(config.build_model, weights, file))
 
 
 def locate_voice(voice: str | Path) -> Path:
     """A voice's folder, a run's folder or a hub id, to the folder that holds the voice's files."""
-    return hub.locate_shared(voice, "voice", FILES, _is_whole).folder
+    return locate_shared(voice, "voice", FILES, _is_whole).folder
 
 
 def voice_files(folder: Path) -> list[Path]:
@@ -149,12 +161,12 @@ def _is_whole(folder: Path) -> bool:
 def _read_config(path: Path) -> VoiceConfig:
     with stored_settings(path, "voice") as tree:
         pop_version(tree, FORMAT_VERSION)
-        config = build(VoiceConfig, tree)
+        config = build(VoiceConfig, renamed(tree, {stored: key for key, stored in STORED_KEYS.items()}))
     named = [("encoder", c.model, c.revision, encoder_place(i)) for i, c in enumerate(config.features.content)]
     if config.vocoder.name != WEIGHTLESS:
         named.append(("vocoder", config.vocoder.name, config.vocoder.revision, VOCODER_PLACE))
     for what, name, revision, place in named:
-        if not hub.is_pinned(name, revision) and (name, revision) != (place, None):
+        if not is_pinned(name, revision) and (name, revision) != (place, None):
             raise MelismaError(
                 f"{path} names the {what} {name}. A voice may name only a hub id with a revision, "
                 f"or a copy in its own folder at {place}."

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, SupportsFloat
+from dataclasses import dataclass, field
+from typing import Literal, SupportsFloat, TypedDict
 
 import torch
 from torch import Tensor
 
-from melisma.audio.folders import composed
-from melisma.config import within
+from melisma.audio.melody import Melody
+from melisma.config import SamplingConfig, within
+from melisma.data.singers import Singer
 from melisma.errors import MelismaError
-from melisma.modules.inputs import Melody, Singer
+from melisma.io.text import composed
+from melisma.modules.singers import SingerRecord
 
 SingerChoice = str | Mapping[str, float] | None
 ExcitationChoice = Literal["auto", "source", "pulses"]
@@ -101,3 +103,30 @@ def octave_shift(melody: Melody, singer: Singer) -> float:
         return 0.0
     octaves = round(math.log2(singer.median_hz / float(sung.median())))
     return 12.0 * max(-MAX_AUTO_OCTAVES, min(octaves, MAX_AUTO_OCTAVES))
+
+
+class Options(TypedDict, total=False):
+    """Each may be None, which leaves it to the voice."""
+
+    steps: int | None  # of diffusion; 0 gives the prior alone
+    sampler: str | None  # ddim, ddpm, pndm or dpm
+    temperature: float | None  # scales the starting noise
+    guidance: float | None  # towards the singer, away from the voice's others
+    centring: float | None  # from 0 to 1: moves the song's mean content to the singer's
+    formant: float | None  # semitones
+    seed: int | None
+    gate: float | None  # dBFS: mute the output where the source is quieter
+    excitation: ExcitationChoice | None  # what is filtered into the voice: auto, source or pulses
+    sharpen: float | None  # from 0 to 2: deepens the peaks and valleys of the generated spectrum
+
+
+@dataclass(frozen=True)
+class Request:
+    """A conversion's settings, checked, and with the voice's own filled in."""
+
+    shares: Tensor | None  # [S], if the singer came from the voice's tables
+    singer: Singer
+    shift: float | None  # semitones; None is automatic
+    sampling: SamplingConfig
+    controls: Controls
+    record: SingerRecord | None = field(default=None, repr=False)  # what the model is given; `Voice.request` sets it

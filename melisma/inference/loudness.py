@@ -8,18 +8,14 @@ import torch
 from scipy.ndimage import convolve1d, grey_closing, maximum_filter1d, minimum_filter1d
 from torch import Tensor
 
-from melisma.audio.blocks import Blocks, Tape, overlapped
 from melisma.audio.levels import REST_MARGIN
 from melisma.audio.mel import LOG_FLOOR, band_edges_hz
-from melisma.audio.meta import Survey
 from melisma.audio.smoothing import smoothed
 from melisma.config import MelConfig
 from melisma.features.profile import REST_DB
 
 FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian
 STEP_SECONDS = 0.0025
-# Lengths, in steps.
-BLOCK = 4000
 LONGEST_PERIOD = 11
 NOTE_EDGES = 33
 MATCHING = 201  # a gain that moves faster roughens the voice
@@ -66,42 +62,32 @@ def level_frames(mel: Tensor, source: Tensor, rest: np.ndarray, config: MelConfi
     return mel.lerp(mel.minimum(source + math.log(REST_MARGIN)), resting)
 
 
-def follow_loudness(
-    output: Blocks,
-    source: Survey,
-    voiced: np.ndarray,
-    frame_rate: float,
-    gate_db: float | None,
-    rest: np.ndarray | None = None,
-) -> Blocks:
-    """`output`, at the source's sample rate, with the source's exact length and its loudness.
+class LoudnessStage:
+    """The last stage. It works at the source's own sample rate, in steps of `step` samples."""
 
-    `voiced` tells, at `frame_rate`, a very soft note from a rest. `rest`, from 0 to 1, tells a noisy rest from singing.
-    """
-    rate, active = source.source.sample_rate, source.active_rms + 1e-12
-    step = round(STEP_SECONDS * rate)
-    tapes = Tape(output), Tape(source.mono())
+    context = CONTEXT  # steps
 
-    def block(start: int, stop: int) -> np.ndarray:
-        audio, original = (tape.read(start * step, stop * step).reshape(-1, step) / active for tape in tapes)
-        audio.ravel()[source.samples - start * step :] = 0
-        made, wanted = Steps.of(audio), Steps.of(original)
-        frames = (np.arange(start, stop) * step / rate * frame_rate).astype(int).clip(max=len(voiced) - 1)
+    def __init__(self, sample_rate: int, active_rms: float, gate_db: float | None = None) -> None:
+        self.step, self.active, self.gate_db = round(STEP_SECONDS * sample_rate), active_rms + 1e-12, gate_db
+
+    def __call__(self, audio: np.ndarray, source: np.ndarray, voiced: np.ndarray, rest: np.ndarray) -> np.ndarray:
+        """`audio` with the loudness of `source`, both [steps * step].
+
+        For each step, `voiced` tells a very soft note from a rest, and `rest`, from 0 to 1, a noisy rest from singing.
+        """
+        audio, source = (each.reshape(-1, self.step) / self.active for each in (audio, source))
+        made, wanted = Steps.of(audio), Steps.of(source)
         outline = wanted.outline()
         # The tracker's voicing runs a little past a note's edges.
-        on_note = minimum_filter1d(voiced[frames], NOTE_EDGES) & (outline > SOFTEST_NOTE)
+        on_note = minimum_filter1d(voiced, NOTE_EDGES) & (outline > SOFTEST_NOTE)
         quiet = np.interp(20 * np.log10(outline + 1e-12), REST_DB, (1, 0)) * ~on_note
-        resting = quiet if rest is None else np.maximum(quiet, rest[frames])
-        gain = _matching(made, wanted, resting)
+        gain = _matching(made, wanted, np.maximum(quiet, rest))
         # A long window smears a note into the rest beside it, which this ceiling takes out again.
         ceiling = np.minimum(REST_MARGIN * outline / (maximum_filter1d(made.scaled(gain).outline(), 3) + 1e-15), 1)
-        gain *= minimum_filter1d(ceiling**quiet, 3) * active
-        return _scaled(audio, gain if gate_db is None else gain * _gating(wanted.scaled(active), gate_db)).ravel()
-
-    left = source.samples
-    for part in overlapped(block, -(-source.samples // step), BLOCK, CONTEXT, scale=step):
-        yield part[:left]
-        left -= len(part)
+        gain *= minimum_filter1d(ceiling**quiet, 3) * self.active
+        if self.gate_db is not None:
+            gain *= _gating(wanted.scaled(self.active), self.gate_db)
+        return _scaled(audio, gain).ravel()
 
 
 def _matching(audio: Steps, source: Steps, resting: np.ndarray) -> np.ndarray:

@@ -1,110 +1,107 @@
-"""The two passes over a song. The first finds its level and melody; the second makes audio block by block."""
+"""Running the stages over a whole song, window by window, in bounded memory.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+levelled source ─┬─ mel stage ─────┬─ synthesis stage ─ resampling ─ loudness stage ─ audio
+                 └─ pitch shifter ─┘
+"""
+
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from melisma.audio.blocks import Blocks, Tape, overlapped, resampled
-from melisma.audio.meta import Survey, survey
+from melisma.audio.blocks import BlockReader, Blocks, overlapped, resampled
+from melisma.audio.melody import Melody
+from melisma.audio.meta import AudioMeta
+from melisma.audio.psola import PitchShifter
 from melisma.audio.pulse import start_phases
-from melisma.audio.reading import Source, note_on
-from melisma.config import FeatureConfig
-from melisma.features.pitch import PitchTracker
-from melisma.features.profile import Profile, Profiler
-from melisma.features.range_check import RangeCheck, lost_glides, merged
-from melisma.inference.loudness import follow_loudness
-from melisma.io.console import log
-from melisma.models.vocoders import Position, Vocoder
-from melisma.modules.inputs import Melody
-
-Progress = Callable[[float], None]
-MelMaker = Callable[[np.ndarray, Melody, int], Tensor]  # a block's audio, melody and first frame to its mel
+from melisma.inference.analysis import FIRST_PASS_SHARE, Progress, Song, no_progress
+from melisma.inference.loudness import LoudnessStage
+from melisma.inference.stages import FADE_FRAMES, MelStage, SourceFilterStage, VocoderStage, Window
+from melisma.models.vocoders.interface import Position
 
 BLOCK_SECONDS = 12.0  # with its context, about as long as the slices that a voice is trained on
-CONTEXT_SECONDS = 0.75
-FADE_FRAMES = 8
-MIN_FRAMES = 8
-FIRST_PASS_SHARE = 0.2  # of the time, for progress
-MAX_TIMES_LISTED = 8
+SHIFTER_FRAMES = 128  # at a time; more fall out of the processor's cache
+LOUDNESS_STEPS = 4000  # at a time
 
 
-def no_progress(share: float) -> None:
-    """The `Progress` of a caller who does not ask for any."""
-
-
-@dataclass(frozen=True)
-class Song:
-    survey: Survey
-    config: FeatureConfig
-    gain: float  # that brings it to the level that the voice was trained at
-    melody: Melody
-    profile: Profile | None = None
-
-    @property
-    def rest(self) -> np.ndarray:
-        """[T], from 0 to 1."""
-        return self.profile.rest if self.profile else np.zeros(len(self.melody), np.float32)
-
-    def levelled(self) -> Blocks:
-        """Read it as a voice hears it."""
-        return self.survey.levelled(self.config.mel.sample_rate, self.config.level)
-
-
-def listen(source: Source, config: FeatureConfig, tracker: PitchTracker, progress: Progress = no_progress) -> Song:
-    found, mel = survey(source), config.mel
-    if note := note_on(source):
-        log.warning(f"{source.name}: {note}.")
-    if found.is_duet:
-        log.warning(f"{source.name} has two singers, panned apart. Both are kept, but a duet converts best in parts.")
-    gain = found.gain_to(config.level)
-    frames, singing_rms = max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES), found.active_rms * gain
-    check, profiler = RangeCheck(config.pitch, mel.sample_rate, singing_rms), Profiler(mel, singing_rms)
-    blocks = check.listen(profiler.listen(found.mono(mel.sample_rate, gain)))
-    melody = tracker.stream(blocks, frames, lambda share: progress(FIRST_PASS_SHARE * share), singing_rms)
-    profile = profiler.profile(melody.voiced.numpy(), source.sample_rate)
-    if spans := merged(check.spans() + lost_glides(melody, profile.level_db, config.pitch, mel.frame_rate)):
-        times = ", ".join(f"{start:.1f} to {stop:.1f} s" for start, stop in spans[:MAX_TIMES_LISTED])
-        more = f" and {len(spans) - MAX_TIMES_LISTED} more places" if len(spans) > MAX_TIMES_LISTED else ""
-        limits = f"{config.pitch.low_hz:.0f} to {config.pitch.high_hz:.0f} Hz"
-        log.warning(f"{source.name} goes beyond the pitch tracker's range ({limits}) at {times}{more}. Check there.")
-    return Song(found, config, gain, melody, profile)
-
-
-def render(
+def run_stages(
     song: Song,
     melody: Melody,
-    make_mel: MelMaker,
-    vocoder: Vocoder,
+    mel_stage: MelStage,
+    synthesis: VocoderStage | SourceFilterStage,
     seed: int = 0,
     gate_db: float | None = None,
     progress: Progress = no_progress,
-    levelled: Blocks | None = None,
 ) -> Blocks:
-    """Mono audio with the song's own sample rate, length and loudness. `levelled` saves reading the song again.
+    """The song sung to `melody`: mono audio with its own sample rate, length and loudness.
 
-    Blocks of mel are cross-faded before the vocoder sees them, and its pulses and noise go by their place in the
-    song. Where two of its blocks overlap they are therefore the same waveform, and the join cannot cancel or click.
+    Mels are cross-faded before synthesis, whose excitation goes by its place in the song. Where two of its windows
+    overlap they are therefore the same waveform, and the join cannot cancel or click.
     """
-    mel, device = song.config.mel, vocoder.device
-    frames, size = len(melody), round(BLOCK_SECONDS * mel.frame_rate)
-    audio, phases = Tape(levelled or song.levelled()), start_phases(melody.pitch, mel)
+    mel, frames, phases = song.config.mel, len(melody), start_phases(melody.pitch, song.config.mel)
 
-    @torch.no_grad()
-    def mel_block(start: int, stop: int) -> np.ndarray:
-        made = make_mel(audio.read(start * mel.hop, stop * mel.hop), melody[start:stop], start)
-        progress(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * stop / frames)
-        return made.cpu().numpy()
+    def windowed(stage: Any, inputs: list[tuple[Blocks, int]], rows: int, gain: float, report: Progress) -> Blocks:
+        """Each input comes with its rows for a frame, and the output has `rows`, which are divided by `gain`."""
+        readers = [(BlockReader(blocks), scale) for blocks, scale in inputs]
 
-    mels = Tape(overlapped(mel_block, frames, size, round(CONTEXT_SECONDS * mel.frame_rate), FADE_FRAMES))
+        def run(start: int, stop: int) -> np.ndarray:
+            span = slice(start, stop)
+            window = Window(
+                Position(start, phases[start], seed), melody[span], song.melody.pitch[span], song.rest[span]
+            )
+            made = stage(window, *(reader.read(start * scale, stop * scale) for reader, scale in readers))
+            report(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * stop / frames)
+            return made / gain
 
-    @torch.no_grad()
-    def sound_block(start: int, stop: int) -> np.ndarray:
-        wanted = torch.from_numpy(mels.read(start, stop)).to(device)
-        return vocoder(wanted, melody[start:stop], Position(start, phases[start], seed)).cpu().numpy() / song.gain
+        return overlapped(run, frames, round(BLOCK_SECONDS * mel.frame_rate), stage.context, FADE_FRAMES, rows)
 
-    sound = overlapped(sound_block, frames, size, vocoder.context_frames + FADE_FRAMES, FADE_FRAMES, mel.hop)
-    at_source_rate = resampled(sound, mel.sample_rate, song.survey.source.sample_rate)
-    return follow_loudness(at_source_rate, song.survey, melody.voiced.numpy(), mel.frame_rate, gate_db, song.rest)
+    mels = windowed(mel_stage, [(song.levelled(), mel.hop)], 1, 1.0, progress)
+    shifted = (
+        [(shifted_audio(song.levelled(), song, melody), mel.hop)] if isinstance(synthesis, SourceFilterStage) else []
+    )
+    audio = windowed(synthesis, [(mels, 1), *shifted], mel.hop, song.gain, no_progress)
+    audio = resampled(audio, mel.sample_rate, song.meta.source.sample_rate)
+    return follow_loudness(audio, song.meta, melody.voiced.numpy(), mel.frame_rate, gate_db, song.rest)
+
+
+def shifted_audio(blocks: Blocks, song: Song, melody: Melody) -> Blocks:
+    """The song's levelled `blocks`, moved to the pitch of `melody`, and in time with it."""
+    mel = song.config.mel
+    if melody.pitch.equal(song.melody.pitch):
+        yield from blocks
+        return
+    pitch, voiced, ratio = (
+        each.numpy() for each in (song.melody.pitch, song.melody.voiced, melody.pitch / song.melody.pitch)
+    )
+    tape, shifter = BlockReader(blocks), PitchShifter(mel, song.config.pitch.low_hz)
+    for start in range(0, len(pitch) + shifter.latency // mel.hop + 1, SHIFTER_FRAMES):
+        frames = np.arange(start, start + SHIFTER_FRAMES).clip(max=len(pitch) - 1)
+        audio = tape.read(start * mel.hop, (start + SHIFTER_FRAMES) * mel.hop)
+        shifted = shifter(audio, pitch[frames], voiced[frames], ratio[frames])
+        yield shifted[max(shifter.latency - start * mel.hop, 0) :]
+
+
+def follow_loudness(
+    output: Blocks,
+    source: AudioMeta,
+    voiced: np.ndarray,
+    frame_rate: float,
+    gate_db: float | None,
+    rest: np.ndarray | None = None,
+) -> Blocks:
+    """`output`, at the source's sample rate, with the source's exact length and its loudness.
+
+    `voiced` and `rest` come at `frame_rate`.
+    """
+    rate, readers = source.source.sample_rate, (BlockReader(output), BlockReader(source.mono()))
+    stage, resting = LoudnessStage(rate, source.active_rms, gate_db), np.zeros(len(voiced)) if rest is None else rest
+    step, left = stage.step, source.samples
+
+    def run(start: int, stop: int) -> np.ndarray:
+        audio, original = (reader.read(start * step, stop * step) for reader in readers)
+        audio[source.samples - start * step :] = 0
+        frames = (np.arange(start, stop) * step / rate * frame_rate).astype(int).clip(max=len(voiced) - 1)
+        return stage(audio, original, voiced[frames], resting[frames])
+
+    for part in overlapped(run, -(-source.samples // step), LOUDNESS_STEPS, stage.context, scale=step):
+        yield part[:left]
+        left -= len(part)

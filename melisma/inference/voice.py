@@ -1,72 +1,52 @@
 """`Voice`: a trained model, ready to sing."""
 
 import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypedDict, Unpack, cast
+from typing import Unpack, cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from melisma.audio.blocks import Blocks, forked
-from melisma.audio.mel import live_bands
-from melisma.audio.meta import survey
+from melisma.audio.blocks import Blocks
+from melisma.audio.melody import Melody
+from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, Source, open_audio, start_seconds
 from melisma.audio.writing import check_output, write_audio
 from melisma.config import SamplingConfig, VocoderConfig
-from melisma.config.loader import build
+from melisma.config.validation import build
+from melisma.data.singers import Singer
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.formats.voice import Bundle, load_bundle
 from melisma.inference import mixing
+from melisma.inference.analysis import Progress, analyse_song, no_progress
 from melisma.inference.controls import (
     SHARPEN,
     Controls,
     ExcitationChoice,
+    Options,
+    Request,
     SingerChoice,
     blended,
     octave_shift,
     read_shift,
     singer_shares,
 )
-from melisma.inference.excitation import SourceVocoder, automatic_excitation, check_excitation, shifted_audio
-from melisma.inference.formant import shift_formants
-from melisma.inference.loudness import level_frames
-from melisma.inference.pipeline import Progress, listen, no_progress, render
-from melisma.inference.sharpening import sharpened
+from melisma.inference.excitation import automatic_excitation, check_excitation, source_filter_for
+from melisma.inference.pipeline import run_stages
+from melisma.inference.stages import AcousticStage, SourceFilterStage, VocoderStage
 from melisma.io.console import log
 from melisma.io.devices import pick_device
 from melisma.io.ownership import check_replaceable
+from melisma.io.paths import nearest_folder
 from melisma.models.svc.sampling import check_steps
 from melisma.models.vocoders.weightless import WeightlessVocoder
-from melisma.modules.inputs import Batch, Melody, Singer
+from melisma.modules.singers import SingerRecord
 
-
-class Options(TypedDict, total=False):
-    """Each may be None, which leaves it to the voice."""
-
-    steps: int | None  # of diffusion; 0 gives the prior alone
-    sampler: str | None  # ddim, ddpm, pndm or dpm
-    temperature: float | None  # scales the starting noise
-    guidance: float | None  # towards the singer, away from the voice's others
-    centring: float | None  # from 0 to 1: moves the song's mean content to the singer's
-    formant: float | None  # semitones
-    seed: int | None
-    gate: float | None  # dBFS: mute the output where the source is quieter
-    excitation: ExcitationChoice | None  # what is filtered into the voice: auto, source or pulses
-    sharpen: float | None  # from 0 to 2: deepens the peaks and valleys of the generated spectrum
-
-
-@dataclass(frozen=True)
-class Request:
-    """A conversion's settings, checked."""
-
-    shares: Tensor  # [S]
-    singer: Singer
-    shift: float | None  # semitones; None is automatic
-    sampling: SamplingConfig
-    controls: Controls
+RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
 
 
 @dataclass(frozen=True)
@@ -110,7 +90,7 @@ class Voice:
         self,
         samples: np.ndarray,
         sample_rate: int,
-        singer: SingerChoice = None,
+        singer: SingerChoice | SingerRecord = None,
         shift: float | str = "auto",
         *,
         progress: Progress = no_progress,
@@ -128,7 +108,7 @@ class Voice:
         self,
         source: str | Path,
         output: str | Path,
-        singer: SingerChoice = None,
+        singer: SingerChoice | SingerRecord = None,
         shift: float | str = "auto",
         *,
         backing: str | Path | None = None,
@@ -145,17 +125,19 @@ class Voice:
         if backing:
             check_output(mixing.mix_path(output), source, Path(backing))
             check_replaceable([mixing.mix_path(output)], "Choose another name for the output.")
-            band = survey(open_audio(Path(backing)))
+            band = scan_audio(open_audio(Path(backing)))
             if mixing.changes_key(request.shift or 0):
                 log.warning(f"A shift of {request.shift:+g} puts the vocal in a different key from the backing track.")
-        conversion, blocks = self._sing(audio, request, progress)
+        conversion, blocks = self._sing(audio, request, progress, nearest_folder(output))
         comment = f"A converted voice, made with Melisma: sung as {conversion.singer.name}. Not a real performance."
         write_audio(output, blocks, audio.sample_rate, comment, start_seconds(audio))
         if band:
             log.info(f"Wrote the mix to {mixing.write_mix(output, band, comment)}")
         return conversion
 
-    def request(self, singer: SingerChoice = None, shift: float | str = "auto", **options: Unpack[Options]) -> Request:
+    def request(
+        self, singer: SingerChoice | SingerRecord = None, shift: float | str = "auto", **options: Unpack[Options]
+    ) -> Request:
         """Check a conversion's settings without converting anything."""
         if unknown := sorted(set(options) - set(Options.__annotations__)):
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
@@ -165,35 +147,48 @@ class Voice:
         controls = build(Controls, {key: value for key, value in given.items() if key not in own})
         check_steps(self.config.model, sampling)
         check_excitation(controls.excitation, self.vocoder)
+        if controls.sharpen is None:
+            controls = replace(controls, sharpen=SHARPEN * self._is_native)
+        if isinstance(singer, SingerRecord):
+            return Request(None, self._described(singer), read_shift(shift), sampling, controls, singer)
+        shares, record = singer_shares(singer, self.config.singers), self.singer_record(singer)
+        return Request(shares, blended(shares, self.config.singers), read_shift(shift), sampling, controls, record)
+
+    @torch.no_grad()
+    def singer_record(self, singer: SingerChoice = None) -> SingerRecord:
+        """All that the voice knows of a singer or a blend. A record, edited or not, can be given as `singer`."""
         shares = singer_shares(singer, self.config.singers)
-        return Request(shares, blended(shares, self.config.singers), read_shift(shift), sampling, controls)
+        range_hz = [getattr(blended(shares, self.config.singers), edge) for edge in RANGE_EDGES]
+        record = self.model.singer(shares[None].to(self.device))
+        return replace(record, range_hz=torch.tensor([range_hz], dtype=torch.float64))
 
-    def _sing(self, source: Source, request: Request, progress: Progress) -> tuple[Conversion, Blocks]:
-        features, controls, shift = self.config.features, request.controls, request.shift
-        song = listen(source, features, self.extractor.pitch, progress)
+    def _described(self, record: SingerRecord) -> Singer:
+        for name, own in vars(self.singer_record(self.singers[0])).items():
+            if getattr(getattr(record, name), "shape", None) != own.shape:
+                raise MelismaError(f"The singer record does not fit this voice: its {name} must be {list(own.shape)}.")
+        range_hz = dict(zip(RANGE_EDGES, cast(Tensor, record.range_hz)[0].tolist(), strict=True))
+        return build(Singer, {"name": "a singer record", **range_hz})
+
+    @property
+    def _is_native(self) -> bool:
+        """Amphion's voices and neural vocoders keep their own sound, unless asked for sharpening or the source."""
+        return self.config.model.encoder == "prior" and isinstance(self.vocoder, WeightlessVocoder)
+
+    def _sing(
+        self, source: Source, request: Request, progress: Progress, scratch: Path | None = None
+    ) -> tuple[Conversion, Blocks]:
+        singer, shift, controls = request.singer, request.shift, request.controls
+        song = analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch)
         if shift is None:
-            shift = octave_shift(song.melody, request.singer)
-            log.info(f"Automatic shift for {source.name} as {request.singer.name}: {shift:+g} semitones")
-        bands = live_bands(features.mel, request.singer.bandwidth_hz)[None]
-        # Amphion's voices and neural vocoders keep their own sound, unless asked.
-        is_native = self.config.model.encoder == "prior" and isinstance(self.vocoder, WeightlessVocoder)
-        sharpen = SHARPEN * is_native if controls.sharpen is None else controls.sharpen
-
-        def make_mel(audio: np.ndarray, melody: Melody, first_frame: int) -> Tensor:
-            clip = self.extractor(audio, melody)
-            batch = Batch.of([clip], bands, request.shares[None], [controls.seed], [source.name])
-            mel = self.model.generate(batch, request.sampling, first_frame)[0]
-            mel = sharpened(mel, sharpen, features.mel) if sharpen else mel
-            mel = shift_formants(mel, clip.pitch, controls.formant, features.mel) if controls.formant else mel
-            return level_frames(mel, clip.mel, song.rest[first_frame : first_frame + len(mel)], features.mel)
-
-        melody = song.melody.shifted(shift)
-        excitation, vocoder, levelled = controls.excitation, self.vocoder, song.levelled()
-        if excitation == "auto":
-            excitation = automatic_excitation(song, shift) if is_native else "pulses"
+            shift = octave_shift(song.melody, singer)
+            log.info(f"Automatic shift for {source.name} as {singer.name}: {shift:+g} semitones")
+        if (excitation := controls.excitation) == "auto":
+            excitation = automatic_excitation(song, shift) if self._is_native else "pulses"
+        synthesis: VocoderStage | SourceFilterStage = VocoderStage(self.vocoder)
         if excitation == "source":
-            levelled, to_shift = forked(levelled)
-            shifted = shifted_audio(to_shift, song, melody)
-            vocoder = SourceVocoder(song, shifted, cast(WeightlessVocoder, vocoder), request.singer.bandwidth_hz)
-        blocks = render(song, melody, make_mel, vocoder, controls.seed, controls.gate, progress, levelled)
-        return Conversion(request.singer, shift, song.melody, excitation), blocks
+            synthesis = source_filter_for(song, cast(WeightlessVocoder, self.vocoder), singer.bandwidth_hz)
+        acoustic = AcousticStage(self.extractor, self.model, request)
+        blocks = run_stages(
+            song, song.melody.shifted(shift), acoustic, synthesis, controls.seed, controls.gate, progress
+        )
+        return Conversion(singer, shift, song.melody, excitation), blocks

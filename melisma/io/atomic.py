@@ -1,17 +1,14 @@
-"""Writing files so that a crash leaves the old version or the new one, and reading text however it was saved."""
+"""Writing files so that a crash leaves the old version or the new one."""
 
-import codecs
-import hashlib
-import json
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from melisma.errors import MelismaError
+from melisma.io.paths import real_path, remove
 
 PARTIAL_SUFFIX = ".partial"
 PREVIOUS_SUFFIX = ".previous"  # of a folder that is stepping aside for its new version
@@ -87,58 +84,7 @@ def new_folder(path: Path) -> Iterator[Path]:
             real_path(path).rmdir()  # fails if anything was put there meanwhile
 
 
-def real_path(path: Path) -> Path:
-    """`Path.resolve`, which before Python 3.13 raises on a loop of links."""
-    return Path(os.path.realpath(path))
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
-
-
 def remove_partials(folder: Path) -> None:
     """Clear away what a killed writer left in `folder`."""
     for path in folder.glob(f".{12 * '[0-9a-f]'}{PARTIAL_SUFFIX}"):
         remove(path)
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomic(path) as scratch:
-        # A file name that is not valid UTF-8 holds lone surrogates; this writes them as JSON would.
-        scratch.write_bytes(text.encode("utf-8", "backslashreplace"))
-
-
-def json_text(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
-
-
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json_text(value))
-
-
-def as_unicode(data: bytes) -> str | None:
-    """None if the bytes are not UTF-8, UTF-16 or UTF-32."""
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return None
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or else Windows-1252. Line ends become \\n."""
-    data = path.read_bytes()
-    if (text := as_unicode(data)) is None:
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_json(path: Path) -> Any:
-    return json.loads(read_text(path))

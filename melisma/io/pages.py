@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from melisma.io.atomic import write_text
+from melisma.io.text import write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

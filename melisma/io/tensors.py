@@ -2,7 +2,8 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,12 +14,15 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from melisma.errors import MelismaError, first_line
-from melisma.io.atomic import atomic, json_text, read_text, recover, remove_partials, revised, write_json
+from melisma.io.atomic import atomic, recover, remove_partials, revised
+from melisma.io.text import json_text, read_json, read_text, write_json
 
 Module = TypeVar("Module", bound=nn.Module)
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+FINGERPRINT = "fingerprint.json"  # beside a copy, so that it is made only once
 CHECKPOINT_TENSORS = "state.safetensors"  # a checkpoint can be resumed, and also loaded as a voice
+AVERAGE = "average/"  # the prefix, in a checkpoint, of the moving average of the weights
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
@@ -56,6 +60,21 @@ def fingerprint(model: nn.Module) -> str:
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+def averaged_weights(checkpoint: Mapping[str, Tensor], names: Collection[str]) -> dict[str, Tensor]:
+    """Those of the model that has these tensor `names`, wherever its trainer put it among the checkpoint's modules."""
+    average = with_prefix(checkpoint, AVERAGE)
+    prefixes = Counter(key.removesuffix(name) for key in average for name in names if key.endswith(f".{name}"))
+    return with_prefix(average, max(prefixes, key=prefixes.__getitem__, default=""))
+
+
+def copy_once(place: Path, source: str, write: Callable[[Path], None]) -> None:
+    """Have `write` fill the folder `place`, unless it already holds the model whose fingerprint is `source`."""
+    if not (place / FINGERPRINT).is_file() or read_json(place / FINGERPRINT) != source:
+        with atomic(place) as scratch:
+            write(scratch)
+            write_json(scratch / FINGERPRINT, source)
 
 
 def read_weights(folder: Path, is_wanted: Callable[[str], object]) -> dict[str, Tensor]:

@@ -1,12 +1,12 @@
-"""From a batch's features and singer to what the denoiser is told."""
+"""The condition encoder, and the head that makes it a prior."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.modules.blocks import BlockList, GatedBlock, zeroed
-from melisma.modules.embeddings import SingerTable
-from melisma.modules.inputs import Batch, Condition
+from melisma.modules.inputs import Condition, ModelInputs
+from melisma.modules.singers import SingerTable
 
 STARTING_GATE = 0.5  # about how deep a real voice's harmonics are, against the template's
 
@@ -14,7 +14,7 @@ STARTING_GATE = 0.5  # about how deep a real voice's harmonics are, against the 
 class PriorHead(nn.Module):
     """Predicts the mel directly: the singer's mean spectrum + loudness + an envelope + a gate times the template."""
 
-    mean: Tensor
+    mean: Tensor  # [S, M] the table of mean spectra
 
     def __init__(self, singers: int, bands: int, width: int, blocks: int, kernel: int) -> None:
         super().__init__()
@@ -23,11 +23,11 @@ class PriorHead(nn.Module):
         self.output = zeroed(nn.Linear(width, 2 * bands))
         self.register_buffer("mean", torch.zeros(singers, bands))
 
-    def forward(self, merged: Tensor, batch: Batch) -> Condition:
-        hidden = F.layer_norm(self.blocks(merged, self.singer(batch.singer), batch.mask), merged.shape[-1:])
+    def forward(self, merged: Tensor, inputs: ModelInputs) -> Condition:
+        hidden = F.layer_norm(self.blocks(merged, self.singer.read(inputs.singer), inputs.mask), merged.shape[-1:])
         envelope, gate = self.output(hidden).float().chunk(2, dim=-1)
-        base = of_singer(self.mean, batch) + batch.features.loudness[..., None]
-        return Condition(hidden, base + envelope + (STARTING_GATE + gate) * batch.features.template, batch)
+        base = inputs.singer.mean_spectrum[:, None] + inputs.features.loudness[..., None]
+        return Condition(hidden, base + envelope + (STARTING_GATE + gate) * inputs.features.template, inputs)
 
 
 class ConditionEncoder(nn.Module):
@@ -39,12 +39,7 @@ class ConditionEncoder(nn.Module):
         super().__init__()
         self.parts, self.width, self.merge, self.head = nn.ModuleDict(parts), width, merge, head
 
-    def forward(self, batch: Batch) -> Condition:
-        parts = [part(batch) for part in self.parts.values()]
+    def forward(self, inputs: ModelInputs) -> Condition:
+        parts = [part(inputs) for part in self.parts.values()]
         merged = torch.cat(parts, dim=-1) if self.merge == "concat" else sum(parts[1:], parts[0])
-        return Condition(merged, None, batch) if self.head is None else self.head(merged, batch)
-
-
-def of_singer(rows: Tensor, batch: Batch) -> Tensor:
-    """[S, M] to [B, 1, M]. Not a matrix product, which mixed precision would round."""
-    return (batch.singer[:, :, None] * rows).sum(1, keepdim=True)
+        return Condition(merged, None, inputs) if self.head is None else self.head(merged, inputs)

@@ -24,14 +24,3 @@ class StepEncoder(nn.Module):
         rates = torch.exp(-math.log(self.max_period) * torch.arange(half, device=steps.device) / half)
         angles = steps[:, None].float() * rates
         return self.layers(F.pad(torch.cat([angles.cos(), angles.sin()], dim=1), (0, self.sinusoids % 2)))
-
-
-class SingerTable(nn.Module):
-    """Shares [B, S] to the blend of the singers' rows, [B, width]."""
-
-    def __init__(self, singers: int, width: int, spread: float = 1.0) -> None:
-        super().__init__()
-        self.rows = nn.Parameter(torch.randn(singers, width) * spread)
-
-    def forward(self, shares: Tensor) -> Tensor:
-        return shares @ self.rows

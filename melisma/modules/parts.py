@@ -1,4 +1,4 @@
-"""The inputs of a condition encoder. Each turns one side of a `Batch` into [B, T, width]."""
+"""The inputs of a condition encoder. Each turns one side of `ModelInputs` into [B, T, width]."""
 
 import math
 
@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from melisma.io.devices import double
-from melisma.modules.embeddings import SingerTable
-from melisma.modules.inputs import Batch
+from melisma.modules.inputs import ModelInputs
+from melisma.modules.singers import SingerTable
 
 # Where sung pitch and levelled loudness lie, to bring both near zero mean and unit spread.
 CENTRE_HZ = 220.0
@@ -24,8 +24,8 @@ class ContentPart(nn.Module):
         self.dropout = dropout
         self.linear = nn.Linear(len(columns), width)
 
-    def forward(self, batch: Batch) -> Tensor:
-        content = batch.features.content[..., self.columns]
+    def forward(self, inputs: ModelInputs) -> Tensor:
+        content = inputs.features.content[..., self.columns]
         if self.training and self.dropout:  # nn.Dropout takes three times as long on a CPU
             content = torch.rand_like(content).ge_(self.dropout).mul_(content).div_(1 - self.dropout)
         return self.linear(content)
@@ -38,8 +38,8 @@ class CurvesPart(nn.Module):
         super().__init__()
         self.linear = nn.Linear(3, width)
 
-    def forward(self, batch: Batch) -> Tensor:
-        features = batch.features
+    def forward(self, inputs: ModelInputs) -> Tensor:
+        features = inputs.features
         loudness = (features.loudness - CENTRE_LOUDNESS) / LOUDNESS_SPREAD
         return self.linear(torch.stack([(features.pitch / CENTRE_HZ).log2(), features.voiced.float(), loudness], -1))
 
@@ -49,8 +49,8 @@ class TemplatePart(nn.Module):
         super().__init__()
         self.linear = nn.Linear(bands, width)
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.linear(batch.features.template / TEMPLATE_SPREAD)
+    def forward(self, inputs: ModelInputs) -> Tensor:
+        return self.linear(inputs.features.template / TEMPLATE_SPREAD)
 
 
 class SingerPart(nn.Module):
@@ -58,12 +58,14 @@ class SingerPart(nn.Module):
         super().__init__()
         self.table = SingerTable(singers, width, spread)
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.table(batch.singer)[:, None].expand(-1, batch.mask.shape[1], -1)
+    def forward(self, inputs: ModelInputs) -> Tensor:
+        return self.table.read(inputs.singer)[:, None].expand(-1, inputs.mask.shape[1], -1)
 
 
 class QuantisedPitchPart(nn.Module):
     """Pitch in even steps of the HTK mel scale. Unvoiced frames share bin 1 with the lowest notes."""
+
+    no_weight_decay = ("table.weight",)
 
     def __init__(self, bins: int, width: int, low_hz: float, high_hz: float, voicing: bool) -> None:
         super().__init__()
@@ -71,21 +73,22 @@ class QuantisedPitchPart(nn.Module):
         self.table = nn.Embedding(bins, width)
         self.unvoiced = nn.Embedding(2, width) if voicing else None
 
-    def index(self, batch: Batch) -> Tensor:
-        hz = double(batch.features.pitch * batch.features.voiced)  # float32 would move the bins' edges
+    def index(self, inputs: ModelInputs) -> Tensor:
+        hz = double(inputs.features.pitch * inputs.features.voiced)  # float32 would move the bins' edges
         top = self.table.num_embeddings - 1
         position = 1 + (torch.log1p(hz / 700) - self.low) / (self.high - self.low) * (top - 1)
-        return (position.clamp(1, top) + 0.5).long().to(batch.mask.device)
+        return (position.clamp(1, top) + 0.5).long().to(inputs.mask.device)
 
-    def forward(self, batch: Batch) -> Tensor:
-        part = self.table(self.index(batch))
-        return part if self.unvoiced is None else part + self.unvoiced((~batch.features.voiced).long())
+    def forward(self, inputs: ModelInputs) -> Tensor:
+        part = self.table(self.index(inputs))
+        return part if self.unvoiced is None else part + self.unvoiced((~inputs.features.voiced).long())
 
 
 class QuantisedLoudnessPart(nn.Module):
     """Energy in geometric steps. The edges are stored, since computing them again rounds differently."""
 
     LOWEST, HIGHEST = 1e-30, 1.5
+    no_weight_decay = ("table.weight",)
     edges: Tensor
 
     def __init__(self, bins: int, width: int) -> None:
@@ -93,11 +96,11 @@ class QuantisedLoudnessPart(nn.Module):
         self.register_buffer("edges", torch.linspace(math.log(self.LOWEST), math.log(self.HIGHEST), bins - 1).exp())
         self.table = nn.Embedding(bins, width)
 
-    def index(self, batch: Batch) -> Tensor:
-        return torch.bucketize(batch.features.loudness.contiguous(), self.edges.log())
+    def index(self, inputs: ModelInputs) -> Tensor:
+        return torch.bucketize(inputs.features.loudness.contiguous(), self.edges.log())
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.table(self.index(batch))
+    def forward(self, inputs: ModelInputs) -> Tensor:
+        return self.table(self.index(inputs))
 
 
 class LinearLoudnessPart(nn.Module):
@@ -105,5 +108,5 @@ class LinearLoudnessPart(nn.Module):
         super().__init__()
         self.linear = nn.Linear(1, width)
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.linear(batch.features.loudness.exp()[..., None])
+    def forward(self, inputs: ModelInputs) -> Tensor:
+        return self.linear(inputs.features.loudness.exp()[..., None])

@@ -3,25 +3,26 @@
 import dataclasses
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from melisma.audio.folders import composed
-from melisma.config.loader import flatten
+from melisma.config.trees import flatten
 from melisma.errors import MelismaError, first_line
-from melisma.io.atomic import atomic, file_digest, read_json, real_path, remove, remove_partials, write_json
+from melisma.io.atomic import atomic, remove_partials
 from melisma.io.console import log
+from melisma.io.paths import file_digest, real_path, remove
 from melisma.io.tensors import CHECKPOINT_TENSORS, load_tensors, save_tensors
+from melisma.io.text import composed, read_json, write_json
 from melisma.training.progress import Progress
 
 FORMAT_VERSION = 1
 TENSORS, STATE = CHECKPOINT_TENSORS, "state.json"
 
 Identity = dict[str, Any]  # what must stay the same for a checkpoint to make sense, by section
-FREE_TO_CHANGE = {"model.prior.content_dropout"}  # it shapes no weight, and older runs had another default
 
 
 @dataclass(frozen=True)
@@ -46,23 +47,23 @@ class Checkpoint:
     def tensors(self) -> dict[str, Tensor]:
         return load_tensors(self.folder / TENSORS)
 
-    def check(self, identity: Identity) -> None:
-        """Refuse to go on with other settings, naming what differs in the sections given."""
-        now, then = (
-            dict(flatten(json.loads(composed(json.dumps(each, ensure_ascii=False)))))
-            for each in (identity, {name: self.identity.get(name) for name in identity})
-        )
-        keys = ["trainer"] if then.get("trainer") != now.get("trainer") else list(then | now)
-        keys = [key for key in keys if key not in FREE_TO_CHANGE]
-        if changed := [f"{k} was {then.get(k)} and is now {now.get(k)}" for k in keys if then.get(k) != now.get(k)]:
-            raise MelismaError(
-                f"Cannot resume {self.folder.parent.parent}: {'; '.join(changed[:3])}.\n"
-                "Put that back, or train into another folder with --out (and --from, to build on this voice)."
+    def check(self, identity: Identity, free_to_change: Collection[str] = ()) -> None:
+        """Refuse to go on with other settings, naming what differs in the first section that does."""
+        for section, value in identity.items():
+            now, then = (
+                dict(flatten(json.loads(composed(json.dumps(each, ensure_ascii=False))), section))
+                for each in (value, self.identity.get(section))
             )
+            keys = [key for key in then | now if key not in free_to_change and then.get(key) != now.get(key)]
+            if changed := [f"{key} was {then.get(key)} and is now {now.get(key)}" for key in keys]:
+                raise MelismaError(
+                    f"Cannot resume {self.folder.parent.parent}: {'; '.join(changed[:3])}.\n"
+                    "Put that back, or train into another folder with --out (and --from, to build on this voice)."
+                )
 
 
-class Checkpoints:
-    """For the main process alone."""
+class CheckpointManager:
+    """Finds, saves and prunes a run's checkpoints. For the main process alone."""
 
     def __init__(self, folder: Path, keep: int) -> None:
         self.folder, self.keep = folder, keep

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 from melisma.config import Config
 from melisma.data.cache import Cache
 from melisma.data.corpus import Listing, prepare_corpus
+from melisma.data.crops import CropSampler
 from melisma.data.report import report_data
 from melisma.data.synthetic import BUILT_IN_FOLDER, write_example, write_singers
 from melisma.features.extractor import FeatureExtractor
 from melisma.io.console import log
 from melisma.training.loader import Loaded
 from melisma.training.optim import B
-from melisma.training.svc.batches import CropSampler
 from melisma.training.trainer import BaseTrainer
 
 if TYPE_CHECKING:
-    from melisma.training.samples import Gallery
+    from melisma.training.samples import SampleManager
 
 BUILT_IN_MINUTES = 2.0
 
@@ -50,10 +50,10 @@ class CorpusTrainer(BaseTrainer[Loaded, B]):
         return {name: len(clips) for name, clips in self.corpus.valid.items()}
 
     @cached_property
-    def gallery(self) -> "Gallery":
-        from melisma.training.samples import Gallery
+    def samples(self) -> "SampleManager":
+        from melisma.training.samples import SampleManager
 
-        return Gallery(self.reporter.board, self.folder.path / "samples", self.config.features.mel)
+        return SampleManager(self.reporter.board, self.folder.path / "samples", self.config.features.mel)
 
     @property
     def example_song(self) -> Path:

@@ -24,7 +24,7 @@ T = TypeVar("T")
 RESUME_ADVICE = "Start the same command again to go on from the last checkpoint."
 
 
-class Group:
+class ProcessGroup:
     def __init__(self, train: TrainConfig, run: RunConfig) -> None:
         available = sorted(map(str, get_available_trackers()))
         if missing := [name for name in run.trackers if name not in available]:
@@ -47,7 +47,7 @@ class Group:
         ]
         if not launched:
             AcceleratorState._reset_state(reset_partial_state=True)  # a program may train more than once
-        # Precision is each `Learner`'s business: Accelerate's one scaler cannot serve two optimisers, nor a CPU.
+        # Each optimiser has its own precision: Accelerate's one scaler cannot serve two of them, nor a CPU.
         trackers: Any = [name for name in run.trackers if name != "tensorboard"]
         self.accelerator = Accelerator(
             cpu=cpu, mixed_precision="no", kwargs_handlers=handlers, log_with=trackers or None, project_dir=run.dir

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from melisma.audio.folders import audio_files
 from melisma.config import Config, DataConfig
-from melisma.config.loader import Tree, build, read_tree
+from melisma.config.loader import read_tree
+from melisma.config.trees import Tree
+from melisma.config.validation import build
 from melisma.data.cache import has_seen
 from melisma.data.discovery import folder_name
 from melisma.errors import MelismaError
-from melisma.io.atomic import real_path
+from melisma.formats.hub import means_hub
 from melisma.io.console import log
-from melisma.io.hub import means_hub
 from melisma.io.ownership import is_run
+from melisma.io.paths import real_path
 
 if TYPE_CHECKING:
     from melisma.training.trainer import BaseTrainer
@@ -45,8 +47,7 @@ def stored_data(run: Path) -> DataConfig | None:
 def with_folders(config: Config) -> Config:
     """Settle where the run goes and where its recordings are, as absolute paths that hold from any folder."""
     data = config.data
-    named = data.recordings or next(iter(data.collections.values()), None)
-    run = Path(config.run.dir or Path("runs", folder_name(Path(named)) if named else BUILT_IN_RUN)).expanduser()
+    named, run = _first_folder(data), run_folder(config)
     stored = stored_data(run)
     if stored and not named:
         data = replace(
@@ -75,13 +76,22 @@ def with_folders(config: Config) -> Config:
     return replace(config, data=data, train=train, run=replace(config.run, dir=str(run)))
 
 
+def run_folder(config: Config) -> Path:
+    named = _first_folder(config.data)
+    return Path(config.run.dir or Path("runs", folder_name(Path(named)) if named else BUILT_IN_RUN)).expanduser()
+
+
+def _first_folder(data: DataConfig) -> str | None:
+    return data.recordings or next(iter(data.collections.values()), None)
+
+
 def _stored_settings(run: Path) -> Tree:
     return read_tree(run / "config.json") if is_run(run) and (run / "config.json").is_file() else {}
 
 
 def _check_same_recordings(run: Path, stored: DataConfig, data: DataConfig) -> None:
     """A run that is named after its recordings' folder must not take another folder of that name for them."""
-    then, now = (next(filter(None, [each.recordings, *each.collections.values()]), None) for each in (stored, data))
+    then, now = _first_folder(stored), _first_folder(data)
     if then and now and Path(then).exists() and Path(then).samefile(now):
         return
     if then and now and not Path(then).exists() and has_seen(run / "cache", audio_files(Path(now))):  # it was moved

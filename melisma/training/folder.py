@@ -11,10 +11,11 @@ from filelock import FileLock, Timeout
 from melisma.config import Config
 from melisma.config.loader import dump_config
 from melisma.errors import MelismaError
-from melisma.io.atomic import atomic, last_whole, write_json
+from melisma.io.atomic import atomic, last_whole
 from melisma.io.console import log, printable
 from melisma.io.ownership import claim_run
 from melisma.io.tensors import save_tensors
+from melisma.io.text import write_json
 from melisma.training.optim import Weighted
 
 MAX_SKIPPED_FILES = 50

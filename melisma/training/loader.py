@@ -1,21 +1,24 @@
 """Cutting each step's batch among processes and micro-batches, and loading it ahead of time."""
 
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from typing import Generic, TypeVar
+import itertools
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from melisma.config import TrainConfig
 from melisma.errors import MelismaError
 from melisma.io.devices import map_tensors
-from melisma.training.distributed import Group
+from melisma.training.distributed import ProcessGroup
 
 Loaded = TypeVar("Loaded")
 
-ACCELERATOR_THREADS = 2  # on a CPU, a loading thread would only take a core from the model
+ACCELERATOR_WORKERS = 2  # on a CPU, a worker would only take a core from the model
 
 
 def micro_batches(config: TrainConfig, rank: int, processes: int) -> list[range]:
@@ -30,31 +33,74 @@ def micro_batches(config: TrainConfig, rank: int, processes: int) -> list[range]
     return [range(config.batch_size * part // parts, config.batch_size * (part + 1) // parts) for part in own]
 
 
-class Feed(Generic[Loaded]):
-    def __init__(self, load: Callable[[int, range], Loaded], config: TrainConfig, group: Group) -> None:
-        self._load, self._shares = load, micro_batches(config, group.rank, group.size)
-        default = 0 if group.device.type == "cpu" else ACCELERATOR_THREADS
-        self._threads = default if config.loader_threads is None else config.loader_threads
+@dataclass(frozen=True)
+class _MicroBatches:
+    batches: list[Any]
+    error: str | None = None  # a `DataLoader` would bury a user's mistake under its worker's traceback
+
+    def pin_memory(self) -> "_MicroBatches":
+        """`DataLoader` calls this on CUDA, which then copies the batches while the CPU goes on."""
+        pinned = [map_tensors(each, _pinned) if hasattr(each, "tensors") else each for each in self.batches]
+        return _MicroBatches(pinned, self.error)
+
+
+class StepDataset(Dataset[_MicroBatches]):
+    """Indexed by step: the micro-batches that one process takes."""
+
+    def __init__(self, load: Callable[[int, range], Any], shares: list[range]) -> None:
+        self.load, self.shares = load, shares
+
+    def __getitem__(self, step: int) -> _MicroBatches:
+        try:
+            return _MicroBatches([self.load(step, positions) for positions in self.shares])
+        except MelismaError as error:
+            return _MicroBatches([], str(error))
+
+
+class StepLoader(Generic[Loaded]):
+    """A `DataLoader` over the steps, which starts at whichever is asked for."""
+
+    def __init__(self, load: Callable[[int, range], Loaded], config: TrainConfig, group: ProcessGroup) -> None:
+        self._dataset = StepDataset(load, micro_batches(config, group.rank, group.size))
+        default = ACCELERATOR_WORKERS if group.device.type == "cuda" else 0
+        # A trainer holds locks and open files, so its workers can only be forked, which is safe on Linux alone.
+        self._workers = (default if config.loader_workers is None else config.loader_workers) * (
+            sys.platform == "linux"
+        )
         self._pins = group.device.type == "cuda"
-        # A new thread starts on the first GPU, and pinning from there would claim memory on it for every process.
-        settle = partial(torch.cuda.set_device, group.device.index or 0) if self._pins else None
-        self._pool = ThreadPoolExecutor(max(self._threads, 1), initializer=settle)
-        self._ahead: dict[int, Future[list[Loaded]]] = {}
+        self._steps: Iterator[_MicroBatches] | None = None
+        self._next = 0
 
     def __call__(self, step: int) -> list[Loaded]:
-        if not self._threads:
-            return self._step(step)
-        for later in range(step, step + self._threads + 1):
-            if later not in self._ahead:
-                self._ahead[later] = self._pool.submit(self._step, later)
-        return self._ahead.pop(step).result()
+        if self._steps is None or step != self._next:
+            self._steps = iter(self._from(step))
+        self._next = step + 1
+        if (loaded := next(self._steps)).error:
+            raise MelismaError(loaded.error)
+        return loaded.batches
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        if self._workers and self._steps is not None:
+            cast(Any, self._steps)._shutdown_workers()  # now, and not when a traceback lets go of them
+        self._steps = None
 
-    def _step(self, step: int) -> list[Loaded]:
-        batches = [self._load(step, positions) for positions in self._shares]
-        return [map_tensors(each, _pinned) if self._pins and hasattr(each, "tensors") else each for each in batches]
+    def _from(self, step: int) -> DataLoader[_MicroBatches]:
+        return DataLoader(
+            self._dataset,
+            batch_size=None,
+            sampler=itertools.count(step),
+            num_workers=self._workers,
+            pin_memory=self._pins,
+            worker_init_fn=_ignore_stop_signals,
+            multiprocessing_context="fork" if self._workers else None,
+            generator=torch.Generator(),  # or its seed would come from the stream that dropout uses
+        )
+
+
+def _ignore_stop_signals(worker: int) -> None:
+    """They reach the whole process group, and the trainer needs its workers until it has finished the step."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _pinned(tensor: Tensor) -> Tensor:

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from melisma.config.loader import flatten
+from melisma.config.trees import flatten
 from melisma.io.atomic import atomic
 from melisma.io.console import advance, duration_text, log, progress_bar
-from melisma.training.distributed import Group
+from melisma.training.distributed import ProcessGroup
 from melisma.training.optim import Update
 from melisma.training.progress import Limits, Progress
 
@@ -19,7 +19,9 @@ from melisma.training.progress import Limits, Progress
 class Reporter:
     """Every process has one, and writes its own text log. Only the main one writes anything else."""
 
-    def __init__(self, folder: Path, group: Group, limits: Limits, first_step: int, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: Path, group: ProcessGroup, limits: Limits, first_step: int, settings: dict[str, Any]
+    ) -> None:
         self.group, self.limits, self.metrics = group, limits, folder / "metrics.jsonl"
         self._board = None
         if group.is_main:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from melisma.config import OptimizerConfig
 from melisma.errors import MelismaError, first_line
-from melisma.modules.inputs import Losses
-from melisma.training.distributed import RESUME_ADVICE, Group
+from melisma.modules.losses import Losses
+from melisma.training.distributed import RESUME_ADVICE, ProcessGroup
 
 OUT_OF_MEMORY = "out of memory"
 SCALE_BACK_OFF = "the fp16 loss scale backed off"  # ordinary, and never a reason to stop
@@ -48,7 +48,7 @@ class Update:
     """What came of a step. It is the same on every process."""
 
     losses: dict[str, float] = field(default_factory=dict)  # means over the whole step
-    gradient_norms: dict[str, float] = field(default_factory=dict)  # by learner, before clipping
+    gradient_norms: dict[str, float] = field(default_factory=dict)  # by module, before clipping
     skipped: str | None = None  # why
 
     def __or__(self, other: "Update") -> "Update":
@@ -62,20 +62,23 @@ def is_out_of_memory(error: BaseException) -> bool:
     return worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
-class Learner:
-    """`module`'s own `forward` must return the losses: DDP synchronises nothing that goes around it.
+class OptimizerWrapper:
+    """AdamW and DDP around a module whose own `forward` returns the losses: DDP synchronises nothing else.
 
-    If it has `rate_shares`, the parameters whose names start with a key of it learn at that share of the rate.
+    If the module has `rate_shares`, the parameters whose names start with a key of it learn at that share of the
+    rate. Any layer may list, in `no_weight_decay`, its parameters that are not to decay.
     """
 
-    def __init__(self, name: str, module: nn.Module, config: OptimizerConfig, group: Group) -> None:
+    def __init__(self, name: str, module: nn.Module, config: OptimizerConfig, group: ProcessGroup) -> None:
         self.name, self.config, self.group = name, config, group
         self.parameters = {key: value for key, value in module.named_parameters() if value.requires_grad}
-        tables = ("rows", "table.weight")  # undecayed, so that a singer who is not being trained keeps their row
+        undecayed = {
+            each.get_parameter(key) for each in module.modules() for key in getattr(each, "no_weight_decay", ())
+        }
         shares = getattr(module, "rate_shares", {})
         alike: dict[tuple[float, float], list[Tensor]] = {}
         for key, value in self.parameters.items():
-            decay = config.weight_decay * (value.ndim > 1 and not key.endswith(tables))
+            decay = config.weight_decay * (value.ndim > 1 and value not in undecayed)
             share = next((share for prefix, share in shares.items() if key.startswith(prefix)), 1.0)
             alike.setdefault((decay, share), []).append(value)
         groups = [{"params": each, "weight_decay": decay, "share": share} for (decay, share), each in alike.items()]
@@ -86,7 +89,7 @@ class Learner:
     def set_rate(self, step: int, progress: float) -> float:
         """The warm-up goes by steps alone, so it is the same whatever the limits. `progress` runs from 0 to 1."""
         config = self.config
-        share = config.final_share + (1 - config.final_share) * (1 + math.cos(math.pi * min(progress, 1))) / 2
+        share = config.min_lr_ratio + (1 - config.min_lr_ratio) * (1 + math.cos(math.pi * min(progress, 1))) / 2
         rate = config.learning_rate * ((step + 1) / config.warmup_steps if step < config.warmup_steps else share)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["share"]

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
+from melisma.audio.melody import Melody
 from melisma.audio.writing import write_audio
 from melisma.config import MelConfig
 from melisma.evaluation.pictures import Panel, draw, pixels
-from melisma.formats.card import as_text
-from melisma.io.atomic import remove
-from melisma.modules.inputs import Melody
+from melisma.io.paths import remove
+from melisma.io.text import as_text
 
 KEPT_SAMPLES = 5  # folders; TensorBoard keeps them all
 PEAK = 0.95
@@ -22,15 +22,15 @@ PEAK = 0.95
 Cell = str | float | None
 
 
-class Gallery:
+class SampleManager:
     def __init__(self, board: SummaryWriter, folder: Path, mel: MelConfig) -> None:
         self.board, self.folder, self.mel = board, folder, mel
 
-    def draw(self, tag: str, mels: dict[str, Tensor], melody: Melody | None, step: int) -> None:
+    def add_mels(self, tag: str, mels: dict[str, Tensor], melody: Melody | None, step: int) -> None:
         panels = [Panel(title, mel.float().cpu().numpy(), melody) for title, mel in mels.items()]
         self.board.add_image(tag, pixels(draw(panels, self.mel)), step, dataformats="HWC")
 
-    def play(self, tag: str, kind: str, audio: np.ndarray, step: int) -> None:
+    def add_audio(self, tag: str, kind: str, audio: np.ndarray, step: int) -> None:
         audio = audio / max(np.abs(audio).max() / PEAK, 1)
         self.board.add_audio(f"{tag}/{kind}", torch.from_numpy(audio), step, self.mel.sample_rate)
         comment = "" if kind == "target" else "A generated voice, made with Melisma."
@@ -38,7 +38,7 @@ class Gallery:
         for old in sorted(self.folder.glob("step-*"), key=lambda path: path.stat().st_mtime)[:-KEPT_SAMPLES]:
             remove(old)
 
-    def table(self, tag: str, heads: Sequence[str], rows: Iterable[Sequence[Cell]], step: int) -> None:
+    def add_table(self, tag: str, heads: Sequence[str], rows: Iterable[Sequence[Cell]], step: int) -> None:
         def text(cell: Cell) -> str:
             return as_text(cell) if isinstance(cell, str) else "-" if cell is None else f"{cell:.3f}"
 

@@ -1,4 +1,4 @@
-"""What a trainer supplies to the loop in `base`."""
+"""What a trainer supplies to the loop in `trainer`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from torch import nn
 from melisma.config import Config, OptimizerConfig
 from melisma.io.devices import moved
 from melisma.training.checkpoints import Identity
-from melisma.training.distributed import Group
+from melisma.training.distributed import ProcessGroup
 from melisma.training.loader import Loaded
 from melisma.training.logging import Reporter
 from melisma.training.optim import B, Step, Update
@@ -24,7 +24,7 @@ class Task(ABC, Generic[Loaded, B]):
     """
 
     config: Config
-    group: Group
+    group: ProcessGroup
     weights: Weights
     reporter: Reporter
 
@@ -33,6 +33,7 @@ class Task(ABC, Generic[Loaded, B]):
     score_name = "loss"  # the validation figure, lower for better, by which the best weights are chosen
     validation_digest = ""  # changes when the validation clips or settings do
     enough_steps = 0  # a run that ends with fewer says so
+    free_to_change: tuple[str, ...] = ()  # dotted keys of `identity` that a resumed run may change after all
     result: str | None = None  # the folder, within the run, that `export` writes
     outputs: tuple[str, ...] = ()  # any other names of its own that the trainer writes there
 
@@ -62,7 +63,7 @@ class Task(ABC, Generic[Loaded, B]):
 
     @abstractmethod
     def load_batch(self, step: int, positions: range) -> Loaded:
-        """These items of this step's batch, from nothing but the seed and the arguments. It may run in a thread."""
+        """These items of this step's batch, from nothing but the seed and the arguments. It may run in a worker."""
 
     def to_device(self, loaded: Loaded) -> B:
         """Move a batch to the device, and do there what is better done there."""
@@ -71,8 +72,8 @@ class Task(ABC, Generic[Loaded, B]):
     def step(self, step: Step[B]) -> Update:
         """Update each module in turn. Take this over to pass one module's output to another."""
         update = Update()
-        for learner in self.weights.learners.values():
-            update |= learner.update(step)
+        for optimizer in self.weights.optimizers.values():
+            update |= optimizer.update(step)
         return update
 
     def validation_sizes(self) -> dict[str, int]:

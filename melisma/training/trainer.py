@@ -14,11 +14,11 @@ from melisma.config.loader import dump_config
 from melisma.errors import MelismaError, first_line
 from melisma.io.atomic import recover
 from melisma.io.console import duration_text, log
-from melisma.io.tensors import with_prefix
-from melisma.training.checkpoints import Checkpoint, Checkpoints, Identity
-from melisma.training.distributed import Group
+from melisma.io.tensors import AVERAGE, with_prefix
+from melisma.training.checkpoints import Checkpoint, CheckpointManager, Identity
+from melisma.training.distributed import ProcessGroup
 from melisma.training.folder import RunFolder
-from melisma.training.loader import Feed, Loaded, micro_batches
+from melisma.training.loader import Loaded, StepLoader, micro_batches
 from melisma.training.logging import Reporter, listed
 from melisma.training.optim import OUT_OF_MEMORY, SCALE_BACK_OFF, B, Step, Update, is_out_of_memory
 from melisma.training.progress import Limits, Progress, stop_requests
@@ -32,9 +32,9 @@ class BaseTrainer(Task[Loaded, B]):
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.group = Group(config.train, config.run)
+        self.group = ProcessGroup(config.train, config.run)
         self.folder = RunFolder(Path(config.run.dir or "runs/run"), self.group.rank)
-        self.checkpoints = Checkpoints(self.folder.path / "checkpoints", config.train.keep_checkpoints)
+        self.checkpoints = CheckpointManager(self.folder.path / "checkpoints", config.train.keep_checkpoints)
         self.progress = Progress()
         self._rates: dict[str, float] = {}
         self._skips_in_a_row = 0
@@ -52,18 +52,18 @@ class BaseTrainer(Task[Loaded, B]):
                 signals = stack.enter_context(stop_requests())
                 self._start(checkpoint)
                 stack.enter_context(closing(self.reporter))
-                feed = stack.enter_context(closing(Feed(self.load_batch, self.config.train, self.group)))
-                self._finish(interrupted=self._loop(feed, signals))
+                loader = stack.enter_context(closing(StepLoader(self.load_batch, self.config.train, self.group)))
+                self._finish(interrupted=self._loop(loader, signals))
         self.group.close()
 
     def _open(self) -> Checkpoint | None:
         self.folder.open_log()
         checkpoint = self.group.on_main(self._find_checkpoint)
         if checkpoint:
-            checkpoint.check(self._identity())  # before the long work, as far as it can be told
+            checkpoint.check(self._identity(), self.free_to_change)  # before the long work, as far as it can be told
         self.prepare()
         if checkpoint:
-            checkpoint.check(self._identity())
+            checkpoint.check(self._identity(), self.free_to_change)
         self.group.sum([0])  # the main process may tidy what the others were reading until now
         self.group.on_main(lambda: self.folder.write_config(self.config))
         self.group.on_main(self.describe_data)
@@ -124,14 +124,14 @@ class BaseTrainer(Task[Loaded, B]):
                 self.group.on_main(lambda: self.folder.set_aside(self.result, step))
             self.progress = progress.unjudged(self.validation_digest)
 
-    def _loop(self, feed: Feed[Loaded], signals: list[int]) -> bool:
+    def _loop(self, loader: StepLoader[Loaded], signals: list[int]) -> bool:
         """Returns whether a signal ended it."""
         train, progress = self.config.train, self.progress
         origin = time.monotonic() - progress.seconds
         self._validate_if_due(signals)  # a stop may have come between the checkpoint and its validation
         while True:
             began, signalled = time.monotonic(), float(len(signals))
-            batches = [] if signalled or self._has_ended() else self._load(feed)
+            batches = [] if signalled or self._has_ended() else self._load(loader)
             own = [(began - origin) * self.group.is_main, signalled, sum(each.weight for each in batches), not batches]
             progress.seconds, signalled, weight, failures = self.group.sum(own)
             if signalled or self._has_ended():
@@ -149,11 +149,11 @@ class BaseTrainer(Task[Loaded, B]):
         has_stalled = self.progress.since_best >= self.config.train.patience
         return self.limits.share_done(self.progress) >= 1 or (self.config.train.stop_early and has_stalled)
 
-    def _load(self, feed: Feed[Loaded]) -> list[B]:
+    def _load(self, loader: StepLoader[Loaded]) -> list[B]:
         """This process's micro-batches for the next step, or none if memory ran out."""
         torch.manual_seed(derive(self.config.seed, Stream.DROPOUT, self.progress.step, self.group.rank))
         try:
-            return [self.to_device(loaded) for loaded in feed(self.progress.step)]
+            return [self.to_device(loaded) for loaded in loader(self.progress.step)]
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -162,7 +162,7 @@ class BaseTrainer(Task[Loaded, B]):
     def _train_step(self, step: Step[B], failed: bool, waited: float) -> None:
         progress, began, share = self.progress, time.monotonic(), self.limits.share_done(self.progress)
         self._last_batch = step.batches[0] if step.batches else self._last_batch
-        self._rates = {name: each.set_rate(progress.step, share) for name, each in self.weights.learners.items()}
+        self._rates = {name: each.set_rate(progress.step, share) for name, each in self.weights.optimizers.items()}
         update = Update(skipped=OUT_OF_MEMORY) if failed else self.step(step)
         if update.gradient_norms:
             self.weights.update_average(progress.step)
@@ -289,6 +289,6 @@ class BaseTrainer(Task[Loaded, B]):
         if self.progress.best_step in {None, self.progress.step}:
             return True
         if best := self.checkpoints.whole(self.progress.best_step):
-            self.weights.average.load_state_dict(with_prefix(best.tensors(), "average/"))
+            self.weights.average.load_state_dict(with_prefix(best.tensors(), AVERAGE))
             self.export()
         return best is not None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from melisma.training.distributed import Group
+from melisma.training.distributed import ProcessGroup
 
 ClipScores = tuple[dict[str, float], float]  # sums by name, and the weight that they are sums over
 Scored = list[tuple[ClipScores, int]]  # with the number of clips in each
@@ -14,7 +14,7 @@ Scored = list[tuple[ClipScores, int]]  # with the number of clips in each
 def score_sets(
     sizes: dict[str, int],
     score: Callable[[str, int], ClipScores],
-    group: Group,
+    group: ProcessGroup,
     batches: Callable[[str], list[list[int]]] | None = None,
     score_batch: Callable[[str, Sequence[int]], ClipScores] | None = None,
 ) -> dict[str, float]:

@@ -8,16 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from melisma.config import OptimizerConfig, TrainConfig
-from melisma.io.tensors import with_prefix
+from melisma.io.tensors import AVERAGE, with_prefix
 from melisma.modules.blocks import BlockList
-from melisma.training.distributed import Group
-from melisma.training.optim import Learner
+from melisma.training.distributed import ProcessGroup
+from melisma.training.optim import OptimizerWrapper
 
 EMA_WARMUP_STEPS = 10
 
 
 class Weights:
-    def __init__(self, parts: dict[str, tuple[nn.Module, OptimizerConfig]], config: TrainConfig, group: Group) -> None:
+    def __init__(
+        self, parts: dict[str, tuple[nn.Module, OptimizerConfig]], config: TrainConfig, group: ProcessGroup
+    ) -> None:
         self.decay = config.ema_decay
         self.live = nn.ModuleDict({name: module for name, (module, _) in parts.items()}).to(group.device).train()
         self.average = copy.deepcopy(self.live).eval().requires_grad_(False)
@@ -28,7 +30,9 @@ class Weights:
             # Blocks are alike, so compiling them one by one is quick, and spares the compiler the code around them.
             for unit in ([block for stack in stacks for block in stack] or [module]) if config.compile else []:
                 unit.compile()
-        self.learners = {name: Learner(name, module, settings, group) for name, (module, settings) in parts.items()}
+        self.optimizers = {
+            name: OptimizerWrapper(name, module, settings, group) for name, (module, settings) in parts.items()
+        }
         pairs = [
             pair
             for pair in zip(self.average.parameters(), self.live.parameters(), strict=True)
@@ -48,14 +52,14 @@ class Weights:
 
     def state(self) -> dict[str, Tensor]:
         sections = {"live": self.live.state_dict(), "average": self.average.state_dict()}
-        sections |= {f"optimizer.{name}": learner.state() for name, learner in self.learners.items()}
+        sections |= {f"optimizer.{name}": optimizer.state() for name, optimizer in self.optimizers.items()}
         return {f"{section}/{key}": value for section, state in sections.items() for key, value in state.items()}
 
     @contextmanager
     def average_from(self, tensors: dict[str, Tensor]) -> Iterator[None]:
         """For a while, `average` is that of another checkpoint."""
         own = copy.deepcopy(self.average.state_dict())
-        self.average.load_state_dict(with_prefix(tensors, "average/"))
+        self.average.load_state_dict(with_prefix(tensors, AVERAGE))
         try:
             yield
         finally:
@@ -63,6 +67,6 @@ class Weights:
 
     def load_state(self, tensors: dict[str, Tensor]) -> None:
         self.live.load_state_dict(with_prefix(tensors, "live/"))
-        self.average.load_state_dict(with_prefix(tensors, "average/"))
-        for name, learner in self.learners.items():
-            learner.load_state(with_prefix(tensors, f"optimizer.{name}/"))
+        self.average.load_state_dict(with_prefix(tensors, AVERAGE))
+        for name, optimizer in self.optimizers.items():
+            optimizer.load_state(with_prefix(tensors, f"optimizer.{name}/"))

@@ -11,7 +11,7 @@ import soxr
 from helpers import RATE, SHARED, db, needs_shared, noise, phrase, silence, vowel, write
 
 from melisma.audio.folders import audio_files, flat_names
-from melisma.audio.meta import survey
+from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, open_audio
 from melisma.audio.slicer import find_slices
 from melisma.audio.writing import write_audio
@@ -33,7 +33,7 @@ def encode(path, codec, rate=48_000, container=None, **options):
 
 
 def mono(source):
-    found = survey(source)
+    found = scan_audio(source)
     return np.concatenate(list(found.mono(RATE, found.gain_to(0.1))))
 
 
@@ -99,7 +99,9 @@ def test_tags_before_and_after_the_audio_are_passed_over(tmp_path, name):
 
 def test_resampling_keeps_what_lies_below_the_models_limit():
     tone = np.sin(2 * np.pi * 19_500 * np.arange(96_000) / 96_000)
-    assert db(np.concatenate(list(survey(ArraySource(tone, 96_000)).mono(RATE)))) == pytest.approx(db(tone), abs=0.1)
+    assert db(np.concatenate(list(scan_audio(ArraySource(tone, 96_000)).mono(RATE)))) == pytest.approx(
+        db(tone), abs=0.1
+    )
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.aiff", "a.rf64", "a.ogg", "a.mp3", "a.m4a", "fast.m4a"])
@@ -108,7 +110,7 @@ def test_a_cut_off_file_is_named_as_that(tmp_path, name):
     encode(path, "aac", **flags) if name.endswith("m4a") else write(path, SONG)
     os.truncate(path, path.stat().st_size * 2 // 3)
     with pytest.raises(AudioError, match="cut off"):
-        survey(open_audio(path))
+        scan_audio(open_audio(path))
 
 
 def test_a_playlist_is_not_followed(tmp_path):
@@ -146,14 +148,14 @@ def test_input_past_the_limits_is_refused_from_the_header(tmp_path):
     ids=["same", "one silent", "opposite", "one hissing", "delayed", "in turns", "centre of six", "offset"],
 )
 def test_the_voice_survives_the_downmix(channels):
-    mixed = np.concatenate(list(survey(ArraySource(np.stack(channels, 1), RATE)).mono()))
+    mixed = np.concatenate(list(scan_audio(ArraySource(np.stack(channels, 1), RATE)).mono()))
     assert db(mixed - SONG) < db(SONG) - 40
 
 
 @needs_shared("singing/awkward")
 def test_the_awkward_recording_keeps_its_level_and_is_found_clipped():
     path = SHARED / "singing/awkward/clipped-wide-stereo.flac"
-    found = survey(open_audio(path))
+    found = scan_audio(open_audio(path))
     assert db(np.concatenate(list(found.mono()))) > db(soundfile.read(path)[0]) - 1
     assert found.clipped_share > 1e-3
 
@@ -167,13 +169,13 @@ def test_integer_arrays_and_either_layout_read_alike():
 def test_the_slicer_keeps_breaths_and_drops_long_rests(breath_seconds):
     part = np.concatenate([silence(3), noise(breath_seconds, 10 ** (-45 / 20)), silence(0.1), 3 * vowel(200, 2)])
     audio = np.tile(part, 3) + noise(len(part) * 3 / RATE, 1e-4)
-    slices = np.array(find_slices(survey(ArraySource(audio, RATE)), MelConfig(), 10)) * 512 / RATE
+    slices = np.array(find_slices(scan_audio(ArraySource(audio, RATE)), MelConfig(), 10)) * 512 / RATE
     starts = slices[:, 0] - np.arange(3) * len(part) / RATE
     assert ((starts > 2) & (starts <= 3)).all()
 
 
 def test_singing_without_a_rest_is_cut_into_slices_that_cover_it():
-    slices = find_slices(survey(ArraySource(vowel(200, 47), RATE)), MelConfig(), 10)
+    slices = find_slices(scan_audio(ArraySource(vowel(200, 47), RATE)), MelConfig(), 10)
     assert [start for start, _ in slices[1:]] == [stop for _, stop in slices[:-1]]
     assert (slices[0][0], slices[-1][1]) == (0, 47 * RATE // 512)
     assert all(3 < (stop - start) * 512 / RATE <= 10.02 for start, stop in slices)

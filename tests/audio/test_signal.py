@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from melisma.audio.bandwidth import bandwidth_hz
-from melisma.audio.blocks import Tape, overlapped, regrouped, resampled
+from melisma.audio.blocks import BlockReader, overlapped, regrouped, resampled
 from melisma.audio.mel import LOG_FLOOR, MelTransform, band_edges_hz
 from melisma.audio.pulse import pulse_train, start_phases
 from melisma.audio.seeds import Stream, noise_at
@@ -95,10 +95,12 @@ def test_real_recordings_have_their_known_bandwidths():
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 60), st.integers(0, 12), st.integers(0, 12))
 def test_blocks_rebuild_the_signal_however_it_is_cut(total, piece, size, context, fade):
     signal = np.arange(2 * total, dtype=np.float32)
-    tape = Tape(regrouped([signal[:7], signal[7:]], piece))
-    blocks = overlapped(lambda start, stop: tape.read(2 * start, 2 * stop), total, size, context, min(fade, context), 2)
+    reader = BlockReader(regrouped([signal[:7], signal[7:]], piece))
+    blocks = overlapped(
+        lambda start, stop: reader.read(2 * start, 2 * stop), total, size, context, min(fade, context), 2
+    )
     np.testing.assert_allclose(np.concatenate(list(blocks)), signal, rtol=1e-6)
-    assert not tape.read(2 * total + 3, 2 * total + 9).any()
+    assert not reader.read(2 * total + 3, 2 * total + 9).any()
 
 
 def test_resampling_in_blocks_equals_resampling_at_once():

@@ -4,7 +4,7 @@ from helpers import ROOT
 from melisma import MelismaError
 from melisma.config import Config
 from melisma.config.loader import dump_config, load_config
-from melisma.io.atomic import write_json
+from melisma.io.text import write_json
 
 CLEAN = '{\n  "seed": 7,\n  "card": {"licence": "é"}\n}\n'
 

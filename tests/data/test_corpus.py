@@ -193,7 +193,7 @@ def test_online_features_agree_with_the_cached_ones(tmp_path, recordings, prepar
 
 def test_a_disguise_adds_one_offset_to_a_crops_content_and_changes_nothing_else(recordings, prepare):
     plain, disguised = (
-        prepare(recordings, f"data.disguise={n}", "data.crop_frames=32").load_batch(0, range(8)) for n in (0, 1)
+        prepare(recordings, f"data.content_shift={n}", "data.crop_frames=32").load_batch(0, range(8)) for n in (0, 1)
     )
     offset = disguised.features.content - plain.features.content
     assert offset.abs().max() > 0.01

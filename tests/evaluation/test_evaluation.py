@@ -18,8 +18,9 @@ from melisma.asr import ctc
 from melisma.asr.error_rates import error_rates
 from melisma.asr.lyrics import lyrics_beside
 from melisma.evaluation import signals
-from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder, if_available, load_recognizer
+from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder, if_available
 from melisma.features.pitch import continuous
+from melisma.formats.recognizer import load_recognizer
 
 CPU = torch.device("cpu")
 TUNE = continuous(np.concatenate([np.geomspace(200, 400, 80), np.zeros(20)]))

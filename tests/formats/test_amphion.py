@@ -11,7 +11,8 @@ from helpers import RATE, ROOT, last_progress, phrase, random_batch, save_conten
 from safetensors.torch import load_file
 
 from melisma import Voice
-from melisma.config.loader import load_config, merge
+from melisma.config.loader import load_config
+from melisma.config.trees import merge
 from melisma.formats.voice import load_bundle
 from melisma.models.svc.model import SVCModel
 

@@ -19,7 +19,8 @@ from melisma.formats.amphion.importer import import_amphion
 from melisma.formats.amphion.launch import read_any_config
 from melisma.formats.voice import load_bundle
 from melisma.models.svc.sampling import sample
-from melisma.modules.inputs import Batch, Features
+from melisma.modules.inputs import Features
+from melisma.training.svc.batches import Batch
 from melisma.training.svc.diffusion import DiffusionObjective
 
 GOLDEN = SHARED / "amphion/golden"

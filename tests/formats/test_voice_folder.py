@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from melisma import MelismaError, Voice
 from melisma.config import CardConfig
+from melisma.data.singers import Singer
 from melisma.formats.card import summarise_card, write_card
 from melisma.formats.voice import load_bundle, locate_voice
-from melisma.modules.inputs import Singer
 
 
 @pytest.fixture

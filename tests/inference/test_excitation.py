@@ -15,8 +15,8 @@ from melisma.audio.psola import PitchShifter
 from melisma.audio.reading import ArraySource
 from melisma.config import FeatureConfig, MelConfig, RefinerConfig
 from melisma.features.pitch import PitchTracker
+from melisma.inference.analysis import analyse_song
 from melisma.inference.excitation import MAX_BACKGROUND_DB
-from melisma.inference.pipeline import listen
 from melisma.models.vocoders.refiner import Refiner
 
 MEL = MelConfig()
@@ -128,7 +128,7 @@ def test_faint_noise_a_long_consonant_and_a_held_note_are_no_pollution(voice, tm
 
 def background_db(song):
     config = FeatureConfig()
-    return listen(ArraySource(song, RATE), config, PitchTracker(config.pitch, config.mel)).profile.background_db
+    return analyse_song(ArraySource(song, RATE), config, PitchTracker(config.pitch, config.mel)).profile.background_db
 
 
 def test_a_band_that_fills_every_pause_with_its_own_notes_is_a_background():

@@ -9,7 +9,7 @@ import throats
 from helpers import RATE, db, levels_db, phrase, praat_pitch, silence, vowel, write
 from throats import band_levels_db, hnr_db, subharmonic_db, with_long_rests
 
-from melisma.audio.meta import survey
+from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource
 from melisma.config import MelConfig, PitchConfig
 from melisma.features.pitch import PitchTracker
@@ -105,7 +105,7 @@ def test_singers_who_sing_together_are_a_duet_and_one_in_a_room_is_not():
     low, high = phrase(1, 2), phrase(2, 2, "alto")
     echoes = [np.convolve(low, np.append(1, throats.noise(0.02, 0.02, seed)))[: len(low)] for seed in (0, 1)]
     files = [duet(low, high), duet(low, 0 * high), np.stack(echoes, 1)]
-    assert [survey(ArraySource(audio, RATE)).is_duet for audio in files] == [True, False, False]
+    assert [scan_audio(ArraySource(audio, RATE)).is_duet for audio in files] == [True, False, False]
 
 
 def test_a_duet_among_the_recordings_is_in_the_data_report(cli, tiny, tmp_path):

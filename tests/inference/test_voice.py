@@ -28,9 +28,9 @@ import melisma
 from melisma import MelismaError
 from melisma.audio.mel import MelTransform
 from melisma.config import MelConfig
+from melisma.data.singers import Singer
 from melisma.inference.controls import singer_shares
 from melisma.inference.formant import shift_formants
-from melisma.modules.inputs import Singer
 
 SONG = phrase(seed=11)
 

@@ -13,7 +13,7 @@ from helpers import BIN, ROOT, assert_identical, finish, last_state, start
 from safetensors.torch import load_file
 from toy import ToyTrainer, toy_config
 
-from melisma.io import hub
+from melisma.formats.hub import locate_shared
 from melisma.io.tensors import save_model
 
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "shutil.copyfile"}  # Python's audit events
@@ -47,7 +47,7 @@ def test_weights_and_their_config_change_together(tmp_path):
         save_model(tmp_path / "voice", {"weights": torch.zeros(size)}, {"size": size})
 
     def stored():
-        folder = hub.locate_shared(tmp_path, "voice", [], lambda each: (each / "config.json").is_file()).folder
+        folder = locate_shared(tmp_path, "voice", [], lambda each: (each / "config.json").is_file()).folder
         size = json.loads((folder / "config.json").read_text())["size"]
         assert len(load_file(folder / "model.safetensors")["weights"]) == size
         assert (folder / "notes/mine.txt").read_text() == "mine"

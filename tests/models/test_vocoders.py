@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 from melisma import MelismaError, Voice
 from melisma.audio.mel import MelTransform
+from melisma.audio.melody import Melody
 from melisma.config import MelConfig, PitchConfig, RefinerConfig, VocoderConfig, WaveRNNConfig
 from melisma.features.pitch import PitchTracker
 from melisma.formats.vocoder import save_vocoder
@@ -23,7 +24,6 @@ from melisma.models.vocoders.distributions import LogisticMixture, MuLawClasses,
 from melisma.models.vocoders.folding import fold, unfold
 from melisma.models.vocoders.refiner import Refiner
 from melisma.models.vocoders.wavernn import WaveRNN
-from melisma.modules.inputs import Melody
 
 MEL = MelConfig()
 SMALL_MEL = MelConfig(8000, 256, hop=64, bands=32)

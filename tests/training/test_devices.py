@@ -15,9 +15,9 @@ from toy import ToyTrainer, toy_config
 from melisma.config.loader import load_config
 from melisma.io.devices import moved
 from melisma.training.factory import make_trainer
-from melisma.training.loader import Feed
+from melisma.training.loader import StepLoader
 from melisma.training.optim import Step
-from melisma.training.svc.batches import by_length
+from melisma.training.svc.collator import by_length
 from melisma.training.svc.noise import as_index, as_normal, uniform
 from melisma.training.validation import score_sets
 
@@ -44,10 +44,10 @@ def on_device(trainer, monkeypatch):
 
 def second_step(trainer):
     """What the device saw of it. The first step may fill caches."""
-    with closing(Feed(trainer.load_batch, trainer.config.train, trainer.group)) as feed:
+    with closing(StepLoader(trainer.load_batch, trainer.config.train, trainer.group)) as loader:
         for _ in range(2):
             with watched() as device:
-                batches = trainer._load(feed)
+                batches = trainer._load(loader)
                 trainer._train_step(Step(batches, sum(batch.weight for batch in batches)), False, 0)
     assert (trainer.progress.step, trainer.progress.skipped) == (2, 0)
     return device
@@ -71,7 +71,7 @@ def test_a_voices_step_waits_once(trainer, monkeypatch, setting):
 
 @pytest.mark.parametrize(("kind", "optimisers"), [("gan", 2), ("wavernn", 1)])
 def test_a_vocoders_step_waits_once_for_each_optimiser(trainer, monkeypatch, kind, optimisers):
-    small = ["vocoder_training.gan={rounds: 1, width: 4, blocks: 1}", "vocoder_training.critics.width=2"]
+    small = ["vocoder_training.gan={rounds: 1, width: 4, blocks: 1}", "vocoder_training.discriminators.width=2"]
     made = trainer(
         *small, "vocoder_training.wavernn.width=8", "data.crop_frames=4", file=ROOT / f"egs/vocoder/{kind}.json"
     )

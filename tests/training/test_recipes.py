@@ -23,11 +23,11 @@ from safetensors.torch import load_file
 from melisma.cli import main
 from melisma.config.loader import load_config
 from melisma.training.factory import make_trainer
-from melisma.training.loader import Feed
+from melisma.training.loader import StepLoader
 
 slow = pytest.mark.slow
 GAN = ROOT / "egs/vocoder/gan.json"
-SMALL_GAN = ["vocoder_training.gan={rounds: 1, width: 4, blocks: 1}", "vocoder_training.critics.width=2"]
+SMALL_GAN = ["vocoder_training.gan={rounds: 1, width: 4, blocks: 1}", "vocoder_training.discriminators.width=2"]
 STEPS = [
     "train.max_steps=4",
     "train.batch_size=3",
@@ -96,12 +96,12 @@ def test_half_precision_gives_nearly_the_same_losses(cli, recipe, tmp_path, prec
 
 
 def test_a_nan_batch_is_skipped_whole_and_kept(cli, recipe, tmp_path, monkeypatch):
-    def spoilt(feed, step, load=Feed.__call__):
-        batches = load(feed, step)
+    def spoilt(loader, step, load=StepLoader.__call__):
+        batches = load(loader, step)
         batches[0].mel.fill_(torch.nan if step == 3 else 0)
         return batches
 
-    monkeypatch.setattr(Feed, "__call__", spoilt)
+    monkeypatch.setattr(StepLoader, "__call__", spoilt)
     cli("train", "--out", tmp_path, *recipe, "train.save_every=3")
     assert_identical(load_file(tmp_path / "checkpoints/step-00000003/state.safetensors"), last_state(tmp_path))
     assert load_file(tmp_path / "skipped/step-00000004-process-0.safetensors")["0.mel"].isnan().all()

@@ -59,7 +59,7 @@ def test_a_finished_run_goes_on_to_the_bits_of_an_unbroken_one(tmp_path, precisi
     settings = [f"train.precision={precision}", "train.device=cpu"]
     train(tmp_path / "whole", "train.max_steps=20", *settings)
     train(tmp_path / "parts", "train.max_steps=10", *settings)
-    train(tmp_path / "parts", "train.max_steps=20", "train.loader_threads=2", *settings)
+    train(tmp_path / "parts", "train.max_steps=20", "train.loader_workers=2", *settings)
     assert_identical(last_state(tmp_path / "whole"), last_state(tmp_path / "parts"))
 
 

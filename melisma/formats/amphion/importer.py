@@ -8,14 +8,15 @@ import numpy as np
 import torch
 
 from melisma.config import Config, ContentConfig, MelConfig
-from melisma.config.loader import build, configure
+from melisma.config.loader import configure
+from melisma.config.validation import build
 from melisma.errors import MelismaError
-from melisma.features.content import ContentEncoder
+from melisma.features.content import ContentEncoder, encoder_place
 from melisma.formats.amphion.checkpoint import SINGER_ROWS, find_checkpoint, read_checkpoint
 from melisma.formats.amphion.settings import AmphionSettings, content_settings, translate_model
 from melisma.formats.amphion.singers import choose_rows, read_singers
 from melisma.formats.vocoder_choice import ChosenVocoder
-from melisma.formats.voice import VoiceConfig, encoder_place, save_bundle
+from melisma.formats.voice import VoiceConfig, save_bundle
 from melisma.io.atomic import new_folder
 from melisma.io.console import log
 from melisma.io.hub import locate_model, newest_commit

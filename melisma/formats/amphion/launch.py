@@ -6,7 +6,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from melisma.config import Config
-from melisma.config.loader import Tree, merge, read_config, read_tree
+from melisma.config.loader import read_config, read_tree
+from melisma.config.trees import Tree, merge
 from melisma.errors import MelismaError
 from melisma.formats.amphion.settings import AmphionSettings, is_amphion_config, translate_experiment
 from melisma.io.console import log
@@ -32,11 +33,11 @@ def read_any_config(file: Path | None, exp_name: str | None) -> Tree:
     return merge(tree, {"run": {"dir": str(Path(log_dir, exp_name))}}) if exp_name else tree
 
 
-def with_resume(config: Config, resume: Resume) -> Config:
+def with_resume(config: Config, resume: Resume, run: Path | None = None) -> Config:
     """Start from the checkpoint named, or else the run's newest, whether Melisma or Amphion saved it."""
     from melisma.formats.amphion.checkpoint import find_checkpoint
 
-    run = Path(config.run.dir or "")
+    run = run or Path(config.run.dir or "")
     path, has_own = resume.path or run, any(run.glob("checkpoints/step-*"))
     if (found := find_checkpoint(path)) and (resume.path or not has_own or (run / IMPORTED).is_dir()):
         return replace(config, train=replace(config.train, init_from=str(_imported(config, *found, run))))

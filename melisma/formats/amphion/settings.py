@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from melisma.config.loader import SHIPPED, Tree, flatten, merge, read_config, read_tree
+from melisma.config.loader import SHIPPED, read_config, read_tree
+from melisma.config.trees import Tree, flatten, merge
 from melisma.data.layouts import LAYOUTS
 from melisma.errors import MelismaError
 

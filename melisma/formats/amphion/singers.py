@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from melisma.audio.folders import composed
-from melisma.config.loader import build
+from melisma.config.validation import build
+from melisma.data.singers import Singer
 from melisma.errors import MelismaError, first_line
 from melisma.formats.amphion.settings import AmphionSettings
-from melisma.io.atomic import read_json
 from melisma.io.console import log
-from melisma.modules.inputs import Singer
+from melisma.io.text import composed, read_json
 
 RANGE_DEVIATIONS = 2  # Amphion stores no percentiles
 

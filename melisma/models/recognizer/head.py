@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.config import HeadConfig, LanguageModelConfig, within
-from melisma.config.loader import build, pop_version
+from melisma.config.stored import pop_version
+from melisma.config.validation import build
 from melisma.errors import MelismaError
 
 FORMAT_VERSION = 1
@@ -19,20 +20,23 @@ MAX_CHARACTERS = 20_000
 
 
 @dataclass(frozen=True)
-class Trained:
+class RecognizerMeta:
+    """A fine-tuned recogniser's vocabulary, and the settings that it was trained with."""
+
     alphabet: str  # symbol i + 1 is its character i
     language: str | None  # None for a Whisper that knows only English
     head: HeadConfig
     language_model: LanguageModelConfig
     frozen_layers: int = within(0, 0, 64)
     ctc_weight: float = within(0.5, 0, 1)
+    level: float | None = within(0.1, 1e-3, 1)  # the active RMS of its training audio; stored only if it is another
 
     def __post_init__(self) -> None:
         if not 0 < len(self.alphabet) <= MAX_CHARACTERS:
             raise MelismaError(f"A recogniser's alphabet must have from 1 to {MAX_CHARACTERS} characters.")
 
     @classmethod
-    def found_in(cls, settings: dict[str, Any]) -> "Trained | None":
+    def found_in(cls, settings: dict[str, Any]) -> "RecognizerMeta | None":
         """None for a stock Whisper."""
         if not isinstance(settings.get(SECTION), dict):
             return None
@@ -50,12 +54,12 @@ class Trained:
 class CTCHead(nn.Module):
     """Encoder states [B, frames, width] to log-probabilities [B, frames, symbols]."""
 
-    def __init__(self, width: int, trained: Trained) -> None:
+    def __init__(self, width: int, meta: RecognizerMeta) -> None:
         super().__init__()
-        inner, self.dropout = trained.head.width, nn.Dropout(trained.head.dropout)
+        inner, self.dropout = meta.head.width, nn.Dropout(meta.head.dropout)
         self.input = nn.Linear(width, inner)
         self.mixes = nn.ModuleList(nn.Conv1d(inner, inner, KERNEL, padding="same") for _ in range(2))
-        self.output = nn.Linear(inner, len(trained.alphabet) + 1)
+        self.output = nn.Linear(inner, len(meta.alphabet) + 1)
 
     def forward(self, states: Tensor, mask: Tensor | None = None) -> Tensor:
         hidden = self.input(self.dropout(F.layer_norm(states, states.shape[-1:])))

@@ -6,29 +6,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from melisma.modules.inputs import Batch, Features
+from melisma.modules.inputs import Features, ModelInputs
 
 ENVELOPE_BANDS = 8  # each wider than the gaps between harmonics
 VARIED_NATS = (0.3, 0.5)  # a second of one vowel has about 0.25, and a sung phrase over 0.5
 
 
 class Centring(nn.Module):
-    """The mean of a varied passage's content tells who sings and in what room, and the singer's own suits the model.
+    """Replaces the mean of a passage's content, which carries the source's timbre and room, with the singer's.
 
-    The mean of a held vowel is that vowel, so it must stay.
+    It backs off where the spectrum hardly varies, since the mean of a held vowel is that vowel.
     """
 
-    mean: Tensor
+    mean: Tensor  # [S, C] the table of mean contents
 
     def __init__(self, singers: int, width: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(singers, width))
 
-    def forward(self, batch: Batch, amount: float) -> Batch:
-        features, (low, high) = batch.features, VARIED_NATS
+    def forward(self, inputs: ModelInputs, amount: float) -> ModelInputs:
+        features, (low, high) = inputs.features, VARIED_NATS
         share = amount * ((_variety(features) - low) / (high - low)).clamp(0, 1)
-        offset = share[:, None, None] * ((batch.singer @ self.mean)[:, None] - _sung_mean(features.content, features))
-        return replace(batch, features=replace(features, content=features.content + offset))
+        offset = share[:, None, None] * (inputs.singer.mean_content[:, None] - _sung_mean(features.content, features))
+        return replace(inputs, features=replace(features, content=features.content + offset))
 
 
 def _variety(features: Features) -> Tensor:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from melisma.config import DilatedDenoiserConfig, GatedDenoiserConfig
 from melisma.modules.blocks import BlockList, DilatedBlock, GatedBlock, zeroed
-from melisma.modules.embeddings import SingerTable
 from melisma.modules.inputs import Condition
+from melisma.modules.singers import SingerTable
 
 
 class Denoiser(nn.Module, ABC):
@@ -29,11 +29,11 @@ class GatedDenoiser(Denoiser):
         self.output = zeroed(nn.Linear(config.width, 3 * bands))
 
     def forward(self, noisy: Tensor, step: Tensor, condition: Condition) -> Tensor:
-        batch = condition.batch
+        inputs = condition.inputs
         hidden = self.input(noisy) + self.condition(condition.hidden)
-        hidden = self.blocks(hidden, F.silu(step + self.singer(batch.singer)), batch.mask)
+        hidden = self.blocks(hidden, F.silu(step + self.singer.read(inputs.singer)), inputs.mask)
         value, gate, depth = self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().chunk(3, dim=-1)
-        return value + gate * noisy + depth * batch.features.template
+        return value + gate * noisy + depth * inputs.features.template
 
     def noise(self, output: Tensor, noisy: Tensor, alpha_bar: Tensor) -> Tensor:
         """With a skip, so that a narrow network need not learn to copy its input at high noise."""
@@ -56,7 +56,7 @@ class DilatedDenoiser(Denoiser):
 
     def forward(self, noisy: Tensor, step: Tensor, condition: Condition) -> Tensor:
         hidden = self.input(noisy).relu()
-        _, skips = self.blocks((hidden, torch.zeros_like(hidden)), step, condition.hidden, condition.batch.mask)
+        _, skips = self.blocks((hidden, torch.zeros_like(hidden)), step, condition.hidden, condition.inputs.mask)
         return self.output(self.merge(skips / math.sqrt(len(self.blocks))).relu()).float()
 
     def noise(self, output: Tensor, noisy: Tensor, alpha_bar: Tensor) -> Tensor:

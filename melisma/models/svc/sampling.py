@@ -6,6 +6,7 @@ A schedule's `sampling` setting picks one of two styles.
 - clamped: Amphion's. Steps are counted up from 0, PNDM warms up with Runge-Kutta, and every result is held to ±1.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -21,23 +22,30 @@ START_SHARE = 0.95  # of the timesteps
 PNDM_WARMUP_STEPS = 4
 
 
-def sample(
-    predict_noise: Callable[[Tensor, Tensor], Tensor],
-    noise: Tensor,
-    schedule: ScheduleConfig,
-    sampling: SamplingConfig,
-    seed: int = 0,
-) -> Tensor:
-    """From standard normal `noise` [B, T, M] to a clean signal. `seed` is for the noise that DDPM adds on the way."""
-    scheduler = build_scheduler(schedule, sampling)
-    extra = {"generator": torch.Generator().manual_seed(seed)} if sampling.sampler == "ddpm" else {}
-    signal = noise * sampling.temperature
-    for timestep in scheduler.timesteps:
-        predicted = predict_noise(signal, torch.full([len(signal)], int(timestep), device=signal.device))
-        signal = scheduler.step(predicted, timestep, signal, **extra).prev_sample
-        if schedule.sampling == "clamped":
-            signal = signal.clamp(-1, 1)
-    return signal
+class DiffusionSampler:
+    """The schedule is worked out once, so that a call does nothing but arithmetic on its tensors."""
+
+    def __init__(self, schedule: ScheduleConfig, sampling: SamplingConfig) -> None:
+        self.sampling, self.clamps = sampling, schedule.sampling == "clamped"
+        self.scheduler = build_scheduler(schedule, sampling)
+        self.timesteps: list[int] = self.scheduler.timesteps.tolist()
+        if sampling.sampler == "dpm":
+            self.scheduler.set_begin_index(0)  # or it would search a tensor for its first timestep
+
+    def __call__(
+        self, predict_noise: Callable[[Tensor, Tensor], Tensor], noise: Tensor, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """From standard normal `noise` [B, T, M] to a clean signal. DDPM draws more on the way, from `generator`."""
+        scheduler = copy.copy(self.scheduler)  # PNDM and DPM-Solver remember their last steps, in lists
+        vars(scheduler).update({key: list(value) for key, value in vars(scheduler).items() if isinstance(value, list)})
+        extra = {"generator": generator} if self.sampling.sampler == "ddpm" else {}
+        signal = noise * self.sampling.temperature
+        for timestep in self.timesteps:
+            predicted = predict_noise(signal, torch.full(signal.shape[:1], timestep, device=signal.device))
+            signal = scheduler.step(predicted, timestep, signal, **extra).prev_sample
+            if self.clamps:
+                signal = signal.clamp(-1, 1)
+        return signal
 
 
 def step_range(model: ModelConfig, sampler: Sampler) -> range:

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from melisma.modules.condition import of_singer
-from melisma.modules.inputs import Batch, Condition, Loss, Losses
+from melisma.modules.inputs import Condition, ModelInputs
+from melisma.modules.losses import Loss, Losses
 
 STARTING_SPREAD = 0.6  # nats
 
@@ -20,9 +20,9 @@ class Scaling(nn.Module):
     def decode(self, signal: Tensor, condition: Condition) -> Tensor:
         return signal
 
-    def importance(self, batch: Batch) -> Tensor:
+    def importance(self, inputs: ModelInputs) -> Tensor:
         """How much an error counts, in each frame and band."""
-        return torch.ones_like(batch.features.mel)
+        return torch.ones_like(inputs.features.mel)
 
     def losses(self, mel: Tensor, condition: Condition, importance: Tensor) -> Losses:
         """What the scaling itself has to learn."""
@@ -36,9 +36,9 @@ class ResidualScaling(Scaling):
     prior, and needs no synchronisation beyond that of any gradient.
     """
 
-    def __init__(self, bands: int, emphasis: float) -> None:
+    def __init__(self, bands: int, loud_band_weight: float) -> None:
         super().__init__()
-        self.emphasis = emphasis
+        self.loud_band_weight = loud_band_weight
         self.log_spread = nn.Parameter(torch.full((bands,), math.log(STARTING_SPREAD)))
 
     def encode(self, mel: Tensor, condition: Condition) -> Tensor:
@@ -47,27 +47,27 @@ class ResidualScaling(Scaling):
     def decode(self, signal: Tensor, condition: Condition) -> Tensor:
         return _prior(condition) + signal * self.log_spread.exp()
 
-    def importance(self, batch: Batch) -> Tensor:
-        """Words and timbre lie in a frame's few loud bands, but a log-mel is mostly faint ones, whose detail is noise.
+    def importance(self, inputs: ModelInputs) -> Tensor:
+        """1, plus `loud_band_weight` shared among each frame's bands by the square root of their magnitude.
 
-        So the emphasis is shared among the bands by the square root of their magnitude.
+        Words and timbre lie in a few loud bands, but a log-mel is mostly faint ones, whose detail is noise.
         """
-        shares = torch.where(batch.bands, batch.features.mel / 2, -math.inf).softmax(-1)
-        return 1 + self.emphasis * batch.bands.sum(-1, keepdim=True) * shares
+        shares = torch.where(inputs.bands, inputs.features.mel / 2, -math.inf).softmax(-1)
+        return 1 + self.loud_band_weight * inputs.bands.sum(-1, keepdim=True) * shares
 
     def losses(self, mel: Tensor, condition: Condition, importance: Tensor) -> Losses:
         residual = mel - _prior(condition)
-        surprise = (residual.detach() / self.log_spread.exp()).square() / 2 + self.log_spread
+        nll = (residual.detach() / self.log_spread.exp()).square() / 2 + self.log_spread
         return {
-            "prior": Loss(condition.batch.frame_sum(importance * residual.abs())),
-            "spread": Loss(condition.batch.frame_sum(surprise), factor=0.1),
+            "prior": Loss(condition.inputs.frame_sum(importance * residual.abs())),
+            "spread": Loss(condition.inputs.frame_sum(nll), factor=0.1),
         }
 
 
 class MinMaxScaling(Scaling):
     """Amphion's: each band's range in the training data becomes -1 to 1."""
 
-    low: Tensor
+    low: Tensor  # [S, M] the tables of mel ranges
     high: Tensor
 
     def __init__(self, singers: int, bands: int) -> None:
@@ -84,8 +84,8 @@ class MinMaxScaling(Scaling):
         return (signal + 1) / 2 * span + low
 
     def _range(self, condition: Condition) -> tuple[Tensor, Tensor]:
-        low = of_singer(self.low, condition.batch)
-        return low, of_singer(self.high, condition.batch) - low + 1e-12
+        low, high = condition.inputs.singer.mel_range.chunk(2, dim=1)
+        return low, high - low + 1e-12
 
 
 def _prior(condition: Condition) -> Tensor:

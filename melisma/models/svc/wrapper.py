@@ -31,5 +31,5 @@ class DiffusionWrapper(nn.Module):
 
     def forward(self, noisy: Tensor, timesteps: Tensor, condition: Condition) -> Tensor:
         # Bands above a recording's bandwidth are hidden from the network, in training and conversion alike.
-        output = self.denoiser(noisy * condition.batch.bands, self.step_encoder(timesteps), condition)
+        output = self.denoiser(noisy * condition.inputs.bands, self.step_encoder(timesteps), condition)
         return self.denoiser.noise(output, noisy, self.alpha_bar[timesteps, None, None])

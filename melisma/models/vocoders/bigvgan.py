@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from melisma.audio.melody import Melody
 from melisma.config import BigVGANConfig, MelConfig
 from melisma.errors import MelismaError
 from melisma.models.vocoders.interface import SONG_START, NeuralVocoder, Position
-from melisma.modules.inputs import Melody
 
 TAPS = 12  # of the half-band filter, at twice the signal's rate
 KAISER_BETA = 4.6638001  # Kaiser's formula for the published transition band
@@ -77,7 +77,7 @@ class Stage(nn.Module):
 
 
 class BigVGAN(NeuralVocoder):
-    """It needs no pitch and draws no noise."""
+    """The generator. It needs neither pitch nor noise."""
 
     kind = "bigvgan"
     config: BigVGANConfig

@@ -12,21 +12,21 @@ GAIN = 5.0  # brings levelled audio near unit spread
 SLOPE = 0.1
 
 
-class Critic(nn.Module):
+class Discriminator(nn.Module):
     def __init__(self, widths: list[int], kernel: tuple[int, int], stride: tuple[int, int]) -> None:
         super().__init__()
         padding = (kernel[0] // 2, kernel[1] // 2)
         self.layers = nn.ModuleList(nn.Conv2d(*pair, kernel, stride, padding) for pair in itertools.pairwise(widths))
         self.verdict = nn.Conv2d(widths[-1], 1, (3, 1), padding=(1, 0))
 
-    def look(self, image: Tensor) -> list[Tensor]:
-        seen = [image[:, None].contiguous(memory_format=torch.channels_last)]
+    def feature_maps(self, image: Tensor) -> list[Tensor]:
+        maps = [image[:, None].contiguous(memory_format=torch.channels_last)]
         for layer in self.layers:
-            seen.append(F.leaky_relu(layer(seen[-1]), SLOPE))
-        return [*seen[1:], self.verdict(seen[-1])]
+            maps.append(F.leaky_relu(layer(maps[-1]), SLOPE))
+        return [*maps[1:], self.verdict(maps[-1])]
 
 
-class PeriodCritic(Critic):
+class PeriodDiscriminator(Discriminator):
     """Sees every `period`th sample as one column, and so the waveform's shape."""
 
     def __init__(self, period: int, width: int) -> None:
@@ -34,10 +34,12 @@ class PeriodCritic(Critic):
         self.period = period
 
     def forward(self, audio: Tensor) -> list[Tensor]:
-        return self.look(GAIN * F.pad(audio, (0, -audio.shape[1] % self.period)).unflatten(1, (-1, self.period)))
+        return self.feature_maps(
+            GAIN * F.pad(audio, (0, -audio.shape[1] % self.period)).unflatten(1, (-1, self.period))
+        )
 
 
-class ResolutionCritic(Critic):
+class ResolutionDiscriminator(Discriminator):
     """Sees a spectrogram, compressed so that faint bins count."""
 
     window: Tensor
@@ -49,15 +51,15 @@ class ResolutionCritic(Critic):
     def forward(self, audio: Tensor) -> list[Tensor]:
         size = len(self.window)
         spectrum = torch.stft(audio, size, size // 2, window=self.window, pad_mode="constant", return_complex=True)
-        return self.look((spectrum.real.square() + spectrum.imag.square() + 1e-7).pow(0.15))
+        return self.feature_maps((spectrum.real.square() + spectrum.imag.square() + 1e-7).pow(0.15))
 
 
-class Critics(nn.ModuleList):
+class Discriminators(nn.ModuleList):
     """Multi-period (Kong et al., 2020) and multi-resolution (Jang et al., 2021)."""
 
     def __init__(self, width: int) -> None:
-        periods = [PeriodCritic(period, width) for period in PERIODS]
-        super().__init__([*periods, *(ResolutionCritic(size, width) for size in FFT_SIZES)])
+        periods = [PeriodDiscriminator(period, width) for period in PERIODS]
+        super().__init__([*periods, *(ResolutionDiscriminator(size, width) for size in FFT_SIZES)])
 
     def forward(self, audio: Tensor) -> list[list[Tensor]]:
-        return [critic(audio) for critic in self]
+        return [discriminator(audio) for discriminator in self]

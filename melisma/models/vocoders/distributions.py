@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from melisma.io.devices import upload
+
 MIN_LOG_SCALE = -12.0
 START_LOG_SCALE = -4.0  # about the step from one sample of levelled singing to the next
 MEAN_SCALE = 0.05
@@ -48,6 +50,7 @@ class MuLawClasses(Distribution):
 
     def __init__(self, bits: int) -> None:
         self.classes, self.size = 2**bits, 2**bits + 2
+        self._values = mu_law_decode(torch.arange(self.classes, device="cpu"), self.classes)
 
     def log_likelihood(self, outputs: Tensor, previous: Tensor, sample: Tensor) -> Tensor:
         logits, wanted = self._logits(outputs, previous), mu_law_encode(sample, self.classes)
@@ -59,8 +62,9 @@ class MuLawClasses(Distribution):
     def _logits(self, outputs: Tensor, previous: Tensor) -> Tensor:
         free, step, log_scale = outputs.split([self.classes, 1, 1], -1)
         centre, log_scale = _placed(step, log_scale, previous)
-        values = mu_law_decode(torch.arange(self.classes, device=outputs.device), self.classes)
-        return torch.addcmul(free, (values - centre).abs(), (-log_scale).exp(), value=-1)
+        if self._values.device != outputs.device:
+            self._values = upload(self._values, outputs.device)
+        return torch.addcmul(free, (self._values - centre).abs(), (-log_scale).exp(), value=-1)
 
 
 class LogisticMixture(Distribution):

@@ -7,25 +7,26 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.audio.mel import LOG_FLOOR, MEL_FLOOR
+from melisma.audio.melody import Melody
 from melisma.config import MelConfig, RefinerConfig
-from melisma.models.vocoders.interface import SONG_START, NeuralVocoder, Position
+from melisma.io.aliases import HasOldNames
+from melisma.models.vocoders.interface import NeuralVocoder, Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.blocks import BlockList, zeroed
-from melisma.modules.inputs import Melody
 from melisma.modules.parts import CENTRE_HZ
 
-CLUES = 10
-CLUE_LIMIT = 3.0
+FEATURES = 10
+FEATURE_LIMIT = 3.0
 MOST_NATS = 3.0  # that a bin is turned up or down
 
 
-class Sketch(NamedTuple):
+class RefinerInputs(NamedTuple):
     """What the weightless vocoder made of a batch. Nothing in it is learnt."""
 
     spectrum: Tensor  # [B, T, bins] complex
     onward: Tensor  # [B, T, bins] complex: what one more round would add
     comb: Tensor  # [B, T, bins]: 1 on a harmonic, -1 between two, and 0 where unvoiced
-    clues: Tensor  # [B, T, M, CLUES]
+    features: Tensor  # [B, T, M, CLUES]
 
 
 class PlaneBlock(nn.Module):
@@ -39,8 +40,8 @@ class PlaneBlock(nn.Module):
         return hidden + self.mix(F.silu(hidden))
 
 
-class Refiner(NeuralVocoder):
-    """Its last layer starts at zero, where it is the weightless vocoder exactly.
+class Refiner(HasOldNames, NeuralVocoder):
+    """A small 2D network over frames and bands. Its last layer starts at zero, where it is the weightless vocoder.
 
     The same small filters serve every band. They need little data, and carry over to notes and voices not heard.
     """
@@ -52,27 +53,29 @@ class Refiner(NeuralVocoder):
         self.base = WeightlessVocoder(mel, config.rounds + 1)
         dilations = [1 + index % 2 for index in range(config.blocks)]
         self.context_frames = self.base.context_frames + sum(dilations)
-        self.input = nn.Linear(CLUES, config.width)
+        self.input = nn.Linear(FEATURES, config.width)
         self.band = nn.Parameter(torch.zeros(mel.bands * config.width))
         self.blocks = BlockList(PlaneBlock(config.width, dilation) for dilation in dilations)
         self.output = zeroed(nn.Linear(config.width, 4))
 
-    def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
-        batched = melody[None].to(self.device)
-        return self.refine(self.sketch(mel[None], batched, self.base.sources(melody.pitch, position)[None]))[0]
+    def sources(self, pitch: Tensor, position: Position) -> Tensor:
+        return self.base.sources(pitch, position)
+
+    def synthesize(self, mel: Tensor, melody: Melody, sources: Tensor) -> Tensor:
+        return self.refine(self.prepare(mel[None], melody[None], sources[None]))[0]
 
     @torch.no_grad()
-    def sketch(self, mel: Tensor, melody: Melody, sources: Tensor) -> Sketch:
+    def prepare(self, mel: Tensor, melody: Melody, sources: Tensor) -> RefinerInputs:
         """From a log-mel [B, T, M], its melody [B, T], and the pulses and noise [B, 2, T * hop]."""
-        spectrum, heard, following = self.base.spectra(mel, melody, sources)
+        spectrum, consistent, following = self.base.spectra(mel, melody, sources)
         pitch, voiced, spread = melody.pitch[..., None], melody.voiced[..., None].float(), self.base.spread
         hz = torch.linspace(0, self.mel.sample_rate / 2, spectrum.shape[-1], device=mel.device)
         comb = torch.cos(2 * torch.pi * hz / pitch) * voiced
         around = F.pad(mel, (1, 1, 1, 1), "replicate")
-        clues = [
+        features = [
             1 - 2 * mel / LOG_FLOOR,
             (mel - mel.amax(-1, keepdim=True)) / 3 + 1,
-            4 * (mel - self.base.transform.bands(heard).clamp(min=MEL_FLOOR).log()),
+            4 * (mel - self.base.transform.bands(consistent).clamp(min=MEL_FLOOR).log()),
             2 * (around[:, :-2, 1:-1] - mel),
             2 * (around[:, 2:, 1:-1] - mel),
             around[:, 1:-1, :-2] + around[:, 1:-1, 2:] - 2 * mel,
@@ -81,16 +84,16 @@ class Refiner(NeuralVocoder):
             (pitch / CENTRE_HZ).log2(),
             torch.linspace(-1, 1, mel.shape[-1], device=mel.device),
         ]
-        stacked = torch.stack(torch.broadcast_tensors(*clues), -1).clamp(-CLUE_LIMIT, CLUE_LIMIT)
-        return Sketch(spectrum, following - spectrum, comb, stacked)
+        stacked = torch.stack(torch.broadcast_tensors(*features), -1).clamp(-FEATURE_LIMIT, FEATURE_LIMIT)
+        return RefinerInputs(spectrum, following - spectrum, comb, stacked)
 
-    def refine(self, sketch: Sketch) -> Tensor:
+    def refine(self, inputs: RefinerInputs) -> Tensor:
         """[B, T * hop] samples."""
-        hidden = self.input(sketch.clues) + self.band.view(self.mel.bands, -1)
+        hidden = self.input(inputs.features) + self.band.view(self.mel.bands, -1)
         hidden = self.blocks(hidden.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         by_band = self.output(F.silu(hidden)).float().movedim(-1, 0)
         with torch.autocast(self.device.type, enabled=False):
             push, gain, depth, angle = by_band.contiguous() @ self.base.spread
-        size = torch.addcmul(gain, depth, sketch.comb).clamp(-MOST_NATS, MOST_NATS).exp()
+        size = torch.addcmul(gain, depth, inputs.comb).clamp(-MOST_NATS, MOST_NATS).exp()
         change = torch.complex(size * angle.cos(), size * angle.sin())
-        return self.base.transform.istft((sketch.spectrum + push * sketch.onward) * change)
+        return self.base.transform.istft((inputs.spectrum + push * inputs.onward) * change)

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from melisma.audio.levels import REST_MARGIN
 from melisma.audio.mel import LOG_FLOOR, band_edges_hz
+from melisma.audio.melody import Melody
 from melisma.audio.smoothing import REACH, smoothed
 from melisma.models.vocoders.interface import Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
-from melisma.modules.inputs import Melody
 
 # The widths of two Gaussians over time. A gain that changes from frame to frame roughens the voice, so it is smoothed
 # by the first. That lowers the spectrum's peaks, and so the likeness, which a correction over the second brings back.

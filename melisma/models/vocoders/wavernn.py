@@ -5,21 +5,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.audio.mel import LOG_FLOOR
+from melisma.audio.melody import Melody
 from melisma.audio.seeds import Stream, noise_at
 from melisma.config import MelConfig, WaveRNNConfig
 from melisma.models.vocoders.distributions import Distribution, LogisticMixture, MuLawClasses, mu_law
 from melisma.models.vocoders.folding import fold, unfold
-from melisma.models.vocoders.interface import SONG_START, NeuralVocoder, Position
-from melisma.modules.inputs import Melody
+from melisma.models.vocoders.interface import NeuralVocoder, Position
 from melisma.modules.parts import CENTRE_HZ
 
-HEARD = 5  # past samples at each step: the last two, and three around one period ago
+TAPS = 5  # past samples at each step: the last two, and three around one period ago
 GAIN = 8.0  # brings levelled audio near unit spread
 INPUT_CLASSES = 256
 
 
 class WaveRNN(NeuralVocoder):
-    """It also hears the waveform one period ago, as LPCNet does, which holds a small network to the pitch."""
+    """It is also fed the waveform one pitch period ago, as LPCNet is, which holds a small network to the pitch."""
 
     kind = "wavernn"
     config: WaveRNNConfig
@@ -34,25 +34,29 @@ class WaveRNN(NeuralVocoder):
         self.frames = nn.Sequential(
             nn.Conv1d(mel.bands + 2, width, 3, padding=1), nn.SiLU(), nn.Conv1d(width, width, 3, padding=1)
         )
-        self.input = nn.Linear(2 * HEARD, width, bias=False)
+        self.input = nn.Linear(2 * TAPS, width, bias=False)
         self.gru = nn.GRU(width, width, config.layers, batch_first=True)
         self.output = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, self.distribution.size))
 
-    def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
-        length, target, overlap = len(mel) * self.mel.hop, self.config.target, self.config.overlap
+    def sources(self, pitch: Tensor, position: Position) -> Tensor:
+        """[2, T * hop], evenly between 0 and 1."""
+        length = len(pitch) * self.mel.hop
         normal = noise_at(position.seed, Stream.VOCODER, 2 * position.frame * self.mel.hop, 2 * length)
-        uniform = torch.special.ndtr(torch.from_numpy(normal)).view(length, 2).to(self.device)
+        return torch.special.ndtr(torch.from_numpy(normal)).view(length, 2).T.to(self.device)
+
+    def synthesize(self, mel: Tensor, melody: Melody, sources: Tensor) -> Tensor:
+        length, target, overlap = len(mel) * self.mel.hop, self.config.target, self.config.overlap
         places = torch.arange(length, device=self.device)
         if target is None or length <= target + overlap:
-            return self.generate(mel, melody, places[None], uniform)[0]
-        return unfold(self.generate(mel, melody, fold(places, target, overlap), uniform), overlap, length)
+            return self.generate(mel, melody, places[None], sources.T)[0]
+        return unfold(self.generate(mel, melody, fold(places, target, overlap), sources.T), overlap, length)
 
     def teacher_forced(self, mel: Tensor, melody: Melody, audio: Tensor, start: int, stop: int) -> Tensor:
         """The outputs [B, stop - start, size] for those samples of `audio` [B, T * hop], each given the real past."""
         places = torch.arange(start, stop, device=audio.device)
         past = places[:, None] - self._lags(melody.pitch)[:, places // self.mel.hop]
-        heard = audio.gather(1, past.clamp(min=0).flatten(1)).view_as(past) * (past >= 0)
-        return self._outputs(heard, self._between(self._condition(mel, melody), places))[0]
+        taps = audio.gather(1, past.clamp(min=0).flatten(1)).view_as(past) * (past >= 0)
+        return self._outputs(taps, self._between(self._condition(mel, melody), places))[0]
 
     @torch.no_grad()
     def generate(self, mel: Tensor, melody: Melody, places: Tensor, uniform: Tensor) -> Tensor:
@@ -62,8 +66,8 @@ class WaveRNN(NeuralVocoder):
         lead, state = int(lags.max()), None
         audio = mel.new_zeros(len(places), lead + places.shape[1])
         for now, place in enumerate(places.T, lead):
-            heard = audio.gather(1, now - lags[place // self.mel.hop])
-            outputs, state = self._outputs(heard[:, None], self._between(condition, place)[:, None], state)
+            taps = audio.gather(1, now - lags[place // self.mel.hop])
+            outputs, state = self._outputs(taps[:, None], self._between(condition, place)[:, None], state)
             audio[:, now] = self.distribution.draw(outputs[:, 0], audio[:, now - 1], uniform[place])
         return audio[:, lead:]
 
@@ -79,13 +83,13 @@ class WaveRNN(NeuralVocoder):
         return torch.lerp(before, after, frame.frac()[:, None])
 
     def _lags(self, pitch: Tensor) -> Tensor:
-        """[B, T, HEARD]: how many samples back to listen."""
+        """[B, T, TAPS]: how many samples back each tap lies."""
         period = (self.mel.sample_rate / pitch).round().long().clamp(min=2)
         one = torch.ones_like(period)
         return torch.stack([one, 2 * one, period - 1, period, period + 1], -1)
 
-    def _outputs(self, heard: Tensor, condition: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        hidden = self.input(torch.cat([GAIN * heard, 2 * mu_law(heard, INPUT_CLASSES)], -1)) + condition
+    def _outputs(self, taps: Tensor, condition: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        hidden = self.input(torch.cat([GAIN * taps, 2 * mu_law(taps, INPUT_CLASSES)], -1)) + condition
         with torch.autocast(hidden.device.type, enabled=False):  # rounding errors would pile up along the samples
             remembered, state = self.gru(hidden, state)
         return self.output(F.silu(hidden) + remembered).float(), state

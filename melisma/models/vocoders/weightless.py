@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from melisma.audio.mel import LOG_FLOOR, MelTransform
+from melisma.audio.melody import Melody
 from melisma.audio.pulse import pulse_train
 from melisma.audio.seeds import Stream, noise_at
 from melisma.config import MelConfig
 from melisma.io.devices import upload
-from melisma.models.vocoders.interface import SONG_START, Position, Vocoder
-from melisma.modules.inputs import Melody
+from melisma.models.vocoders.interface import Position, Vocoder
 
 FITS = 3
 MOMENTUM = 0.9
@@ -27,12 +27,12 @@ class Spectra(NamedTuple):
     """The last round, as complex [T, bins]."""
 
     before: Tensor
-    heard: Tensor  # the STFT of the audio that `before` makes
+    consistent: Tensor  # the STFT of the audio that `before` makes
     last: Tensor
 
 
 class WeightlessVocoder(Vocoder):
-    """Each of the `rounds` makes the STFT consistent and fits it again. They help true mels most."""
+    """A source-filter synthesiser. Each of the `rounds` is a Griffin-Lim iteration, which helps true mels most."""
 
     spread: Tensor
     noise_share: Tensor
@@ -59,8 +59,8 @@ class WeightlessVocoder(Vocoder):
         self.register_buffer("to_cepstrum", torch.fft.irfft(inner, mel.fft_size)[:, lags].clone(), persistent=False)
         self.register_buffer("to_phase", torch.fft.rfft(impulses).imag.contiguous(), persistent=False)
 
-    def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
-        return self.transform.istft(self.spectra(mel, melody, self.sources(melody.pitch, position)).last)
+    def synthesize(self, mel: Tensor, melody: Melody, sources: Tensor) -> Tensor:
+        return self.transform.istft(self.spectra(mel, melody, sources).last)
 
     def sources(self, pitch: Tensor, position: Position) -> Tensor:
         """[T] Hz to the pulses and the noise, [2, T * hop]."""
@@ -72,7 +72,7 @@ class WeightlessVocoder(Vocoder):
         return upload(torch.from_numpy(noise), self.device)
 
     def spectra(self, mel: Tensor, melody: Melody, sources: Tensor) -> Spectra:
-        """Any batch dimensions may come in front."""
+        """The STFT of the `sources`, fitted to the mel. Any batch dimensions may come in front."""
         wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)  # the floor stands for nothing at all
         spectrum = self.excitation(melody, sources) * self._phases(mel, melody.pitch.to(self.device))
         for _ in range(FITS):
@@ -91,12 +91,12 @@ class WeightlessVocoder(Vocoder):
         return spectrum * ((wanted / present) @ self.spread[:, first_bin:])
 
     def refit(self, spectrum: Tensor, wanted: Tensor) -> Spectra:
-        """The rounds."""
-        before, heard = spectrum, spectrum
+        """Griffin-Lim with momentum: each round makes the STFT consistent, and fits it to the mel again."""
+        before, consistent = spectrum, spectrum
         for done in range(self.rounds):
-            before, previous, heard = spectrum, heard, self.transform.stft(self.transform.istft(spectrum))
-            spectrum = self.fit(heard + MOMENTUM * (heard - previous) if done else heard, wanted)
-        return Spectra(before, heard, spectrum)
+            before, previous, consistent = spectrum, consistent, self.transform.stft(self.transform.istft(spectrum))
+            spectrum = self.fit(consistent + MOMENTUM * (consistent - previous) if done else consistent, wanted)
+        return Spectra(before, consistent, spectrum)
 
     def _phases(self, mel: Tensor, pitch: Tensor) -> Tensor:
         """[T, bins] of unit size. Bare pulses buzz and peak far above a real voice, whose throat rings after each

@@ -21,7 +21,7 @@ NO_TOKEN = -1
 
 
 @dataclass(frozen=True)
-class Speech:
+class SpeechBatch:
     mel: Tensor  # [B, 2 * frames, bands], zero past each end
     mask: Tensor  # [B, frames] bool
     symbols: Tensor  # [B, characters] for CTC, padded with its blank
@@ -35,7 +35,7 @@ class Speech:
     def tensors(self) -> dict[str, Tensor]:
         return {"mel": self.mel, "mask": self.mask, "symbols": self.symbols, "tokens": self.tokens}
 
-    def to(self, device: torch.device) -> "Speech":
+    def to(self, device: torch.device) -> "SpeechBatch":
         return map_tensors(self, lambda tensor: upload(tensor, device))
 
 
@@ -59,18 +59,18 @@ class BucketSampler:
 
 
 @dataclass(frozen=True)
-class SpeechLoader:
+class SpeechCollator:
     log_mel: LogMel
     symbols: Callable[[str], list[int]]
     tokens: Callable[[str], list[int]]
     augment: SpecAugmentConfig
 
-    def __call__(self, utterances: Sequence[Utterance], seeds: Sequence[int] | None = None) -> Speech:
+    def __call__(self, utterances: Sequence[Utterance], seeds: Sequence[int] | None = None) -> SpeechBatch:
         """Without `seeds`, nothing is masked."""
         mels = [self.log_mel(torch.from_numpy(utterance.audio())) for utterance in utterances]
         if seeds and self.augment.enabled:
             mels = [spec_augment(mel, self.augment, seed) for mel, seed in zip(mels, seeds, strict=True)]
-        return Speech(
+        return SpeechBatch(
             pad_sequence(mels, batch_first=True),
             pad_sequence([torch.ones(len(mel) // 2, dtype=torch.bool) for mel in mels], batch_first=True),
             pad_sequence([torch.tensor(self.symbols(each.sentence)).long() for each in utterances], batch_first=True),

@@ -13,7 +13,7 @@ from melisma.asr.lyrics import Reference, lyrics_beside, normalised
 from melisma.data.cache import Cache, Job
 from melisma.data.clips import Clip, Take
 from melisma.data.report import FileNote, file_notes
-from melisma.io.atomic import read_json, write_json
+from melisma.io.text import read_json, write_json
 from melisma.modules.whisper import HOP, MAX_SAMPLES, SAMPLE_RATE
 
 MAX_SECONDS = MAX_SAMPLES / SAMPLE_RATE

@@ -9,7 +9,8 @@ import torch
 from melisma.asr.recognizers import Recognizer, WhisperRecognizer
 from melisma.data.clips import Clip
 from melisma.errors import MelismaError, first_line
-from melisma.evaluation.pretrained import NotMeasured, if_available, load_recognizer
+from melisma.evaluation.pretrained import NotMeasured, if_available
+from melisma.formats.recognizer import load_recognizer
 from melisma.io.console import log
 from melisma.io.hub import locate_model
 from melisma.io.pretrained import load_whisper
@@ -18,7 +19,7 @@ from melisma.io.tensors import fingerprint
 LANGUAGE_CLIPS = 5  # that vote on the language
 
 
-class StartingWhisper(WhisperRecognizer):
+class PretrainedWhisper(WhisperRecognizer):
     def __init__(self, name: str, language: str | None) -> None:
         found = locate_model(name)
         try:
@@ -44,7 +45,7 @@ class StartingWhisper(WhisperRecognizer):
         words = tokenizer.encode(f" {text}", add_special_tokens=False, split_special_tokens=True)
         return [*self.prompt(self.language), *words, tokenizer.eos_token_id]
 
-    def can_say(self, text: str) -> bool:
+    def fits_decoder(self, text: str) -> bool:
         return len(self.tokens(text)) <= self.model.config.max_target_positions
 
 

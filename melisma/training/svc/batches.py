@@ -1,159 +1,70 @@
-"""Batches as a function of seed, step and position. Neither a restart nor the number of processes changes them."""
+"""A training batch of a voice: the model's inputs, with each item's seed and file name."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.audio.mel import live_bands
-from melisma.audio.seeds import Stream
-from melisma.config import DataConfig
-from melisma.data.clips import Clip, read_features, read_stored, widened
-from melisma.features.extractor import FeatureExtractor
-from melisma.features.pitch import continuous
-from melisma.io.devices import upload
-from melisma.modules.inputs import Batch, Features, Melody, Singer
-
-DONORS = 16  # clips of each singer whose mean content is measured
+from melisma.config import SamplingConfig
+from melisma.inference.generation import generate_mel
+from melisma.io.devices import map_tensors, upload
+from melisma.models.svc.generator import MelGenerator
+from melisma.models.svc.model import SVCModel
+from melisma.modules.inputs import Features, ModelInputs
+from melisma.modules.losses import masked_frame_sum
 
 
 @dataclass(frozen=True)
-class Disguise:
-    """Moves a crop's content by the difference between two clips' mean content, one of them its own singer's.
+class Batch:
+    features: Features
+    mask: Tensor  # [B, T, 1] bool, true on real frames
+    bands: Tensor  # [B, 1, M] bool, true on bands within the recording's bandwidth
+    singer: Tensor  # [B, S] each singer's share: one-hot in training, any blend in conversion
+    seeds: tuple[int, ...]  # each item's timestep and noise follow from its own
+    names: tuple[str, ...]  # the recordings that the items come from
+    frames: float | None = None  # the mask's sum, counted before it went to a device that would have to be waited for
 
-    A speech encoder's mean tells who sings and in what room. Trained on it as it is, the model takes the timbre from
-    there and not from the singer that it is told, and so a conversion keeps some of its source's.
-    """
+    @classmethod
+    def of(
+        cls, clips: Sequence[Features], bands: Tensor, singer: Tensor, seeds: Sequence[int], names: Sequence[str]
+    ) -> Self:
+        """Pad clips into a batch. `bands` is [B, M]."""
+        return cls.of_padded(Features.stack(clips), [len(clip) for clip in clips], bands, singer, seeds, names)
 
-    own: Clip
-    other: Clip
-    amount: float
-
-
-@dataclass(frozen=True)
-class Crop:
-    clip: Clip
-    start: int  # frames
-    stop: int
-    seed: int
-    disguise: Disguise | None = None
-
-
-@dataclass(frozen=True)
-class Unextracted:
-    """An online batch as the CPU leaves it: whole slices with their pitch, and where to crop them afterwards."""
-
-    crops: Sequence[Crop]
-    slices: Sequence[tuple[np.ndarray, Melody]]
-
-
-@dataclass(frozen=True)
-class Packed:
-    """A cached batch as the CPU leaves it for a GPU: partly in half precision, and not yet disguised."""
-
-    batch: Batch
-    offsets: Tensor | None  # [B, C] to add to the content
-
-    def tensors(self) -> dict[str, Tensor]:
-        return self.batch.tensors()
-
-    def unpack(self, device: torch.device) -> Batch:
-        batch = self.batch.to(device)
-        features = widened(batch.features)
-        if self.offsets is not None:
-            features.content.add_(upload(self.offsets, device)[:, None])
-        return replace(batch, features=features)
-
-
-Loaded = Batch | Packed | Unextracted
-
-
-class CropSampler:
-    """Draws singers equally, and within a singer every frame about equally."""
-
-    def __init__(self, singers: Sequence[Sequence[Clip]], config: DataConfig, seed: int) -> None:
-        self.singers, self.frames, self.disguise, self.seed = singers, config.crop_frames, config.disguise, seed
-        self.donors = [clips[:: -(-len(clips) // DONORS)] for clips in singers]
-        self._ends = [np.cumsum([clip.frames for clip in clips]) for clips in singers]
+    @classmethod
+    def of_padded(
+        cls,
+        features: Features,
+        lengths: Sequence[int],
+        bands: Tensor,
+        singer: Tensor,
+        seeds: Sequence[int],
+        names: Sequence[str],
+    ) -> Self:
+        mask = torch.arange(len(features))[None, :, None] < torch.tensor(lengths)[:, None, None]
+        return cls(features, mask, bands[:, None], singer, tuple(seeds), tuple(names)).to(features.mel.device)
 
     @property
-    def crops_per_epoch(self) -> float:
-        return sum(max(clip.frames / self.frames, 1) for clips in self.singers for clip in clips)
+    def weight(self) -> float:
+        """The number of real frames."""
+        return float(self.mask.sum()) if self.frames is None else self.frames
 
-    def __call__(self, step: int, position: int) -> Crop:
-        rng = np.random.default_rng([self.seed, Stream.BATCH, step, position])
-        singer = int(rng.integers(len(self.singers)))
-        ends = self._ends[singer]
-        clip = self.singers[singer][int(np.searchsorted(ends, rng.integers(ends[-1]), side="right"))]
-        start = int(rng.integers(max(clip.frames - self.frames, 0) + 1))
-        pools = (self.donors[singer], self.donors[rng.integers(len(self.singers))])
-        own, other = (pool[int(rng.integers(len(pool)))] for pool in pools)
-        disguise = Disguise(own, other, self.disguise * rng.random())
-        stop, seed = min(start + self.frames, clip.frames), int(rng.integers(2**63))
-        return Crop(clip, start, stop, seed, disguise if self.disguise else None)
+    def to(self, device: torch.device) -> Self:
+        moved = map_tensors(self, lambda value: upload(value, device))
+        return replace(moved, frames=None if moved.mask.is_cpu else self.weight)
 
+    def tensors(self) -> dict[str, Tensor]:
+        return {**self.features.tensors(), "mask": self.mask, "bands": self.bands, "singer": self.singer}
 
-def by_length(clips: Sequence[Clip], frames: int) -> list[list[int]]:
-    """The clips' indices, in batches of like length that hold at most `frames` with their padding."""
-    batches: list[list[int]] = []
-    for index in sorted(range(len(clips)), key=lambda index: clips[index].frames):
-        if not batches or (len(batches[-1]) + 1) * clips[index].frames > frames:
-            batches.append([])
-        batches[-1].append(index)
-    return batches
+    def inputs(self, model: SVCModel) -> ModelInputs:
+        """With each item's singer looked up in the model's tables."""
+        return ModelInputs(self.features, self.mask, self.bands, model.singer(self.singer))
 
+    def generate(self, model: SVCModel, sampling: SamplingConfig) -> Tensor:
+        """The log-mels [B, T, M] that the model makes of it, each from its own seed's noise."""
+        return generate_mel(MelGenerator(model, sampling), self.inputs(model), self.seeds)
 
-class BatchLoader:
-    """Crops to a `Batch` in two halves: `load` needs only the CPU, and `finish` runs on the device."""
-
-    def __init__(self, config: DataConfig, extractor: FeatureExtractor, singers: Sequence[Singer]) -> None:
-        self.online, self.extractor, self.singers = config.online, extractor, singers
-        self.rows = {singer.name: row for row, singer in enumerate(singers)}
-        self._means: dict[tuple[Path, int], Tensor] = {}
-
-    def load(self, crops: Sequence[Crop]) -> Loaded:
-        if self.online:
-            return Unextracted(crops, [(crop.clip.audio(), continuous(crop.clip.pitch())) for crop in crops])
-        packed = self._packed(crops, read_stored([(crop.clip, crop.start, crop.stop) for crop in crops]))
-        return packed.unpack(self.extractor.device) if self.extractor.device.type == "cpu" else packed
-
-    def finish(self, loaded: Loaded) -> Batch:
-        if isinstance(loaded, Unextracted):
-            pairs = zip(loaded.crops, loaded.slices, strict=True)
-            clips = [self.extractor(*whole).crop(crop.start, crop.stop) for crop, whole in pairs]
-            loaded = self._packed(loaded.crops, Features.stack(clips))
-        return loaded.unpack(self.extractor.device) if isinstance(loaded, Packed) else loaded.to(self.extractor.device)
-
-    def mean_content(self, clips: Sequence[Clip]) -> Tensor:
-        """[len(clips), C]: each one's mean over the frames that are sung."""
-        for clip in clips:
-            if (key := (clip.take.folder, clip.index)) not in self._means:
-                whole = clip.extract(self.extractor) if self.online else read_features([(clip, 0, clip.frames)])
-                self._means[key] = whole.content[whole.voiced].mean(0)
-        return torch.stack([self._means[clip.take.folder, clip.index] for clip in clips])
-
-    def _packed(self, crops: Sequence[Crop], features: Features) -> Packed:
-        rows = [self.rows[crop.clip.singer] for crop in crops]
-        # A recording that is brighter than its singer's voice will be is cut down to match.
-        tops = [
-            min(c.clip.take.summary.bandwidth_hz, self.singers[r].bandwidth_hz)
-            for c, r in zip(crops, rows, strict=True)
-        ]
-        batch = Batch.of_padded(
-            features,
-            lengths=[crop.stop - crop.start for crop in crops],
-            bands=live_bands(self.extractor.config.mel, torch.tensor(tops)[:, None]),
-            singer=torch.nn.functional.one_hot(torch.tensor(rows), len(self.singers)).float(),
-            seeds=[crop.seed for crop in crops],
-            names=[crop.clip.name for crop in crops],
-        )
-        disguises = [crop.disguise for crop in crops if crop.disguise]  # all of a batch's crops, or none
-        return Packed(batch, self._offsets(disguises) if disguises else None)
-
-    def _offsets(self, disguises: Sequence[Disguise]) -> Tensor:
-        own = self.mean_content([each.own for each in disguises])
-        other = self.mean_content([each.other for each in disguises])
-        return (other - own) * upload(torch.tensor([each.amount for each in disguises]), own.device)[:, None]
+    def frame_sum(self, error: Tensor) -> Tensor:
+        return masked_frame_sum(error, self.mask, self.bands)

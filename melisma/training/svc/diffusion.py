@@ -10,7 +10,8 @@ from melisma.io.console import log
 from melisma.io.devices import upload
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.wrapper import noise_scheduler
-from melisma.modules.inputs import Batch, Loss, Losses
+from melisma.modules.losses import Loss, Losses
+from melisma.training.svc.batches import Batch
 from melisma.training.svc.noise import as_index, as_normal, uniform
 from melisma.training.svc.trainer import SVCTrainer
 
@@ -27,10 +28,11 @@ class DiffusionObjective(nn.Module):
     def forward(self, batch: Batch, drawn: tuple[Tensor, Tensor] | None = None) -> Losses:
         """`drawn` is the timesteps [B] and the noise [B, T, M], if they are not to follow from the batch's seeds."""
         timesteps, noise = drawn or self.draw(batch)
-        condition, scaling, mel = self.model.encoder(batch), self.model.scaling, batch.features.mel
+        inputs, scaling, mel = batch.inputs(self.model), self.model.scaling, batch.features.mel
+        condition = self.model.encoder(inputs)
         noisy = self.scheduler.add_noise(scaling.encode(mel, condition), noise, timesteps)
         error = (self.model.diffusion(noisy, timesteps, condition) - noise).square()
-        importance = scaling.importance(batch)
+        importance = scaling.importance(inputs)
         return {"noise": Loss(batch.frame_sum(importance * error)), **scaling.losses(mel, condition, importance)}
 
     def draw(self, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from melisma.data.clips import Clip
 from melisma.formats.voice import Bundle
 from melisma.io.console import log
 from melisma.models.svc.model import SVCModel
-from melisma.modules.inputs import Batch
+from melisma.training.svc.batches import Batch
 from melisma.training.svc.retargeting import sung_as
 
 CLIPS = 3  # for each singer
@@ -27,14 +27,14 @@ class DriftMonitor:
     def __init__(
         self,
         base: Bundle,
-        heard: Mapping[str, Sequence[Clip]],
+        recorded: Mapping[str, Sequence[Clip]],
         batch_of: Callable[[Clip, int], Batch],
         transform: MelTransform,
     ) -> None:
         self.base, self.batch_of, self.transform, self._has_warned = base, batch_of, transform, False
-        absent = [row for row, singer in enumerate(base.config.singers) if singer.name not in heard]
+        absent = [row for row, singer in enumerate(base.config.singers) if singer.name not in recorded]
         self.rows = absent[:: len(absent) // (MAX_SINGERS + 1) + 1]
-        clips = [clip for each in heard.values() for clip in each]
+        clips = [clip for each in recorded.values() for clip in each]
         self.clips = clips[:: -(-len(clips) // CLIPS)]
 
     @torch.no_grad()
@@ -59,5 +59,5 @@ class DriftMonitor:
             sung_as(batch, singer, torch.eye(count)[row], self.transform)
             for count in (batch.singer.shape[1], len(config.singers))
         )
-        before = self.base.model.to(batch.mask.device).generate(old, sampling)
-        return float(new.frame_sum((model.generate(new, sampling) - before).abs())) / new.weight
+        before = old.generate(self.base.model.to(batch.mask.device), sampling)
+        return float(new.frame_sum((new.generate(model, sampling) - before).abs())) / new.weight

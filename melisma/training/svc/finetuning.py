@@ -1,16 +1,14 @@
 """Starting from existing weights."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import replace
 
 from torch import nn
 
 from melisma.config import Config, SamplingConfig, VocoderConfig
-from melisma.config.loader import flatten
+from melisma.data.singers import Singer
 from melisma.formats.voice import Bundle
-from melisma.io.console import log
-from melisma.modules.inputs import Singer
+from melisma.training.finetuning import warn_of_ignored
 
 
 def adopt_settings(config: Config, base: Bundle) -> Config:
@@ -23,20 +21,10 @@ def adopt_settings(config: Config, base: Bundle) -> Config:
     )
 
 
-def warn_of_ignored(config: Config, adopted: Config) -> Config:
-    """Name the settings that the user changed and `adopted` does not keep, and return it."""
-    default, asked, used = (dict(flatten(dataclasses.asdict(each))) for each in (Config(), config, adopted))
-    if ignored := [key for key, value in asked.items() if value not in (default.get(key), used.get(key))]:
-        log.warning(
-            f"The weights that this run builds on fix some settings, so these are ignored: {', '.join(ignored)}."
-        )
-    return adopted
-
-
-def joined_singers(old: Sequence[Singer], heard: Sequence[Singer]) -> list[Singer]:
+def joined_singers(old: Sequence[Singer], recorded: Sequence[Singer]) -> list[Singer]:
     """The old singers in their rows, then the new. One who is heard again has the range of both sets of recordings."""
     singers = {singer.name: singer for singer in old}
-    for singer in heard:
+    for singer in recorded:
         known = singers.get(singer.name)
         singers[singer.name] = singer
         if known and known != singer:  # the very same figures are those of the same recordings

@@ -12,13 +12,15 @@ from melisma.asr.lyrics import Reference, lyrics_beside
 from melisma.asr.recognizers import Recognizer, Transcript
 from melisma.config import Config
 from melisma.data.clips import Clip
-from melisma.evaluation.pretrained import NotMeasured, if_available, load_recognizer
+from melisma.data.singers import Singer
+from melisma.evaluation.pretrained import NotMeasured, if_available
 from melisma.evaluation.signals import melody_scores
 from melisma.features.extractor import FeatureExtractor
+from melisma.formats.recognizer import load_recognizer
 from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders import Vocoder
-from melisma.modules.inputs import Batch, Singer
-from melisma.training.samples import Cell, Gallery, in_turn
+from melisma.training.samples import Cell, SampleManager, in_turn
+from melisma.training.svc.batches import Batch
 from melisma.training.svc.retargeting import sung_as
 
 HEADS = ("clip", "mel error", "pitch accuracy", "reference words", "recognised words", "WER", "CER")
@@ -40,10 +42,10 @@ class Previewer:
         vocoder: Vocoder,
         singers: Sequence[Singer],
         batch_of: Callable[[Clip, int], Batch],
-        gallery: Gallery,
+        samples: SampleManager,
     ) -> None:
         self.config, self.extractor, self.singers, self.batch_of = config, extractor, singers, batch_of
-        self.vocoder, self.gallery, self.mel = vocoder.to(extractor.device), gallery, config.features.mel
+        self.vocoder, self.samples, self.mel = vocoder.to(extractor.device), samples, config.features.mel
         self._transcripts: dict[tuple[str, int], Transcript] = {}
 
     @cached_property
@@ -56,7 +58,7 @@ class Previewer:
         for name, clips in sets.items():
             chosen = enumerate(in_turn((clip.singer for clip in clips), self.config.preview.clips), 1)
             examples = [self._example(model, f"{name}-{n}", clips[index], index, step) for n, index in chosen]
-            self.gallery.table(f"{name}/examples", HEADS, map(_row, examples), step)
+            self.samples.add_table(f"{name}/examples", HEADS, map(_row, examples), step)
             accuracies = [each.pitch_accuracy for each in examples if each.pitch_accuracy is not None]
             figures = {
                 "mel_error": fmean(each.mel_error for each in examples),
@@ -70,19 +72,22 @@ class Previewer:
         item, features = 0, batch.features
         melody = features.melody[item]
         loud = features.template[item] + features.loudness[item, :, None]
-        self.gallery.draw("training/batch", {"mel": features.mel[item], "template + loudness": loud}, melody, step)
+        self.samples.add_mels("training/batch", {"mel": features.mel[item], "template + loudness": loud}, melody, step)
 
     def _example(self, model: SVCModel, tag: str, clip: Clip, index: int, step: int) -> Example:
         batch = self.batch_of(clip, index)
         target, melody = batch.features.mel[0], batch.features.melody[0]
-        generated, prior = model.generate(batch, self.config.sampling.plain())[0], model.encoder(batch).prior
+        generated, prior = (
+            batch.generate(model, self.config.sampling.plain())[0],
+            model.encoder(batch.inputs(model)).prior,
+        )
         mels = {"target": target, **({} if prior is None else {"prior": prior[0]}), "generated": generated}
-        self.gallery.draw(f"{tag}/mels", mels, melody, step)
+        self.samples.add_mels(f"{tag}/mels", mels, melody, step)
         audio = self.vocoder(generated, melody).cpu().numpy()
-        self.gallery.play(tag, "target", clip.audio(), step)
-        self.gallery.play(tag, "generated", audio, step)
+        self.samples.add_audio(tag, "target", clip.audio(), step)
+        self.samples.add_audio(tag, "generated", audio, step)
         if len(self.singers) > 1:
-            self.gallery.play(tag, "converted", self._as_next_singer(model, batch), step)
+            self.samples.add_audio(tag, "converted", self._as_next_singer(model, batch), step)
         return Example(
             f"{tag}: {clip.name}",
             float(batch.frame_sum((generated - target).abs()[None])) / batch.weight,
@@ -93,7 +98,7 @@ class Previewer:
     def _as_next_singer(self, model: SVCModel, batch: Batch) -> np.ndarray:
         shares = batch.singer[0].roll(1)
         batch = sung_as(batch, self.singers[int(shares.argmax())], shares, self.extractor.mel)
-        return self.vocoder(model.generate(batch, self.config.sampling)[0], batch.features.melody[0]).cpu().numpy()
+        return self.vocoder(batch.generate(model, self.config.sampling)[0], batch.features.melody[0]).cpu().numpy()
 
     def _words(self, tag: str, clip: Clip, audio: np.ndarray) -> tuple[Reference, str] | NotMeasured:
         if isinstance(self.recognizer, NotMeasured):
@@ -102,15 +107,20 @@ class Previewer:
             self._transcripts[tag, clip.index] = self.recognizer(clip.audio(), self.mel.sample_rate)
         source = self._transcripts[tag, clip.index]
         # Lyrics belong to a whole recording, so they serve only a clip that is one.
-        lyrics = lyrics_beside(clip.take.recording.path) if len(clip.take.summary.slices) == 1 else None
-        heard = self.recognizer(audio, self.mel.sample_rate, source.language)
-        return lyrics or Reference(source.text, model_labelled=True), heard.text
+        is_whole = len(clip.take.summary.slices) == 1
+        lyrics = lyrics_beside(clip.take.recording.path, self.config.recognizer.encoding) if is_whole else None
+        transcript = self.recognizer(audio, self.mel.sample_rate, source.language)
+        return lyrics or Reference(source.text, model_labelled=True), transcript.text
 
 
 def _row(example: Example) -> list[Cell]:
     if isinstance(example.words, NotMeasured):
         words: list[Cell] = [f"not measured: {example.words.reason}", "", "not measured", "not measured"]
     else:
-        reference, heard = example.words
-        words = [f"{reference.text} ({reference.origin})", heard, *error_rates([(reference.text, heard)]).values()]
+        reference, transcript = example.words
+        words = [
+            f"{reference.text} ({reference.origin})",
+            transcript,
+            *error_rates([(reference.text, transcript)]).values(),
+        ]
     return [example.name, example.mel_error, example.pitch_accuracy, *words]

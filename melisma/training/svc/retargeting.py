@@ -5,9 +5,10 @@ from dataclasses import replace
 from torch import Tensor
 
 from melisma.audio.mel import MelTransform, live_bands
+from melisma.data.singers import Singer
 from melisma.features.extractor import harmonic_template
 from melisma.inference.controls import octave_shift
-from melisma.modules.inputs import Batch, Singer
+from melisma.training.svc.batches import Batch
 
 
 def sung_as(batch: Batch, singer: Singer, shares: Tensor, transform: MelTransform) -> Batch:

@@ -13,18 +13,20 @@ import torch
 from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
 from melisma.data.clips import Clip
+from melisma.data.crops import Crop
 from melisma.data.statistics import mel_statistics
 from melisma.features.extractor import FeatureExtractor
 from melisma.formats.card import inherit_terms
 from melisma.formats.vocoder_choice import ChosenVocoder
-from melisma.formats.voice import VoiceConfig, check_rebuilt, load_bundle, save_bundle
+from melisma.formats.voice import VoiceConfig, check_rebuilt, load_bundle, save_bundle, stored_model_settings
 from melisma.io.atomic import remove_partials
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.sampling import check_steps
-from melisma.modules.inputs import Batch, Losses
+from melisma.modules.losses import Losses
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
-from melisma.training.svc.batches import BatchLoader, Crop, Loaded, by_length
+from melisma.training.svc.batches import Batch
+from melisma.training.svc.collator import Collator, Loaded, by_length
 from melisma.training.svc.drift import DriftMonitor
 from melisma.training.svc.finetuning import adopt_settings, inherit_weights, joined_singers
 from melisma.training.validation import ClipScores
@@ -38,6 +40,7 @@ VALIDATION_FRAMES = 8192  # in a batch on an accelerator, padding included
 
 class SVCTrainer(CorpusTrainer[Loaded, Batch]):
     score_name, result = "mel_error", "voice"
+    free_to_change = ("model.prior.content_dropout",)  # it shapes no weight, and older runs had another default
 
     def __init__(self, config: Config) -> None:
         self.base = load_bundle(config.train.init_from) if config.train.init_from else None
@@ -62,7 +65,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         features = dataclasses.asdict(self.config.features)
         for content in features["content"]:
             del content["model"], content["revision"]  # an encoder is known by its weights, wherever they lie
-        return {"features": features, "model": dataclasses.asdict(self.config.model), **self._prepared}
+        return {"features": features, "model": stored_model_settings(self.config.model), **self._prepared}
 
     def prepare(self) -> None:
         config = self.config
@@ -71,7 +74,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         )
         self.prepare_corpus(self.extractor)
         self.singers = joined_singers(self.base.config.singers if self.base else [], self.corpus.singers)
-        self.loader = BatchLoader(config.data, self.extractor, self.singers)
+        self.loader = Collator(config.data, self.extractor, self.singers)
         self.validation_digest += f" {config.sampling.plain()}"
         self.config = replace(config, features=self.extractor.config, vocoder=self.vocoder.config)
         self._prepared = {
@@ -89,8 +92,8 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         clips = [self.corpus.train.get(singer.name, []) for singer in self.singers]
         model.set_statistics(mel_statistics(clips, self.config.features.mel))
         if model.centring:
-            for name, donors in zip(self.corpus.train, self.sampler.donors, strict=True):
-                model.centring.mean[self.loader.rows[name]] = self.loader.mean_content(donors).mean(0)
+            for name, references in zip(self.corpus.train, self.sampler.references, strict=True):
+                model.centring.mean[self.loader.rows[name]] = self.loader.mean_content(references).mean(0)
         if self.base:
             inherit_weights(model, self.base.model)
         return model
@@ -117,7 +120,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
     def validate_batch(self, name: str, indices: Sequence[int]) -> ClipScores:
         batch = self.loader.finish(self.loader.load([self._whole(self.corpus.valid[name][i], i) for i in indices]))
         sums = {key: loss.total for key, loss in self.validation_losses(batch).items()}
-        generated = self.averaged_model.generate(batch, self.config.sampling.plain())
+        generated = batch.generate(self.averaged_model, self.config.sampling.plain())
         sums["mel_error"] = batch.frame_sum((generated - batch.features.mel).abs())
         return dict(zip(sums, torch.stack(list(sums.values())).tolist(), strict=True)), batch.weight
 
@@ -150,7 +153,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         config = self.config
         if self.is_built_in:  # they sing no words
             config = replace(config, preview=replace(config.preview, recognizer=None))
-        return Previewer(config, self.extractor, self.vocoder.vocoder, self.singers, self.clip_batch, self.gallery)
+        return Previewer(config, self.extractor, self.vocoder.vocoder, self.singers, self.clip_batch, self.samples)
 
     def export(self) -> None:
         remove_partials(self.voice_folder)

@@ -1,4 +1,4 @@
-"""The refiner against its critics, under mel, feature-matching and least-squares adversarial losses."""
+"""The refiner against its discriminators, under mel, feature-matching and least-squares adversarial losses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,40 +10,42 @@ from torch import Tensor, nn
 from melisma.audio.mel import MelTransform
 from melisma.config import MelConfig, OptimizerConfig
 from melisma.models.vocoders import Position
-from melisma.models.vocoders.discriminators import Critics
-from melisma.models.vocoders.refiner import Refiner, Sketch
-from melisma.modules.inputs import Loss, Losses
+from melisma.models.vocoders.discriminators import Discriminators
+from melisma.models.vocoders.refiner import Refiner, RefinerInputs
+from melisma.modules.losses import Loss, Losses
 from melisma.training.checkpoints import Identity
 from melisma.training.optim import SCALE_BACK_OFF, Step, Update
 from melisma.training.validation import ClipScores
-from melisma.training.vocoder.batches import Sounds
+from melisma.training.vocoder.batches import VocoderBatch
 from melisma.training.vocoder.trainer import VocoderTrainer
 
-GENERATOR, CRITICS = "generator", "critics"
+GENERATOR, DISCRIMINATORS = "generator", "critics"  # as checkpoints and logs spell them
 RESOLUTIONS = ((0.012, 24), (0.03, 48), (0.06, 128))  # the mel loss's windows in seconds, and their bands
 COMPRESSION = 0.4  # of magnitudes, about as loudness grows; a logarithm would spend most on what cannot be heard
 MEL_WEIGHT = 200.0  # brings that loss near 1
 
 
 @dataclass(frozen=True, eq=False)
-class Sketched:
-    sounds: Sounds
-    sketch: Sketch
+class GANBatch:
+    """Audio crops, with what the weightless vocoder makes of their mels."""
+
+    crops: VocoderBatch
+    inputs: RefinerInputs
 
     @property
     def weight(self) -> float:
-        return self.sounds.weight
+        return self.crops.weight
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.sounds.names
+        return self.crops.names
 
     @property
     def real(self) -> Tensor:
-        return self.sounds.audio[:, self.sounds.scored]
+        return self.crops.audio[:, self.crops.scored]
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.sounds.tensors()
+        return self.crops.tensors()
 
 
 class Generator(nn.Module):
@@ -55,26 +57,26 @@ class Generator(nn.Module):
             MelTransform(MelConfig(rate, 4 * hop, hop=hop, bands=min(n, hop // 2))) for hop, n in hops
         )
 
-    def forward(self, batch: Sketched) -> Tensor:
+    def forward(self, batch: GANBatch) -> Tensor:
         """[B, samples], without the margins."""
-        return self.refiner.refine(batch.sketch)[:, batch.sounds.scored]
+        return self.refiner.refine(batch.inputs)[:, batch.crops.scored]
 
     def mel_loss(self, made: Tensor, real: Tensor) -> Tensor:
         errors = [_mean(((COMPRESSION * mel(made)).exp() - (COMPRESSION * mel(real)).exp()).abs()) for mel in self.mels]
         return MEL_WEIGHT * torch.stack(errors).mean()
 
 
-class GANTrainer(VocoderTrainer[Sketched]):
+class GANTrainer(VocoderTrainer[GANBatch]):
     score_name = "mel"
 
     def identity(self) -> Identity:
-        return super().identity() | {"critics": {"width": self.settings.critics.width}}
+        return super().identity() | {DISCRIMINATORS: {"width": self.settings.discriminators.width}}
 
     def build(self) -> dict[str, tuple[nn.Module, OptimizerConfig]]:
-        critics = self.settings.critics
+        discriminators = self.settings.discriminators
         return {
             GENERATOR: (Generator(cast(Refiner, self.build_vocoder())), self.config.train.optimizer),
-            CRITICS: (Critics(critics.width), critics.optimizer),
+            DISCRIMINATORS: (Discriminators(discriminators.width), discriminators.optimizer),
         }
 
     @property
@@ -85,18 +87,22 @@ class GANTrainer(VocoderTrainer[Sketched]):
     def averaged_vocoder(self) -> Refiner:
         return self.averaged_generator.refiner
 
-    def to_device(self, loaded: Sounds) -> Sketched:
-        sounds, refiner = loaded.to(self.group.device), self.averaged_vocoder
+    def to_device(self, loaded: VocoderBatch) -> GANBatch:
+        crops, refiner = loaded.to(self.group.device), self.averaged_vocoder
         items = zip(loaded.melody.pitch, loaded.seeds, strict=True)
-        sources = torch.stack([refiner.base.sources(pitch, Position(seed=seed)) for pitch, seed in items])
-        return Sketched(sounds, refiner.sketch(sounds.mel, sounds.melody, sources))
+        sources = torch.stack([refiner.sources(pitch, Position(seed=seed)) for pitch, seed in items])
+        return GANBatch(crops, refiner.prepare(crops.mel, crops.melody, sources))
 
-    def step(self, step: Step[Sketched]) -> Update:
-        """The generator goes first, so that the critics can learn from the same audio."""
-        live, learners, settings = self.weights.live[CRITICS], self.weights.learners, self.settings.critics
-        kept: dict[Sketched, Tensor] = {}
+    def step(self, step: Step[GANBatch]) -> Update:
+        """The generator goes first, so that the discriminators can learn from the same audio."""
+        live, optimizers, settings = (
+            self.weights.live[DISCRIMINATORS],
+            self.weights.optimizers,
+            self.settings.discriminators,
+        )
+        kept: dict[GANBatch, Tensor] = {}
 
-        def generate(generator: nn.Module, batch: Sketched) -> Losses:
+        def generate(generator: nn.Module, batch: GANBatch) -> Losses:
             made = generator(batch)
             kept[batch] = made.detach()
             fake, real = live(self._excerpt(made)), live(self._excerpt(batch.real))
@@ -108,26 +114,30 @@ class GANTrainer(VocoderTrainer[Sketched]):
             return {
                 "mel": Loss(self.averaged_generator.mel_loss(made, batch.real)),
                 "features": Loss(torch.stack(distances).sum(), settings.feature_weight),
-                "adversarial": Loss(_missing([each[-1] for each in fake], 1), settings.adversarial_weight),
+                "adversarial": Loss(_least_squares([each[-1] for each in fake], 1), settings.adversarial_weight),
             }
 
-        def judge(critics: nn.Module, batch: Sketched) -> Losses:
-            seen = critics(self._excerpt(torch.cat([batch.real, kept[batch]])))
+        def discriminate(discriminators: nn.Module, batch: GANBatch) -> Losses:
+            seen = discriminators(self._excerpt(torch.cat([batch.real, kept[batch]])))
             real, fake = zip(*(each[-1].chunk(2) for each in seen), strict=True)
-            return {"critics": Loss(_missing(real, 1) + _missing(fake, 0))}
+            return {DISCRIMINATORS: Loss(_least_squares(real, 1) + _least_squares(fake, 0))}
 
         live.requires_grad_(False)
-        update = learners[GENERATOR].update(step, generate)
+        update = optimizers[GENERATOR].update(step, generate)
         live.requires_grad_(True)
-        return update | learners[CRITICS].update(step, judge) if update.skipped in {None, SCALE_BACK_OFF} else update
+        return (
+            update | optimizers[DISCRIMINATORS].update(step, discriminate)
+            if update.skipped in {None, SCALE_BACK_OFF}
+            else update
+        )
 
     def validate(self, name: str, index: int) -> ClipScores:
         clip, generator = self.corpus.valid[name][index], self.averaged_generator
-        batch = self.to_device(self.clip_sounds(clip, index))
+        batch = self.to_device(self.clip_batch(clip, index))
         return {"mel": clip.frames * float(generator.mel_loss(generator(batch), batch.real))}, clip.frames
 
     def _excerpt(self, audio: Tensor) -> Tensor:
-        spare = max(audio.shape[1] - self.settings.critics.frames * self.config.features.mel.hop, 0)
+        spare = max(audio.shape[1] - self.settings.discriminators.frames * self.config.features.mel.hop, 0)
         return audio[:, spare // 2 : audio.shape[1] - spare // 2]
 
 
@@ -136,5 +146,5 @@ def _mean(values: Tensor) -> Tensor:
     return values.float().flatten(1).mean(1).sum()
 
 
-def _missing(verdicts: Sequence[Tensor], aim: float) -> Tensor:
-    return torch.stack([_mean((verdict.float() - aim).square()) for verdict in verdicts]).sum()
+def _least_squares(scores: Sequence[Tensor], aim: float) -> Tensor:
+    return torch.stack([_mean((score.float() - aim).square()) for score in scores]).sum()

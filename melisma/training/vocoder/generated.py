@@ -13,8 +13,10 @@ from melisma.data.clips import Clip, Take
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.formats.voice import Bundle
+from melisma.inference.generation import generate_mel
 from melisma.io.tensors import fingerprint
-from melisma.modules.inputs import Batch
+from melisma.models.svc.generator import MelGenerator
+from melisma.modules.inputs import ModelInputs
 
 MELS = "mels.f32"
 
@@ -38,23 +40,24 @@ class GeneratedMels:
             jobs.append(Job(self._folders[key], sum(take.summary.slices), partial(self._write, take)))
         self.cache.make("Generating the voice's mels", jobs)
 
-    def read(self, clip: Clip) -> np.ndarray:
-        """[T, M]"""
+    def read(self, clip: Clip, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """[T, M]: the clip's frames from `start` to `stop`, or all."""
         bands, path = clip.take.mel.bands, self._folders[clip.take.folder, clip.singer] / MELS
-        return np.fromfile(path, "<f4", clip.frames * bands, offset=4 * clip.start * bands).reshape(-1, bands)
+        return clip.read_frames(path, bands, start, stop).reshape(-1, bands)
 
     @cached_property
     def _extractor(self) -> FeatureExtractor:
         return FeatureExtractor(self.voice.config.features, self.device, self.voice.encoder_folders())
 
+    @torch.no_grad()
     def _write(self, take: Take, folder: Path, progress: Callable[[float], None]) -> None:
         config, model = self.voice.config, self.voice.model.to(self.device)
         row = self.names.index(take.recording.singer) if len(self.names) > 1 else 0
         bands = live_bands(config.features.mel, min(config.singers[row].bandwidth_hz, take.summary.bandwidth_hz))
-        plain = config.sampling.plain()  # or the vocoder would learn to undo the guidance
+        singer = model.singer(torch.eye(len(self.names), device=self.device)[[row]])
+        generator = MelGenerator(model, config.sampling.plain())  # or the vocoder would learn to undo the guidance
         with (folder / MELS).open("wb") as file:
             for clip in take.clips:
-                features, singer = clip.extract(self._extractor), torch.eye(len(self.names))[row]
-                batch = Batch.of([features], bands[None], singer[None], [clip.index], [clip.name])
-                file.write(model.generate(batch, plain)[0].cpu().numpy().astype("<f4").tobytes())
+                inputs = ModelInputs.of_clip(clip.extract(self._extractor), bands, singer)
+                file.write(generate_mel(generator, inputs, [clip.index])[0].cpu().numpy().astype("<f4").tobytes())
                 progress((clip.start + clip.frames) / sum(take.summary.slices))

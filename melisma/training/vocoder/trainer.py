@@ -4,12 +4,13 @@ import dataclasses
 import shlex
 from abc import abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from statistics import fmean
 
-from melisma.audio.mel import MelTransform
 from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
 from melisma.data.clips import Clip
+from melisma.data.crops import Crop
 from melisma.errors import MelismaError
 from melisma.evaluation.signals import melody_scores
 from melisma.features.pitch import PitchTracker
@@ -20,15 +21,14 @@ from melisma.io.console import log
 from melisma.models.vocoders.interface import NeuralVocoder
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
+from melisma.training.finetuning import warn_of_ignored
 from melisma.training.optim import B
 from melisma.training.samples import in_turn
-from melisma.training.svc.batches import Crop
-from melisma.training.svc.finetuning import warn_of_ignored
-from melisma.training.vocoder.batches import MARGIN_FRAMES, SoundLoader, Sounds
+from melisma.training.vocoder.batches import MARGIN_FRAMES, VocoderBatch, VocoderCollator
 from melisma.training.vocoder.generated import GeneratedMels
 
 
-class VocoderTrainer(CorpusTrainer[Sounds, B]):
+class VocoderTrainer(CorpusTrainer[VocoderBatch, B]):
     result = VOCODER_PLACE
 
     def __init__(self, config: Config) -> None:
@@ -73,7 +73,7 @@ class VocoderTrainer(CorpusTrainer[Sounds, B]):
                 [c for part in (self.corpus.train, self.corpus.valid) for cs in part.values() for c in cs]
             )
             self.validation_digest += f" {generated.fingerprint} {self.generated_share}"
-        self.loader = SoundLoader(self.config.features.mel, generated)
+        self.loader = VocoderCollator(self.config.features.mel, generated)
 
     def build_vocoder(self) -> NeuralVocoder:
         """With the weights of the one being fine-tuned, if there is one."""
@@ -84,11 +84,11 @@ class VocoderTrainer(CorpusTrainer[Sounds, B]):
         log.info(f"Parameters: {sum(parameter.numel() for parameter in vocoder.parameters()):,}.")
         return vocoder
 
-    def load_batch(self, step: int, positions: range) -> Sounds:
+    def load_batch(self, step: int, positions: range) -> VocoderBatch:
         crops = [self.sampler(step, position) for position in positions]
         return self.loader(crops, self.config.data.crop_frames, self.generated_share)
 
-    def clip_sounds(self, clip: Clip, index: int, most_frames: int | None = None) -> Sounds:
+    def clip_batch(self, clip: Clip, index: int, most_frames: int | None = None) -> VocoderBatch:
         """A validation clip or its middle, the same every time."""
         frames = min(clip.frames, most_frames or clip.frames)
         start = (clip.frames - frames) // 2
@@ -99,22 +99,26 @@ class VocoderTrainer(CorpusTrainer[Sounds, B]):
         scores: dict[str, float] = {}
         for name, clips in self.corpus.valid.items():
             chosen = enumerate(in_turn((clip.singer for clip in clips), self.config.preview.clips), 1)
-            examples = [self._example(f"{name}-{n}", self.clip_sounds(clips[i], i), step) for n, i in chosen]
+            examples = [self._example(f"{name}-{n}", self.clip_batch(clips[i], i), step) for n, i in chosen]
             for key in ("mel_error", "pitch_accuracy"):
                 if values := [value for each in examples if (value := each[key]) is not None]:
                     scores[f"preview/{name}/{key}"] = fmean(values)
         return scores
 
-    def _example(self, tag: str, sounds: Sounds, step: int) -> dict[str, float | None]:
-        features, inner = self.config.features, slice(MARGIN_FRAMES, -MARGIN_FRAMES)
-        melody, target = sounds.melody[0][inner], sounds.audio[0, sounds.scored]
-        audio = self.averaged_vocoder(sounds.mel[0, inner].to(self.group.device), melody).cpu()
-        mels = {name: MelTransform(features.mel)(each) for name, each in (("target", target), ("generated", audio))}
-        self.gallery.draw(f"{tag}/mels", mels, melody, step)
-        self.gallery.play(tag, "target", target.numpy(), step)
-        self.gallery.play(tag, "generated", audio.numpy(), step)
-        sung = PitchTracker(features.pitch, features.mel)(audio.numpy())
+    def _example(self, tag: str, batch: VocoderBatch, step: int) -> dict[str, float | None]:
+        inner = slice(MARGIN_FRAMES, -MARGIN_FRAMES)
+        melody, target = batch.melody[0][inner], batch.audio[0, batch.scored]
+        audio = self.averaged_vocoder(batch.mel[0, inner].to(self.group.device), melody).cpu()
+        mels = {name: self.loader.transform(each) for name, each in (("target", target), ("generated", audio))}
+        self.samples.add_mels(f"{tag}/mels", mels, melody, step)
+        self.samples.add_audio(tag, "target", target.numpy(), step)
+        self.samples.add_audio(tag, "generated", audio.numpy(), step)
+        sung = self._tracker(audio.numpy())
         return {"mel_error": float((mels["target"] - mels["generated"]).abs().mean()), **melody_scores(melody, sung)}
+
+    @cached_property
+    def _tracker(self) -> PitchTracker:
+        return PitchTracker(self.config.features.pitch, self.config.features.mel)
 
     def export(self) -> None:
         save_vocoder(self.vocoder_folder, self.averaged_vocoder)

@@ -16,8 +16,8 @@ from melisma.asr.lyrics import lyrics_beside
 from melisma.asr.ngrams import NGrams, count_ngrams
 from melisma.config import ContentConfig, SpecAugmentConfig
 from melisma.config.loader import load_config
-from melisma.evaluation.pretrained import load_recognizer
 from melisma.features.encoders import load_encoder
+from melisma.formats.recognizer import load_recognizer
 from melisma.io.pretrained import load_whisper
 from melisma.training.asr.batches import NO_TOKEN, BucketSampler, spec_augment
 from melisma.training.factory import make_trainer
@@ -60,10 +60,10 @@ def test_it_reports_each_decoding_and_loss(trained):
 
 
 def test_both_readings_of_a_sentence_are_held_out_of_training_and_the_language_model(trained):
-    (held,) = {each.sentence for each in trained.script.valid["heldout"]}
-    assert (len(trained.script.valid["heldout"]), len(trained.script.train)) == (2, 14)
+    (held,) = {each.sentence for each in trained.corpus.valid["heldout"]}
+    assert (len(trained.corpus.valid["heldout"]), len(trained.corpus.train)) == (2, 14)
     counts = json.loads((trained.recognizer_folder / "ngrams.json").read_text(encoding="utf-8"))
-    assert counts == count_ngrams([each.sentence for each in trained.script.train if each.sentence != held], 5)
+    assert counts == count_ngrams([each.sentence for each in trained.corpus.train if each.sentence != held], 5)
 
 
 def test_frozen_layers_stay_and_whisper_learns_slowly(trained, talker):
@@ -71,13 +71,13 @@ def test_frozen_layers_stay_and_whisper_learns_slowly(trained, talker):
     moved = {name for name in before if not torch.equal(before[name], after[name])}
     assert {"model.encoder.layers.1.fc1.weight", "model.decoder.layers.0.fc1.weight"} <= moved
     assert not [name for name in moved if any(part in name for part in ("encoder.layers.0", "conv", "embed"))]
-    rates = {group["lr"] for group in trained.weights.learners["model"].optimizer.param_groups}
+    rates = {group["lr"] for group in trained.weights.optimizers["model"].optimizer.param_groups}
     assert min(rates) / max(rates) == pytest.approx(0.05)
 
 
 @torch.no_grad()
 def test_the_attention_loss_is_transformers_own_and_padding_changes_no_loss(trained):
-    objective, pair = trained.averaged, [trained.script.train[0], trained.script.train[3]]
+    objective, pair = trained.averaged, [trained.corpus.train[0], trained.corpus.train[3]]
     together, apart = objective(trained.loader(pair)), [objective(trained.loader([each])) for each in pair]
     for name, loss in together.items():
         assert float(loss.total) == pytest.approx(sum(float(each[name].total) for each in apart), rel=1e-4)
@@ -87,9 +87,9 @@ def test_the_attention_loss_is_transformers_own_and_padding_changes_no_loss(trai
     states = (objective.model.states(batch.mel),)
     theirs = objective.model.whisper(encoder_outputs=states, decoder_input_ids=batch.tokens[:, :-1], labels=labels)
     assert float(apart[0]["attention"].total) == pytest.approx(float(theirs.loss), rel=1e-4)
-    spelling = trained.start.processor.decode(batch.tokens[batch.tokens != NO_TOKEN])
+    spelling = trained.pretrained.processor.decode(batch.tokens[batch.tokens != NO_TOKEN])
     assert spelling == f"<|startoftranscript|><|tr|><|transcribe|><|notimestamps|> {pair[0].words.text}<|endoftext|>"
-    assert trained.start.tokens("<|endoftext|>").count(int(batch.tokens[0, -1])) == 1
+    assert trained.pretrained.tokens("<|endoftext|>").count(int(batch.tokens[0, -1])) == 1
 
 
 def test_ctc_alone_leaves_the_decoder_out(make, spelt, tmp_path):
@@ -112,7 +112,7 @@ def test_whisper_tiny_learns_to_spell_a_new_script(make, spelt, tmp_path):
 def test_the_folder_is_a_whisper_a_recogniser_and_a_content_encoder(cli, trained, spelt, tiny, tmp_path, said):
     folder = shutil.copytree(trained.recognizer_folder, tmp_path / "recognizer")
     assert load_whisper(folder)[0].config.d_model == 16
-    audio = trained.script.train[0].audio()
+    audio = trained.corpus.train[0].audio()
     with torch.no_grad():
         heard = np.exp(load_recognizer(str(folder), CPU).posteriors(audio))
     assert np.allclose(
@@ -174,7 +174,7 @@ def test_missing_texts_are_model_labelled_apart_and_overlong_ones_are_named(
     assert labels["model_labelled_by"] == str(talker)
     assert any("low/1.wav: its text is too long for CTC" in message for message in said)
     assert any("Text not used: low/long.wav" in message for message in said)
-    assert "low/1.wav" not in {each.name for each in trainer.script.train}
+    assert "low/1.wav" not in {each.name for each in trainer.corpus.train}
     make(folder, run, "recognizer.transcriber=null").run(prepare_only=True)
     assert any("low/0.wav: it has no text" in message for message in said)
 
@@ -212,7 +212,7 @@ def test_a_text_too_short_to_guess_goes_by_its_neighbours_or_by_the_stated_encod
 
 
 def test_an_epoch_covers_every_utterance_in_batches_of_like_length(trained):
-    first = trained.script.train[0]
+    first = trained.corpus.train[0]
     utterances = [replace(first, name=str(n), clips=first.clips * n) for n in range(1, 51)]
     sampler = BucketSampler(utterances, 4, seed=0)
     epochs = [[[int(sampler(13 * e + step, p).name) for p in range(4)] for step in range(13)] for e in range(2)]

@@ -9,20 +9,20 @@ import torch
 from melisma.asr.error_rates import error_rates
 from melisma.asr.lyrics import Reference
 from melisma.asr.recognizers import Recognizer, Transcript
-from melisma.audio.blocks import Tape
+from melisma.audio.blocks import BlockReader
 from melisma.audio.mel import MelTransform, live_bands
-from melisma.audio.meta import survey
+from melisma.audio.melody import Melody
+from melisma.audio.meta import scan_audio
 from melisma.audio.reading import Source, open_audio, refuse_longer
 from melisma.config import FeatureConfig
 from melisma.evaluation import signals
 from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder
 from melisma.evaluation.signals import Scores
 from melisma.features.pitch import PitchTracker
-from melisma.modules.inputs import Melody
 
 MAX_MINUTES = 10
 MIN_FRAMES = 8
-YARDSTICK = FeatureConfig()  # the same mel and tracker for every voice, so that voices can be compared
+EVALUATION_FEATURES = FeatureConfig()  # the same mel and tracker for every voice, so that voices can be compared
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ MEASURES = (
 
 
 @dataclass(frozen=True)
-class Heard:
+class Measured:
     """A sound as the scores see it: mono, levelled, at the yardstick's rate."""
 
     audio: np.ndarray
@@ -62,40 +62,47 @@ class Heard:
 class Scorer:
     def __init__(self, recognizer: Recognizer | NotMeasured, speakers: SpeakerEncoder | NotMeasured) -> None:
         self.recognizer, self.speakers = recognizer, speakers
-        self.transform, self.tracker = MelTransform(YARDSTICK.mel), PitchTracker(YARDSTICK.pitch, YARDSTICK.mel)
+        self.transform, self.tracker = (
+            MelTransform(EVALUATION_FEATURES.mel),
+            PitchTracker(EVALUATION_FEATURES.pitch, EVALUATION_FEATURES.mel),
+        )
 
     @property
     def not_measured(self) -> dict[str, str]:
         """The reason for each group of measures that lacks its model."""
-        listeners = {"timbre": self.speakers, "words": self.recognizer}
-        return {group: each.reason for group, each in listeners.items() if isinstance(each, NotMeasured)}
+        models = {"timbre": self.speakers, "words": self.recognizer}
+        return {group: each.reason for group, each in models.items() if isinstance(each, NotMeasured)}
 
-    def hear(self, source: Source, language: str | None = None) -> Heard:
-        audio, rate = levelled(source), YARDSTICK.mel.sample_rate
+    def analyse(self, source: Source, language: str | None = None) -> Measured:
+        audio, rate = levelled(source), EVALUATION_FEATURES.mel.sample_rate
         transcript = None if isinstance(self.recognizer, NotMeasured) else self.recognizer(audio, rate, language)
         mel = self.transform(torch.from_numpy(audio)).numpy()
-        return Heard(audio, mel, self.tracker(audio), self._timbre(audio), transcript)
+        return Measured(audio, mel, self.tracker(audio), self._timbre(audio), transcript)
 
     def timbre_of(self, path: Path) -> np.ndarray | None:
         """Of a recording's first minutes."""
         return self._timbre(levelled(open_audio(path), cut=True))
 
     def _timbre(self, audio: np.ndarray) -> np.ndarray | None:
-        return None if isinstance(self.speakers, NotMeasured) else self.speakers(audio, YARDSTICK.mel.sample_rate)
+        return (
+            None
+            if isinstance(self.speakers, NotMeasured)
+            else self.speakers(audio, EVALUATION_FEATURES.mel.sample_rate)
+        )
 
 
 def levelled(source: Source, cut: bool = False) -> np.ndarray:
     """All of a source at the yardstick's rate and level. One that is too long is refused, or else `cut`."""
     if not cut:
         refuse_longer(source, MAX_MINUTES)
-    found, mel = survey(source), YARDSTICK.mel
+    found, mel = scan_audio(source), EVALUATION_FEATURES.mel
     samples = min(max(found.length_at(mel.sample_rate), MIN_FRAMES * mel.hop), MAX_MINUTES * 60 * mel.sample_rate)
-    return Tape(found.levelled(mel.sample_rate, YARDSTICK.level)).read(0, samples)
+    return BlockReader(found.levelled(mel.sample_rate, EVALUATION_FEATURES.level)).read(0, samples)
 
 
 def score(
-    heard: Heard,
-    source: Heard,
+    output: Measured,
+    source: Measured,
     shift: float,
     words: Reference | None,
     target: np.ndarray | None,
@@ -103,15 +110,20 @@ def score(
 ) -> Scores:
     """`target` is the singer's timbre. `rebuilt_to_hz` is the bandwidth to compare, if `source` is the singer's own."""
     scores: Scores = dict.fromkeys(measure.key for measure in MEASURES)
-    scores |= signals.melody_scores(source.melody.shifted(shift), heard.melody)
-    scores["loudness_correlation"] = signals.loudness_correlation(source.audio, heard.audio, YARDSTICK.mel.sample_rate)
+    scores |= signals.melody_scores(source.melody.shifted(shift), output.melody)
+    scores["loudness_correlation"] = signals.loudness_correlation(
+        source.audio, output.audio, EVALUATION_FEATURES.mel.sample_rate
+    )
     if rebuilt_to_hz:
-        bands, share = live_bands(YARDSTICK.mel, rebuilt_to_hz).numpy(), 2 * rebuilt_to_hz / YARDSTICK.mel.sample_rate
-        scores["mel_cepstral_distortion"] = signals.mel_cepstral_distortion(source.mel[:, bands], heard.mel[:, bands])
-        scores["stft_distance"] = signals.stft_distance(source.audio, heard.audio, share)
-    if heard.timbre is not None and source.timbre is not None:
-        scores["source_similarity"] = float(heard.timbre @ source.timbre)
-        scores["target_similarity"] = None if target is None else float(heard.timbre @ target)
-    if words and heard.transcript:
-        scores |= error_rates([(words.text, heard.transcript.text)])
+        bands, share = (
+            live_bands(EVALUATION_FEATURES.mel, rebuilt_to_hz).numpy(),
+            2 * rebuilt_to_hz / EVALUATION_FEATURES.mel.sample_rate,
+        )
+        scores["mel_cepstral_distortion"] = signals.mel_cepstral_distortion(source.mel[:, bands], output.mel[:, bands])
+        scores["stft_distance"] = signals.stft_distance(source.audio, output.audio, share)
+    if output.timbre is not None and source.timbre is not None:
+        scores["source_similarity"] = float(output.timbre @ source.timbre)
+        scores["target_similarity"] = None if target is None else float(output.timbre @ target)
+    if words and output.transcript:
+        scores |= error_rates([(words.text, output.transcript.text)])
     return scores

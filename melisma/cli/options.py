@@ -1,0 +1,67 @@
+"""The parser, and the options that several commands share."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from melisma.inference.controls import Options
+    from melisma.inference.voice import Voice
+
+VOICE = "a voice's folder, a run's folder or a hub id"
+OWN = "the voice's own"
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"Error: {message}.\nSee: {self.prog} --help\n")
+
+    def option(self, *flags: str, help: str, shown: str | None = None, **settings: Any) -> None:  # noqa: A002
+        """An option whose help ends with its default, or with `shown` where that takes words."""
+        note = "required" if settings.get("required") else f"default: {shown or settings['default']}"
+        self.add_argument(*flags, help=f"{help} ({note})", **settings)
+
+
+def add_device(parser: Parser, default: str | None = "auto") -> None:
+    choices = ["auto", "cpu", "cuda", "mps"]
+    parser.option("--device", choices=choices, default=default, help="where to compute", shown="auto")
+
+
+def add_vocoder(parser: Parser, name: str = OWN, rounds: str = OWN) -> None:
+    parser.option("--vocoder", metavar="V", help="weightless, or a neural vocoder's folder or hub id", shown=name)
+    parser.option(
+        "--rounds", type=int, metavar="N", help="the weightless vocoder's rounds of phase refinement", shown=rounds
+    )
+    add_device(parser)
+
+
+def add_singing(parser: Parser, singer: str) -> None:
+    parser.option("--singer", metavar="NAME", help="a singer, or a blend such as a:0.7,b:0.3", shown=singer)
+    parser.option("--shift", default="auto", metavar="N|auto", help="semitones, or whole octaves into the range")
+    parser.option("--steps", type=int, metavar="N", help="diffusion steps; 0 gives the prior alone", shown=OWN)
+    parser.option("--sampler", choices=["ddim", "ddpm", "pndm", "dpm"], help="dpm is DPM-Solver++", shown=OWN)
+    parser.option("--temperature", type=float, metavar="X", help="scales the starting noise", shown=OWN)
+    parser.option("--guidance", type=float, metavar="X", help="sets the singer apart from the others", shown=OWN)
+    parser.option("--centring", type=float, metavar="X", help="0 to 1: takes out the source's own timbre", shown=OWN)
+    parser.option("--sharpen", type=float, metavar="X", help="0 to 2: deepens the spectrum's peaks", shown=OWN)
+    kinds = ["auto", "source", "pulses"]
+    parser.option("--excitation", choices=kinds, default="auto", help="the song's own waveform, or synthetic pulses")
+    parser.option("--seed", type=int, default=0, metavar="N", help="the same seed gives the same audio")
+
+
+def load_voice(name: str, args: Namespace) -> "Voice":
+    from melisma.inference.voice import Voice
+
+    return Voice.load(name, args.device, args.vocoder, args.rounds)
+
+
+def sampling_options(args: Namespace) -> "Options":
+    return {
+        "steps": args.steps,
+        "sampler": args.sampler,
+        "temperature": args.temperature,
+        "guidance": args.guidance,
+        "centring": args.centring,
+        "seed": args.seed,
+        "excitation": getattr(args, "excitation", None),
+        "sharpen": getattr(args, "sharpen", None),
+    }

@@ -1,0 +1,71 @@
+"""`app`, `export-space` and `import-amphion`."""
+
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from melisma.cli.options import VOICE, Parser, add_vocoder, load_voice
+from melisma.errors import MelismaError, require_extra
+from melisma.io.console import log
+
+
+def app_options(parser: Parser) -> None:
+    parser.add_argument("voice", metavar="VOICE", help=VOICE)
+    parser.option("--port", type=int, default=7860, metavar="N", help="the port to listen on")
+    parser.option("--host", default="127.0.0.1", help="the address to listen on")
+    parser.option("--max-minutes", type=float, default=6, metavar="N", help="the longest upload")
+    parser.option("--max-megabytes", type=float, default=100, metavar="N", help="the largest upload")
+    add_vocoder(parser)
+    parser.set_defaults(action=app)
+
+
+def app(args: Namespace) -> None:
+    require_extra("gradio", "app", "The app")
+    if not 0 < args.port < 2**16:
+        raise MelismaError(f"The port must be from 1 to 65535, not {args.port}.")
+    from melisma.app import Limits, serve
+    from melisma.config.validation import build
+
+    limits = build(Limits, {"max_minutes": args.max_minutes, "max_megabytes": args.max_megabytes})
+    serve(load_voice(args.voice, args), limits, args.host, args.port)
+
+
+def export_space_options(parser: Parser) -> None:
+    parser.add_argument("voice", metavar="VOICE", help=VOICE)
+    parser.option("-o", "--output", type=Path, required=True, metavar="DIR", help="a new or empty folder")
+    parser.option("--title", default="Melisma", help="the Space's title")
+    parser.set_defaults(action=export_space)
+
+
+def export_space(args: Namespace) -> None:
+    from melisma.formats import space
+
+    space.export_space(args.voice, args.output, args.title)
+    upload = shlex.join(["hf", "upload", "YOUR_NAME/YOUR_SPACE", str(args.output), "--repo-type", "space"])
+    log.info(f"Wrote {args.output}. Check the licence and consent in its voice/README.md, create a Gradio Space")
+    log.info("(on a free account, with ZeroGPU as its hardware), then:")
+    log.info(f"  {upload}")
+
+
+def import_amphion_options(parser: Parser) -> None:
+    parser.add_argument("experiment", type=Path, metavar="EXPERIMENT", help="its folder, or one of its checkpoints")
+    parser.option("-o", "--output", type=Path, required=True, metavar="VOICE", help="a new or empty folder")
+    parser.option("--processed-dir", type=Path, metavar="DIR", help="Amphion's statistics", shown="as in args.json")
+    parser.option("--whisper", metavar="MODEL", help="the Whisper, by hub id or folder", shown="as in args.json")
+    parser.option("--contentvec", metavar="MODEL", help="the ContentVec", shown="lengyue233/content-vec-best")
+    parser.option("--mert", metavar="MODEL", help="a copy of the MERT that transformers loads", shown="none")
+    parser.option("--wenet", metavar="MODEL", help="a copy of the WeNet encoder that transformers loads", shown="none")
+    parser.option("--vocoder", default="weightless", metavar="V", help="or a neural vocoder's folder or hub id")
+    tables = ["trained", "experiment"]
+    parser.option(
+        "--singer-ids", choices=tables, default="trained", help="rows that training or Amphion's inference used"
+    )
+    parser.set_defaults(action=import_amphion)
+
+
+def import_amphion(args: Namespace) -> None:
+    from melisma.formats.amphion import importer
+    from melisma.formats.amphion.settings import CONTENT_WIDTHS
+
+    encoders = {kind: getattr(args, kind) for kind in CONTENT_WIDTHS if getattr(args, kind)}
+    importer.import_amphion(args.experiment, args.output, args.processed_dir, encoders, args.singer_ids, args.vocoder)

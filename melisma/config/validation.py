@@ -1,0 +1,133 @@
+"""Plain data to settings dataclasses. pydantic checks keys, types and ranges; this file words its complaints."""
+
+import dataclasses
+import difflib
+import functools
+import re
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from melisma.config import Config
+from melisma.config.fields import TINY
+from melisma.config.trees import flatten, merge
+from melisma.errors import MelismaError, first_line
+from melisma.io.aliases import current_name
+
+T = TypeVar("T")
+
+RULES = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+WANTED = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text", "tuple": "a list"}
+RANGE_ERRORS = {"greater_than_equal", "less_than_equal", "finite_number"}
+FILE_KEYS = ("base_config", "format_version")  # that a file may hold beside the settings
+WHOLE_NUMBER = r"\d+(\.0*)?[eE]\+?\d{1,2}"  # such as 1e3, which YAML takes for text
+
+
+class Typed(str):
+    """A value from the command line, which only its field's type can tell from a list or a null."""
+
+
+def build(cls: type[T], tree: Any, prefix: str = "") -> T:
+    """An instance of a settings dataclass from plain data, with every key, type and range checked."""
+    data = _as_data(cls, tree, prefix.rstrip("."))
+    try:
+        return _adapter(typing.cast(Any, cls)).validate_python([data])[0]
+    except ValidationError as failure:
+        errors = failure.errors()
+        error = next((each for each in errors if each["type"] == "unexpected_keyword_argument"), errors[0])
+        raise MelismaError(_explain(error, cls, prefix)) from None
+
+
+def with_current_keys(cls: Any, tree: Any) -> Any:
+    """With the keys that an earlier release spelt otherwise renamed, in sections at any depth."""
+    if not dataclasses.is_dataclass(cls) or not isinstance(tree, Mapping):
+        return tree
+    kinds = _field_types(cls)
+    named = (
+        (key if key in kinds or key in FILE_KEYS else current_name(cls, key), value) for key, value in tree.items()
+    )
+    return {key: with_current_keys(kinds.get(key), value) for key, value in named}
+
+
+@functools.cache
+def _adapter(cls: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(list[cls], config=RULES)  # a bare dataclass takes no config
+
+
+_field_types: Callable[[Any], dict[Any, Any]] = functools.cache(typing.get_type_hints)
+
+
+def _as_data(kind: Any, value: Any, key: str) -> Any:
+    """What a person meant by a value for a field of this `kind`, whether they typed it or wrote it in YAML."""
+    origin, options = typing.get_origin(kind), typing.get_args(kind)
+    is_section = dataclasses.is_dataclass(kind)
+    if isinstance(value, Typed) and (is_section or origin in {tuple, dict}):
+        try:
+            value = yaml.safe_load(str(value))
+        except yaml.YAMLError as error:
+            raise MelismaError(f"Cannot read the value of {key}: {first_line(error)}.") from None
+    if origin is tuple:
+        value = [value] if isinstance(value, str) else merge([], value)
+        if isinstance(value, list | tuple):
+            return [_as_data(options[0], item, f"{key}.{index}") for index, item in enumerate(value)]
+    if isinstance(value, Mapping) and (is_section or origin is dict):
+        return {
+            str(name): _as_data(
+                _field_types(kind).get(name) if is_section else options[1], item, f"{key}.{name}".lstrip(".")
+            )
+            for name, item in with_current_keys(kind, value).items()
+        }
+    if isinstance(value, Typed) and type(None) in options and value in {"null", "None"}:
+        return None
+    if isinstance(value, bool) and kind is not bool:  # `consent: yes` is text, and `batch_size: yes` no number
+        return str(value)
+    if isinstance(value, str) and str not in (kind, *options) and re.fullmatch(WHOLE_NUMBER, value):
+        return float(value)
+    # json5 leaves an escaped emoji in two halves.
+    return (
+        value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass") if isinstance(value, str) else value
+    )
+
+
+def _explain(error: Mapping[str, Any], cls: Any, prefix: str) -> str:
+    path, kind, value = error["loc"][1:], error["type"], error["input"]
+    key = (prefix + ".".join(map(str, path))).rstrip(".")
+    if kind == "unexpected_keyword_argument":
+        key = next(flatten(value, key))[0]
+        return f"There is no setting {key}. Did you mean {_nearest_key(key)}?"
+    if kind == "missing":
+        return f"The setting {key} is missing."
+    section, limits = _field_at(cls, path)
+    if kind == "dataclass_type":
+        return f"{key} is a section. Set its keys: {', '.join(_field_types(section))}."
+    if kind == "dict_type":
+        return f"{key} must map names to values, as in {key}.NAME=VALUE."
+    if kind in RANGE_ERRORS and limits:
+        lower = "above 0" if limits["ge"] == TINY else f"at least {limits['ge']:g}"
+        upper = f" and at most {limits['le']:g}" if "le" in limits else ""
+        return f"{key} must be {lower}{upper}, not {value}."
+    choices = f"one of {', '.join(typing.get_args(section))}" if kind == "literal_error" else "a finite number"
+    return f"{key} must be {WANTED.get(kind.partition('_')[0], choices)}, not {value!r}."
+
+
+def _field_at(kind: Any, path: Sequence[str | int]) -> tuple[Any, Mapping[str, Any]]:
+    """The type and the limits of the field at the end of `path`."""
+    limits: Mapping[str, Any] = {}
+    for part in path:
+        if dataclasses.is_dataclass(kind):
+            kind, limits = _field_types(kind)[part], kind.__dataclass_fields__[str(part)].metadata
+        else:
+            kind = typing.get_args(kind)[0]
+    return kind, limits
+
+
+def _nearest_key(key: str) -> str:
+    def likeness(known: str) -> float:
+        pairs = ((key, known), (key.rpartition(".")[2], known.rpartition(".")[2]))
+        same_section = key.rpartition(".")[0] == known.rpartition(".")[0] != ""
+        return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs) + 0.5 * same_section
+
+    return max((known for known, _ in flatten(dataclasses.asdict(Config()))), key=likeness)

@@ -1,0 +1,73 @@
+"""The first pass over a song: its level, melody, rests, background and bandwidth."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from melisma.audio.blocks import Blocks
+from melisma.audio.melody import Melody
+from melisma.audio.meta import AudioMeta, scan_audio
+from melisma.audio.reading import Source, note_on
+from melisma.config import FeatureConfig
+from melisma.features.pitch import PitchTracker
+from melisma.features.profile import Profile, Profiler
+from melisma.features.range_check import RangeCheck, lost_glides, merged
+from melisma.io.console import log
+
+Progress = Callable[[float], None]
+MIN_FRAMES = 8
+FIRST_PASS_SHARE = 0.2  # of the time, for progress
+MAX_TIMES_LISTED = 8
+
+
+def no_progress(share: float) -> None:
+    """The `Progress` of a caller who does not ask for any."""
+
+
+@dataclass(frozen=True)
+class Song:
+    """What is known of a song as a whole. Its audio stays on the disk, and is read in blocks."""
+
+    meta: AudioMeta
+    config: FeatureConfig
+    gain: float  # that brings it to the level that the voice was trained at
+    melody: Melody
+    profile: Profile | None = None
+
+    @property
+    def rest(self) -> np.ndarray:
+        """[T], from 0 to 1."""
+        return self.profile.rest if self.profile else np.zeros(len(self.melody), np.float32)
+
+    def levelled(self) -> Blocks:
+        """Read it as the model gets it: mono, levelled and at the mel's rate."""
+        return self.meta.levelled(self.config.mel.sample_rate, self.config.level)
+
+
+def analyse_song(
+    source: Source,
+    config: FeatureConfig,
+    tracker: PitchTracker,
+    progress: Progress = no_progress,
+    scratch: Path | None = None,
+) -> Song:
+    """This decodes the source twice, and nothing after it does. `scratch` is the folder for the decoded audio."""
+    found, mel = scan_audio(source).spooled(scratch), config.mel
+    if note := note_on(source):
+        log.warning(f"{source.name}: {note}.")
+    if found.is_duet:
+        log.warning(f"{source.name} has two singers, panned apart. Both are kept, but a duet converts best in parts.")
+    gain = found.gain_to(config.level)
+    frames, singing_rms = max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES), found.active_rms * gain
+    check, profiler = RangeCheck(config.pitch, mel.sample_rate, singing_rms), Profiler(mel, singing_rms)
+    blocks = check.tap(profiler.tap(found.mono(mel.sample_rate, gain)))
+    melody = tracker.stream(blocks, frames, lambda share: progress(FIRST_PASS_SHARE * share), singing_rms)
+    profile = profiler.profile(melody.voiced.numpy(), source.sample_rate)
+    if spans := merged(check.spans() + lost_glides(melody, profile.level_db, config.pitch, mel.frame_rate)):
+        times = ", ".join(f"{start:.1f} to {stop:.1f} s" for start, stop in spans[:MAX_TIMES_LISTED])
+        more = f" and {len(spans) - MAX_TIMES_LISTED} more places" if len(spans) > MAX_TIMES_LISTED else ""
+        limits = f"{config.pitch.low_hz:.0f} to {config.pitch.high_hz:.0f} Hz"
+        log.warning(f"{source.name} goes beyond the pitch tracker's range ({limits}) at {times}{more}. Check there.")
+    return Song(found, config, gain, melody, profile)

@@ -1,0 +1,69 @@
+"""Reading and writing text and JSON."""
+
+import io
+import json
+import re
+import unicodedata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from melisma.errors import MelismaError
+from melisma.io.atomic import atomic
+
+if TYPE_CHECKING:
+    from bs4 import UnicodeDammit
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        # A file name that is not valid UTF-8 holds lone surrogates; this writes them as JSON would.
+        scratch.write_bytes(text.encode("utf-8", "backslashreplace"))
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json_text(value))
+
+
+def decode(data: bytes, encoding: str = "cp1252") -> "UnicodeDammit":
+    """Unicode in any of its forms, or else `encoding`. The result has the text and the encoding that was used."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(data, user_encodings=[json.detect_encoding(data), encoding])
+
+
+def read_text(path: Path) -> str:
+    """Unicode or Windows-1252. Line ends become \\n."""
+    return io.StringIO(decode(path.read_bytes()).unicode_markup, newline=None).read()
+
+
+def check_encoding(encoding: str | None) -> None:
+    try:
+        b" ".decode(encoding or "utf-8", "replace")  # some codecs are not for text
+    except (LookupError, ValueError):
+        raise MelismaError(f"There is no encoding {encoding}. Give one such as cp1254 or shift_jis.") from None
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(read_text(path))
+
+
+def composed(name: str) -> str:
+    """One spelling of a name: macOS stores accents apart from their letters, and keyboards type them together.
+
+    In an ASCII locale, Python hands over the other bytes of a name undecoded.
+    """
+    decoded = re.sub(
+        "[\udc80-\udcff]+", lambda run: run[0].encode(errors="surrogateescape").decode(errors="surrogateescape"), name
+    )
+    return unicodedata.normalize("NFC", decoded)
+
+
+def as_text(words: str) -> str:
+    """Words that Markdown will show as they are."""
+    return re.sub(
+        r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", lambda sign: f"&#{ord(sign[0])};", " ".join(words.split())
+    )

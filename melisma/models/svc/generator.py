@@ -1,0 +1,41 @@
+"""From features, a singer and noise to a mel: centring, the guided prior, and diffusion on what it misses."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from melisma.audio.mel import LOG_FLOOR
+from melisma.config import SamplingConfig
+from melisma.models.svc.model import SVCModel
+from melisma.models.svc.sampling import DiffusionSampler
+from melisma.modules.inputs import Condition, ModelInputs
+
+
+class MelGenerator(nn.Module):
+    """A model with its sampling settings. It takes only tensors, and traces under `torch.export` at any length."""
+
+    def __init__(self, model: SVCModel, sampling: SamplingConfig) -> None:
+        super().__init__()
+        self.model, self.sampling = model, sampling
+        self.sampler = DiffusionSampler(model.config.schedule, sampling) if sampling.steps else None
+
+    def forward(self, inputs: ModelInputs, noise: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The log-mel [B, T, M], from standard normal `noise` of that shape. Only DDPM needs a `generator`."""
+        model = self.model
+        if model.centring and self.sampling.centring:
+            inputs = model.centring(inputs, self.sampling.centring)
+        condition, signal = self._guided(inputs), torch.zeros_like(noise)
+        if self.sampler:
+            signal = self.sampler(lambda noisy, steps: model.diffusion(noisy, steps, condition), noise, generator)
+        return torch.where(inputs.bands, model.scaling.decode(signal, condition).clamp(min=LOG_FLOOR), LOG_FLOOR)
+
+    def _guided(self, inputs: ModelInputs) -> Condition:
+        """Regression pulls every singer towards the average one. Guidance undoes some of that."""
+        model, guidance, count = self.model, self.sampling.guidance, self.model.singer_count
+        condition = model.encoder(inputs)
+        if condition.prior is None or count == 1 or not guidance:
+            return condition
+        everyone = model.singer(inputs.features.mel.new_full((inputs.mask.shape[0], count), 1 / count))
+        average = model.encoder(replace(inputs, singer=everyone)).prior
+        return replace(condition, prior=torch.lerp(average, condition.prior, 1 + guidance))

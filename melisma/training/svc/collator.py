@@ -1,0 +1,117 @@
+"""Reading crops from the cache, or extracting them, into a batch on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from melisma.audio.mel import live_bands
+from melisma.audio.melody import Melody
+from melisma.config import DataConfig
+from melisma.data.clips import Clip, read_features, read_stored, widened
+from melisma.data.crops import ContentShift, Crop
+from melisma.data.singers import Singer
+from melisma.features.extractor import FeatureExtractor
+from melisma.features.pitch import continuous
+from melisma.io.devices import upload
+from melisma.modules.inputs import Features
+from melisma.training.svc.batches import Batch
+
+
+@dataclass(frozen=True)
+class OnlineBatch:
+    """An online batch as the CPU leaves it: whole slices with their pitch, and where to crop them afterwards."""
+
+    crops: Sequence[Crop]
+    slices: Sequence[tuple[np.ndarray, Melody]]
+
+
+@dataclass(frozen=True)
+class CachedBatch:
+    """A cached batch as the CPU leaves it for a GPU: partly in half precision, and not yet disguised."""
+
+    batch: Batch
+    offsets: Tensor | None  # [B, C] to add to the content
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.batch.tensors()
+
+    def unpack(self, device: torch.device) -> Batch:
+        batch = self.batch.to(device)
+        features = widened(batch.features)
+        if self.offsets is not None:
+            features.content.add_(upload(self.offsets, device)[:, None])
+        return replace(batch, features=features)
+
+
+Loaded = Batch | CachedBatch | OnlineBatch
+
+
+def by_length(clips: Sequence[Clip], frames: int) -> list[list[int]]:
+    """The clips' indices, in batches of like length that hold at most `frames` with their padding."""
+    batches: list[list[int]] = []
+    for index in sorted(range(len(clips)), key=lambda index: clips[index].frames):
+        if not batches or (len(batches[-1]) + 1) * clips[index].frames > frames:
+            batches.append([])
+        batches[-1].append(index)
+    return batches
+
+
+class Collator:
+    """Crops to a `Batch` in two halves: `load` needs only the CPU, and `finish` runs on the device."""
+
+    def __init__(self, config: DataConfig, extractor: FeatureExtractor, singers: Sequence[Singer]) -> None:
+        self.online, self.extractor, self.singers = config.online, extractor, singers
+        self.rows = {singer.name: row for row, singer in enumerate(singers)}
+        self._means: dict[tuple[Path, int], Tensor] = {}
+
+    def load(self, crops: Sequence[Crop]) -> Loaded:
+        if self.online:
+            return OnlineBatch(crops, [(crop.clip.audio(), continuous(crop.clip.pitch())) for crop in crops])
+        packed = self._packed(crops, read_stored([(crop.clip, crop.start, crop.stop) for crop in crops]))
+        return packed.unpack(self.extractor.device) if self.extractor.device.type == "cpu" else packed
+
+    def finish(self, loaded: Loaded) -> Batch:
+        if isinstance(loaded, OnlineBatch):
+            pairs = zip(loaded.crops, loaded.slices, strict=True)
+            clips = [self.extractor(*whole).crop(crop.start, crop.stop) for crop, whole in pairs]
+            loaded = self._packed(loaded.crops, Features.stack(clips))
+        return (
+            loaded.unpack(self.extractor.device)
+            if isinstance(loaded, CachedBatch)
+            else loaded.to(self.extractor.device)
+        )
+
+    def mean_content(self, clips: Sequence[Clip]) -> Tensor:
+        """[len(clips), C]: each one's mean over the frames that are sung."""
+        for clip in clips:
+            if (key := (clip.take.folder, clip.index)) not in self._means:
+                whole = clip.extract(self.extractor) if self.online else read_features([(clip, 0, clip.frames)])
+                self._means[key] = whole.content[whole.voiced].mean(0)
+        return torch.stack([self._means[clip.take.folder, clip.index] for clip in clips])
+
+    def _packed(self, crops: Sequence[Crop], features: Features) -> CachedBatch:
+        rows = [self.rows[crop.clip.singer] for crop in crops]
+        # A recording that is brighter than its singer's voice will be is cut down to match.
+        tops = [
+            min(c.clip.take.summary.bandwidth_hz, self.singers[r].bandwidth_hz)
+            for c, r in zip(crops, rows, strict=True)
+        ]
+        batch = Batch.of_padded(
+            features,
+            lengths=[crop.stop - crop.start for crop in crops],
+            bands=live_bands(self.extractor.config.mel, torch.tensor(tops)[:, None]),
+            singer=torch.nn.functional.one_hot(torch.tensor(rows), len(self.singers)).float(),
+            seeds=[crop.seed for crop in crops],
+            names=[crop.clip.name for crop in crops],
+        )
+        shifts = [crop.content_shift for crop in crops if crop.content_shift]  # all of a batch's crops, or none
+        return CachedBatch(batch, self._offsets(shifts) if shifts else None)
+
+    def _offsets(self, shifts: Sequence[ContentShift]) -> Tensor:
+        own = self.mean_content([each.own for each in shifts])
+        other = self.mean_content([each.other for each in shifts])
+        return (other - own) * upload(torch.tensor([each.amount for each in shifts]), own.device)[:, None]
