@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,18 +15,28 @@ import torch
 from safetensors.torch import load_file
 
 from melisma.config import MelConfig, PitchConfig
+from melisma.config.loader import load_config
 from melisma.data.synthetic import SINGERS, sing
 from melisma.features.pitch import PitchTracker
+from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import Features
 from melisma.training.svc.batches import Batch
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 RATE = 44_100
+COMMIT = "a" * 40
 BIN = Path(sys.executable).parent
 LETTERS = "aжç歌"
 SENTENCES = ["Aжç歌", "歌çжa!", "жa歌çж", "çaж歌aç", "a歌жç", "ç歌aжa", "жç歌aж歌", "歌aç歌жç"]
 TINY_MODEL = ["model.prior.width=16", "model.prior.blocks=1", "model.gated.width=16", "model.gated.blocks=2"]
+AMPHION_MODEL = [
+    "model.encoder=tables",
+    "model.denoiser=dilated",
+    "model.scaling=min_max",
+    "model.dilated.width=8",
+    "model.dilated.blocks=4",
+]
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -102,6 +113,15 @@ def random_batch(lengths, bands=128, content=8, singers=2):
     )
 
 
+def make_model(settings=TINY_MODEL, randomised=True):
+    config = load_config(None, settings)
+    torch.manual_seed(0)
+    model = SVCModel(config.model, config.features, [8], 2).eval().requires_grad_(False)
+    for parameter in model.parameters() if randomised else ():
+        parameter.normal_(0, 0.1)  # the output layers start at zero, which would hide any leak
+    return model
+
+
 def save_whisper(folder, width=16, seed=0):
     from transformers import WhisperConfig, WhisperModel
 
@@ -135,6 +155,29 @@ def save_contentvec(folder, projected=12):
     model.config.save_pretrained(folder)
     torch.save(model.state_dict(), folder / "pytorch_model.bin")
     return model
+
+
+class Payload:
+    """Unpickling it makes a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def in_hub_cache(folder, name, cache, monkeypatch):
+    """Lay out `folder` as if it had been downloaded from the hub, and go offline."""
+    repository = cache / f"models--{name.replace('/', '--')}"
+    for part in ("blobs", "refs", f"snapshots/{COMMIT}"):
+        (repository / part).mkdir(parents=True)
+    (repository / "refs/main").write_text(COMMIT)
+    for file in folder.iterdir():
+        (repository / "snapshots" / COMMIT / file.name).symlink_to(shutil.copy(file, repository / "blobs"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    return repository
 
 
 def free_port():

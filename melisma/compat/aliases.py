@@ -7,6 +7,7 @@ import functools
 import importlib
 import inspect
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
@@ -17,6 +18,7 @@ from melisma.compat.names import MEMBERS, MODULES, NAMES, NETWORKS
 
 PACKAGE = "melisma."
 _is_active = False
+_replaced: defaultdict[tuple[ModuleType, str], list[Any]] = defaultdict(list)
 
 
 class OldModule(ModuleType):
@@ -31,15 +33,15 @@ class OldModule(ModuleType):
         if name.startswith("__") or isinstance(value, OldModule) or not (found := _find(self, name)):
             super().__setattr__(name, value)
         else:
+            _replaced[found].append(getattr(*found))
             setattr(*found, value)
 
     def __delattr__(self, name: str) -> None:
-        """`unittest.mock.patch` deletes a name that it did not find in `vars`, and sets it again if it is gone."""
-        if name in vars(self) or not (found := _find(self, name)):
-            super().__delattr__(name)
+        """Undoes the last assignment, which is how a test's patch of a name that is not in `vars` ends."""
+        if (found := _find(self, name)) and _replaced[found]:
+            setattr(*found, _replaced[found].pop())
         else:
-            _deleted[self.__name__, name] = found
-            delattr(*found)
+            super().__delattr__(name)
 
     def __dir__(self) -> list[str]:
         return self.__all__
@@ -53,9 +55,6 @@ class _Loader(Loader):
         activate()
 
 
-_deleted: dict[tuple[str, str], tuple[ModuleType, str]] = {}
-
-
 def old_module(name: str) -> ModuleSpec | None:
     if (short := name.removeprefix(PACKAGE)) not in MODULES:
         return None
@@ -67,7 +66,7 @@ def old_attribute(module: ModuleType, name: str) -> Any:
         return sorted(names | {old for old, new in NAMES.items() if new in names})
     if f"{module.__name__}.{name}".removeprefix(PACKAGE) in MODULES:
         return importlib.import_module(f"{module.__name__}.{name}")
-    if (found := _find(module, name)) and found[1] in vars(found[0]):
+    if found := _find(module, name):
         activate()
         return getattr(*found)
     raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
@@ -126,7 +125,7 @@ def _homes(module: ModuleType) -> Iterator[ModuleType]:
 def _find(module: ModuleType, name: str) -> tuple[ModuleType, str] | None:
     """The module that an old name lies in now, and its name there."""
     places = ((home, each) for home in _homes(module) for each in (NAMES.get(name, name), name) if each in vars(home))
-    return _deleted.get((module.__name__, name)) or next(places, None)
+    return next(places, None)
 
 
 def _alias_members(cls: Any, names: Mapping[str, str]) -> None:

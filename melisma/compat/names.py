@@ -67,6 +67,7 @@ MODULES = {
     "seeds": "audio.seeds",
     "storage": "io.atomic io.paths io.text compat.retired",
     "training.base": "training.trainer",
+    "training.checkpoints": "training.checkpoints",
     "training.diffusion": "training.svc.diffusion",
     "training.drift": "training.svc.drift",
     "training.feed": "training.loader",

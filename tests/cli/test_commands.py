@@ -124,7 +124,7 @@ def test_every_option_has_help_with_its_default(command, capsys):
 
 
 def test_imports_run_one_way():
-    assert "1 kept, 0 broken" in finish(start([BIN / "lint-imports", "--no-cache"]))
+    assert "4 kept, 0 broken" in finish(start([BIN / "lint-imports", "--no-cache"]))
 
 
 @pytest.mark.slow

@@ -93,3 +93,11 @@ def test_the_recipes_load():
     assert load_config(ROOT / "egs/svc/diffusion.json") == Config()
     assert load_config(ROOT / "egs/svc/diffusion_large.json").model.gated.width == 512
     assert load_config(ROOT / "egs/svc/amphion.json").model.dilated.blocks == 40
+
+
+def test_yes_is_text_where_text_is_wanted_and_no_number(tmp_path):
+    (tmp_path / "a.yaml").write_text("card: {consent: true}")
+    assert load_config(tmp_path / "a.yaml").card.consent == "True"
+    (tmp_path / "a.yaml").write_text("train: {batch_size: true}")
+    with pytest.raises(MelismaError, match="batch_size must be a whole number"):
+        load_config(tmp_path / "a.yaml")

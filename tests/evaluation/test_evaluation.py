@@ -215,3 +215,12 @@ def test_previews_have_a_table_of_words_for_each_set(cli, recordings, tiny, tmp_
     else:
         assert "(model-labelled)" in tables["heldout"]
         assert "la &#124; &#60;b&#62;la&#60;/b&#62; (text file)" in tables["extra"]
+
+
+def test_the_users_encoding_reads_the_lyrics(cli, run, talker, tmp_path):
+    write(tmp_path / "in/a.wav", phrase(41, 1))
+    (tmp_path / "in/a.txt").write_bytes("dağ".encode("cp1254"))
+    command = ["evaluate", run, tmp_path / "in", "-o", tmp_path / "out", "--singer=alto", "--speaker-model=none"]
+    cli(*command, "--recognizer", talker, "--language=tr", "--encoding=cp1254")
+    assert "dağ" in read_report(tmp_path / "out")[2]
+    assert "no encoding klingon" in cli(*command, "--encoding=klingon", succeeds=False)

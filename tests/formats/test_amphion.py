@@ -154,7 +154,9 @@ def test_parts_are_joined_in_amphions_order_whatever_the_content(cli, tmp_path):
         w["0.singer_encoder.nn.weight"][0],
     ]
     assert torch.allclose(
-        load_bundle(tmp_path / "voice").model.encoder(batch).hidden[0, 0], torch.cat(expected), atol=1e-5
+        (model := load_bundle(tmp_path / "voice").model).encoder(batch.inputs(model)).hidden[0, 0],
+        torch.cat(expected),
+        atol=1e-5,
     )
 
 

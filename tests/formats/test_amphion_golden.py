@@ -18,7 +18,7 @@ from melisma.features.pitch import PitchTracker
 from melisma.formats.amphion.importer import import_amphion
 from melisma.formats.amphion.launch import read_any_config
 from melisma.formats.voice import load_bundle
-from melisma.models.svc.sampling import sample
+from melisma.models.svc.sampling import DiffusionSampler
 from melisma.modules.inputs import Features
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.diffusion import DiffusionObjective
@@ -69,7 +69,7 @@ def test_features(bundle, batch):
     assert_close(melody.shifted(3).pitch * melody.voiced, expected["f0_up3"], 0.01)
     to_median = 12 * np.log2(bundle.config.singers[TARGET].median_hz / np.median(melody.pitch[melody.voiced]))
     assert_close(melody.shifted(float(to_median)).pitch * melody.voiced, expected["f0_autoshift"], 0.01)
-    as_target = bundle.model.encoder(replace(batch, singer=torch.eye(3)[[TARGET] * 2]))
+    as_target = bundle.model.encoder(replace(batch, singer=torch.eye(3)[[TARGET] * 2]).inputs(bundle.model))
     assert_close(bundle.model.scaling.encode(mel, as_target)[0].T, expected["mel_normalised"], 2e-3)
     for kind in ("whisper", "contentvec"):
         assert_close(
@@ -79,9 +79,9 @@ def test_features(bundle, batch):
 
 def test_conditioner_and_noise_prediction(bundle, golden, batch):
     model, steps = bundle.model, golden["timesteps"]
-    assert_close(model.encoder.parts["pitch"].index(batch), golden["f0_index"], 0)
-    assert_close(model.encoder.parts["loudness"].index(batch), golden["energy_index"], 0)
-    condition = model.encoder(batch)
+    assert_close(model.encoder.parts["pitch"].index(batch.inputs(model)), golden["f0_index"], 0)
+    assert_close(model.encoder.parts["loudness"].index(batch.inputs(model)), golden["energy_index"], 0)
+    condition = model.encoder(batch.inputs(model))
     assert_close(condition.hidden, golden["conditioner"], 1e-5)
     assert_close(
         DiffusionObjective(model).scheduler.add_noise(golden["mel"], golden["noise"], steps), golden["noisy_mel"], 1e-5
@@ -91,7 +91,7 @@ def test_conditioner_and_noise_prediction(bundle, golden, batch):
 
 
 def test_the_trainers_loss(bundle, golden, batch, monkeypatch):
-    model, condition = bundle.model, bundle.model.encoder(batch)
+    model, condition = bundle.model, bundle.model.encoder(batch.inputs(bundle.model))
     mel = model.scaling.decode(golden["mel"], condition)
     real = replace(batch, features=replace(batch.features, mel=mel), mask=golden["mask"].bool())
     monkeypatch.setattr(model.encoder, "forward", lambda _: condition)  # the network alone gets the all-true mask
@@ -103,18 +103,18 @@ def test_the_trainers_loss(bundle, golden, batch, monkeypatch):
 @pytest.mark.parametrize("steps", [8, 10])
 @pytest.mark.parametrize("sampler", ["ddim", "pndm"])
 def test_samples(bundle, golden, batch, sampler, steps):
-    model, condition, visited = bundle.model, bundle.model.encoder(batch), []
+    model, condition, visited = bundle.model, bundle.model.encoder(batch.inputs(bundle.model)), []
 
     def predict(noisy, timesteps):
         visited.append(int(timesteps[0]))
         return model.diffusion(noisy, timesteps, condition)
 
     sampling = replace(bundle.config.sampling, sampler=sampler, steps=steps)
-    result = sample(predict, golden["initial_noise"], model.config.schedule, sampling)
+    result = DiffusionSampler(model.config.schedule, sampling)(predict, golden["initial_noise"])
     assert visited == golden[f"{sampler}_{steps}_timesteps"].tolist()
     assert_close(result, golden[f"{sampler}_{steps}_mel"], 1e-3)
     if (sampler, steps) == ("pndm", 10):
-        as_target = model.encoder(replace(batch, singer=torch.eye(3)[[TARGET] * 2]))
+        as_target = model.encoder(replace(batch, singer=torch.eye(3)[[TARGET] * 2]).inputs(bundle.model))
         assert_close(model.scaling.decode(result, as_target)[0], golden["pndm_10_logmel_item0"], 5e-3)
 
 

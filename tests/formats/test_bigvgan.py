@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from helpers import BIN, RATE, ROOT, finish, phrase, start, write
+from helpers import BIN, COMMIT, RATE, ROOT, Payload, finish, in_hub_cache, phrase, start, write
 from safetensors.torch import load_file
 
 from melisma import MelismaError
@@ -52,11 +52,7 @@ def test_chunks_give_the_audio_of_one_piece(published):
 
 
 def test_a_hub_id_resynthesizes_at_its_own_rate_and_is_refused_for_another(cli, published, run, tmp_path, monkeypatch):
-    repository = tmp_path / "hub/models--someone--bigvgan"
-    shutil.copytree(published / "24k", repository / "snapshots" / ("a" * 40))
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text("a" * 40)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    in_hub_cache(published / "24k", "someone/bigvgan", tmp_path / "hub", monkeypatch)
     song, more = (
         write(tmp_path / "song.wav", phrase(seconds=1)),
         ["-o", tmp_path / "out.wav", "--vocoder=someone/bigvgan"],
@@ -64,15 +60,7 @@ def test_a_hub_id_resynthesizes_at_its_own_rate_and_is_refused_for_another(cli, 
     cli("resynthesize", song, *more)
     assert soundfile.info(tmp_path / "out.wav").frames == RATE
     assert "sample_rate is 24000, not 44100" in cli("convert", run, song, *more, succeeds=False)
-    assert ChosenVocoder.load(VocoderConfig("someone/bigvgan")).store_in(tmp_path).revision == "a" * 40
-
-
-class Payload:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return os.mkdir, (str(self.path),)
+    assert ChosenVocoder.load(VocoderConfig("someone/bigvgan")).store_in(tmp_path).revision == COMMIT
 
 
 def test_a_pickle_runs_no_code_and_a_cut_off_one_is_named(published, tmp_path):

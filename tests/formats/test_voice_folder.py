@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import RATE, assert_identical, phrase, save_whisper
+from helpers import RATE, Payload, assert_identical, in_hub_cache, phrase, save_whisper
 from safetensors.torch import load_file, save_file
 
 from melisma import MelismaError, Voice
@@ -19,14 +19,6 @@ from melisma.formats.voice import load_bundle, locate_voice
 @pytest.fixture
 def copy(run, tmp_path):
     return shutil.copytree(run / "voice", tmp_path / "voice")
-
-
-class Payload:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return self.path.touch, ()
 
 
 @pytest.mark.parametrize(
@@ -95,17 +87,10 @@ def test_a_checkpoint_loads_as_the_voice_it_would_be(run):
 
 @pytest.mark.parametrize("xet", [False, True])
 def test_a_hub_id_loads_through_the_hubs_cache(run, tmp_path, monkeypatch, xet):
-    repository, commit = tmp_path / "models--someone--a-voice", "1" * 40
-    for folder in ("blobs", "refs", f"snapshots/{commit}"):
-        (repository / folder).mkdir(parents=True)
-    (repository / "refs/main").write_text(commit)
-    for file in (run / "voice").iterdir():
-        (repository / "snapshots" / commit / file.name).symlink_to(shutil.copy(file, repository / "blobs"))
+    repository = in_hub_cache(run / "voice", "someone/a-voice", tmp_path, monkeypatch)
     if xet:  # the repository's blob is itself a link, into a store that the whole cache shares
         (tmp_path / "blobs/ab").mkdir(parents=True)
         (blob := repository / "blobs/model.safetensors").symlink_to(blob.rename(tmp_path / "blobs/ab/abcd"))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert [singer.name for singer in load_bundle("someone/a-voice").config.singers] == ["alto", "baritone"]
 
 

@@ -3,33 +3,13 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import TINY_MODEL, random_batch
+from helpers import AMPHION_MODEL, TINY_MODEL, make_model, random_batch
 
 from melisma.config import SamplingConfig, ScheduleConfig
-from melisma.config.loader import load_config
-from melisma.models.svc.centring import Centring
-from melisma.models.svc.model import SVCModel
-from melisma.models.svc.sampling import build_scheduler, sample
+from melisma.models.svc.sampling import DiffusionSampler, build_scheduler
 from melisma.models.svc.wrapper import noise_scheduler
 from melisma.modules.parts import ContentPart
 from melisma.training.svc.diffusion import DiffusionObjective
-
-AMPHION = [
-    "model.encoder=tables",
-    "model.denoiser=dilated",
-    "model.scaling=min_max",
-    "model.dilated.width=8",
-    "model.dilated.blocks=4",
-]
-
-
-def make_model(settings=TINY_MODEL, randomised=True):
-    config = load_config(None, settings)
-    torch.manual_seed(0)
-    model = SVCModel(config.model, config.features, [8], 2).eval().requires_grad_(False)
-    for parameter in model.parameters() if randomised else ():
-        parameter.normal_(0, 0.1)  # the output layers start at zero, which would hide any leak
-    return model
 
 
 def test_noising_follows_the_cosine_schedule():
@@ -46,17 +26,17 @@ def test_noising_follows_the_cosine_schedule():
 def test_an_untrained_wrapper_is_its_skip():
     model, batch = make_model(randomised=False), random_batch([9])
     noisy = torch.randn(1, 9, 128)
-    predicted = model.diffusion(noisy, torch.tensor([600]), model.encoder(batch))
+    predicted = model.diffusion(noisy, torch.tensor([600]), model.encoder(batch.inputs(model)))
     assert torch.allclose(predicted, (1 - model.diffusion.alpha_bar[600]).sqrt() * noisy)
 
 
-@pytest.mark.parametrize("settings", [TINY_MODEL, AMPHION])
+@pytest.mark.parametrize("settings", [TINY_MODEL, AMPHION_MODEL])
 def test_padding_changes_no_real_frame_and_no_loss(settings):
     model, alone, padded = make_model(settings), random_batch([20]), random_batch([20, 50])
     for tensor in (padded.features.mel, padded.features.content, padded.features.template):
         tensor[0, 20:] = 99
     sampling = SamplingConfig(steps=3)
-    assert torch.allclose(model.generate(alone, sampling)[0], model.generate(padded, sampling)[0, :20], atol=2e-3)
+    assert torch.allclose(alone.generate(model, sampling)[0], padded.generate(model, sampling)[0, :20], atol=2e-3)
     padded.mask[1] = False
     for name, loss in DiffusionObjective(model)(alone).items():
         assert float(DiffusionObjective(model)(padded)[name].total) == pytest.approx(float(loss.total), rel=1e-5)
@@ -68,23 +48,24 @@ def test_bands_beyond_the_bandwidth_change_no_loss_and_come_out_empty():
     before = DiffusionObjective(model)(batch)
     batch.features.mel[..., 100:] = 50
     assert DiffusionObjective(model)(batch) == before
-    assert model.generate(batch, SamplingConfig())[..., 100:].max() == pytest.approx(math.log(1e-5))
+    assert batch.generate(model, SamplingConfig())[..., 100:].max() == pytest.approx(math.log(1e-5))
     batch.features.mel[..., 99] += 1
     assert DiffusionObjective(model)(batch) != before
 
 
 def test_zero_steps_give_the_prior():
     model, batch = make_model(), random_batch([20])
-    assert torch.equal(model.generate(batch, SamplingConfig(steps=0).plain()), model.encoder(batch).prior)
+    assert torch.equal(batch.generate(model, SamplingConfig(steps=0).plain()), model.encoder(batch.inputs(model)).prior)
 
 
 def test_guidance_goes_on_from_the_average_singer_through_the_chosen_one():
     model, batch = make_model(), random_batch([20])
     own, average = (
-        model.encoder(replace(batch, singer=torch.tensor([shares]))).prior for shares in ([1.0, 0], [0.5, 0.5])
+        model.encoder(replace(batch, singer=torch.tensor([shares])).inputs(model)).prior
+        for shares in ([1.0, 0], [0.5, 0.5])
     )
     assert torch.allclose(
-        model.generate(batch, SamplingConfig(steps=0, guidance=1, centring=0)), 2 * own - average, atol=1e-5
+        batch.generate(model, SamplingConfig(steps=0, guidance=1, centring=0)), 2 * own - average, atol=1e-5
     )
 
 
@@ -99,7 +80,7 @@ def test_with_an_oracle_each_sampler_returns_the_target(sampler, steps):
         signal = alpha_bar[timesteps, None, None]
         return (noisy - signal.sqrt() * target) / (1 - signal).sqrt()
 
-    result = sample(oracle, torch.randn_like(target), schedule, SamplingConfig(sampler, steps, 1.0))
+    result = DiffusionSampler(schedule, SamplingConfig(sampler, steps, 1.0))(oracle, torch.randn_like(target))
     assert torch.allclose(result, target, atol=2e-3)
     assert 890 < build_scheduler(schedule, SamplingConfig(sampler, steps)).timesteps[0] < 950
 
@@ -124,33 +105,35 @@ def test_the_denoiser_learns_what_the_prior_cannot():
         optimizer.zero_grad()
         (sum(loss.total for loss in losses.values()) / batch.weight).backward()
         optimizer.step()
-    prior, sampled = (model.generate(batch, SamplingConfig("ddpm", n, 1.0).plain()).mean(2) for n in (0, 20))
+    prior, sampled = (batch.generate(model, SamplingConfig("ddpm", n, 1.0).plain()).mean(2) for n in (0, 20))
     assert (sampled.abs() - 1).abs().mean() < 0.7 * (prior.abs() - 1).abs().mean()
     assert 0.1 < (sampled > 0).float().mean() < 0.9
 
 
 def test_the_spread_settles_at_the_residuals_deviation():
     model, batch = make_model(), random_batch([400])
-    condition = model.encoder(batch)
+    condition = model.encoder(batch.inputs(model))
     mel = condition.prior + 0.25 * torch.randn_like(condition.prior)
     batch = replace(batch, features=replace(batch.features, mel=mel))
     optimizer = torch.optim.Adam([model.scaling.log_spread.requires_grad_()], 0.05)
     for _ in range(150):
         optimizer.zero_grad()
-        model.scaling.losses(mel, condition, model.scaling.importance(batch))["spread"].total.backward()
+        model.scaling.losses(mel, condition, model.scaling.importance(batch.inputs(model)))["spread"].total.backward()
         optimizer.step()
     assert float(model.scaling.encode(mel, condition).std()) == pytest.approx(1, abs=0.02)
 
 
-def test_emphasis_goes_to_the_bands_by_the_root_of_their_magnitude():
+def test_the_loss_weight_goes_to_the_bands_by_the_root_of_their_magnitude():
     model, batch = make_model(), random_batch([3])
     batch.bands[..., 2:] = False
     batch.features.mel[..., :2] = torch.tensor([9.0, 1.0]).log()
-    assert model.scaling.importance(batch)[0, 0, :3].tolist() == pytest.approx([1 + 2 * 3 / 4, 1 + 2 * 1 / 4, 1])
+    assert model.scaling.importance(batch.inputs(model))[0, 0, :3].tolist() == pytest.approx(
+        [1 + 2 * 3 / 4, 1 + 2 * 1 / 4, 1]
+    )
 
 
 def test_content_dropout_drops_its_share_and_keeps_the_mean():
-    part, batch = ContentPart(range(8), 8, dropout=0.3), random_batch([5000])
+    part, batch = ContentPart(range(8), 8, dropout=0.3), random_batch([5000]).inputs(make_model())
     part.linear = torch.nn.Identity()
     batch.features.content.fill_(1)
     torch.manual_seed(0)
@@ -160,12 +143,12 @@ def test_content_dropout_drops_its_share_and_keeps_the_mean():
 
 
 def test_centring_moves_a_varied_passage_to_its_singer_and_leaves_a_held_vowel():
-    centring, batch = Centring(2, 8), random_batch([200, 200])
-    centring.mean.fill_(3)
+    model, batch = make_model(), random_batch([200, 200])
+    model.centring.mean.fill_(3)
     mel, content, voiced = batch.features.mel, batch.features.content, batch.features.voiced
     mel[0, ::2, :64] -= 4  # two vowels in turn
     mel[1] = mel[1, 0] + batch.features.loudness[1, :, None]  # one, that swells and fades
-    moved = centring(batch, 1).features.content
+    moved = model.centring(batch.inputs(model), 1).features.content
     assert moved[0, voiced[0]].mean(0).tolist() == pytest.approx([3] * 8, abs=1e-5)
     assert torch.allclose(moved[0].diff(dim=0), content[0].diff(dim=0), atol=1e-5)
     assert torch.equal(moved[1], content[1])

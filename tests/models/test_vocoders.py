@@ -181,6 +181,9 @@ def test_a_damaged_vocoder_is_refused(refiner, tmp_path, change, message):
 
 def test_a_voice_carries_its_vocoder_and_may_name_none_outside_itself(cli, recordings, tiny, refiner, tmp_path):
     cli("train", recordings, "--out", tmp_path / "run", *tiny, f"vocoder.name={refiner}")
+    copied = (tmp_path / "run/voice/vocoder/model.safetensors").stat().st_ino
+    cli("train", recordings, "--out", tmp_path / "run", *tiny, f"vocoder.name={refiner}", "train.max_steps=3")
+    assert (tmp_path / "run/voice/vocoder/model.safetensors").stat().st_ino == copied  # it is copied once
     cli("export-space", tmp_path / "run", "-o", tmp_path / "space")
     alone = shutil.move(tmp_path / "space/voice", tmp_path / "alone")
     assert_identical(Voice.load(alone).vocoder.state_dict(), load_file(refiner / "model.safetensors"))

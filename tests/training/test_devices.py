@@ -72,8 +72,9 @@ def test_a_voices_step_waits_once(trainer, monkeypatch, setting):
 @pytest.mark.parametrize(("kind", "optimisers"), [("gan", 2), ("wavernn", 1)])
 def test_a_vocoders_step_waits_once_for_each_optimiser(trainer, monkeypatch, kind, optimisers):
     small = ["vocoder_training.gan={rounds: 1, width: 4, blocks: 1}", "vocoder_training.discriminators.width=2"]
+    mel = "features.mel={sample_rate: 16000, fft_size: 256, hop: 32, bands: 32}"  # `meta` runs a GRU sample by sample
     made = trainer(
-        *small, "vocoder_training.wavernn.width=8", "data.crop_frames=4", file=ROOT / f"egs/vocoder/{kind}.json"
+        *small, mel, f"data.crop_frames={32 if kind == 'gan' else 1}", file=ROOT / f"egs/vocoder/{kind}.json"
     )
     assert second_step(on_device(made, monkeypatch)).waits == optimisers * ["training/optim.py:_apply"]
 

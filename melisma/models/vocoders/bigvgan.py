@@ -98,5 +98,8 @@ class BigVGAN(NeuralVocoder):
         self.context_frames = OUTER_KERNEL // 2 + math.ceil(reach + (TAPS + OUTER_KERNEL) / mel.hop)
 
     def forward(self, mel: Tensor, melody: Melody, position: Position = SONG_START) -> Tensor:
+        return self.synthesize(mel, melody, mel.new_zeros(0))
+
+    def synthesize(self, mel: Tensor, melody: Melody, sources: Tensor) -> Tensor:
         audio = self.output(self.snake(self.stages(self.input(mel.T))))[0]
         return audio.tanh() if self.config.use_tanh_at_final else audio.clamp(-1, 1)

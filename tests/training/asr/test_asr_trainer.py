@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import LETTERS, RATE, ROOT, SENTENCES, board, last_state, metrics, spell, write
+from helpers import LETTERS, RATE, ROOT, SENTENCES, board, last_state, metrics, spell, vowel, write
 from safetensors.torch import load_file
 
 from melisma import MelismaError, Voice
@@ -90,6 +90,12 @@ def test_the_attention_loss_is_transformers_own_and_padding_changes_no_loss(trai
     spelling = trained.pretrained.processor.decode(batch.tokens[batch.tokens != NO_TOKEN])
     assert spelling == f"<|startoftranscript|><|tr|><|transcribe|><|notimestamps|> {pair[0].words.text}<|endoftext|>"
     assert trained.pretrained.tokens("<|endoftext|>").count(int(batch.tokens[0, -1])) == 1
+
+
+def test_a_recogniser_levels_audio_as_it_was_trained_to(make, spelt, tmp_path):
+    make(spelt, tmp_path, "features.level=0.02").run()
+    (piece,) = load_recognizer(str(tmp_path), CPU).pieces(vowel(200), RATE)
+    assert piece.std() == pytest.approx(0.02, rel=0.05)
 
 
 def test_ctc_alone_leaves_the_decoder_out(make, spelt, tmp_path):
@@ -204,11 +210,9 @@ def test_text_is_read_in_any_usual_encoding(tmp_path, encoding, text):
     assert lyrics_beside(tmp_path / "a.wav").text == text
 
 
-def test_a_text_too_short_to_guess_goes_by_its_neighbours_or_by_the_stated_encoding(tmp_path):
+def test_a_text_too_short_to_guess_goes_by_the_stated_encoding(tmp_path):
     (tmp_path / "a.txt").write_bytes("dağ".encode("cp1254"))
     assert lyrics_beside(tmp_path / "a.wav", "cp1254").text == "dağ" != lyrics_beside(tmp_path / "a.wav").text
-    (tmp_path / "b.txt").write_bytes("Aldı da bir yağmur, gömlek ne güzel yaraşır, uykudan uyanmış".encode("cp1254"))  # noqa: RUF001
-    assert lyrics_beside(tmp_path / "a.wav").text == "dağ"
 
 
 def test_an_epoch_covers_every_utterance_in_batches_of_like_length(trained):
