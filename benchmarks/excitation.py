@@ -1,4 +1,4 @@
-"""Where the source's waveform beats pulses as the excitation, by an outside judge: at each shift, and when polluted.
+"""Where the source's waveform beats pulses as the excitation: at each shift, and when polluted.
 
 DATA holds train/<singer>/ and sources/. The first seconds of each source are polluted and converted to every singer,
 and the results are judged against the clean source. A CASE is shift:SEMITONES, noise:DB, bleed:DB or reverb:DB, where
@@ -12,7 +12,7 @@ from pathlib import Path
 import librosa
 import numpy as np
 import soundfile
-from harness import judge
+from harness import add_judge, judge
 from scipy.signal import fftconvolve, lfilter
 
 from melisma import Voice
@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("voice")
     parser.add_argument("data", type=Path)
     parser.add_argument("cases", nargs="*", default=CASES, metavar="CASE")
-    parser.add_argument("--judge", type=Path, required=True)
+    add_judge(parser)
     args = parser.parse_args()
     voice = Voice.load(args.voice)
     paths = sorted((args.data / "sources").iterdir())

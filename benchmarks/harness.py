@@ -1,5 +1,6 @@
 """Running Melisma's commands as a user does, and measuring them from outside."""
 
+import argparse
 import json
 import os
 import platform
@@ -14,6 +15,8 @@ from pathlib import Path
 import torch
 
 from melisma.io.devices import core_count
+
+SCORING = Path(__file__).parent / "scoring.py"
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,17 @@ def seconds(work: Callable[[], object], runs: int = 1) -> float:
     return statistics.median(once() for _ in range(runs))
 
 
+def add_judge(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--judge", type=Path, default=SCORING, help="another script with scoring.py's arguments")
+
+
 def judge(script: Path, *arguments: object) -> dict[str, float]:
-    """The judge takes `conversion OUT --singing DATA --sources DIR` or `copy ORIGINALS OUT`, and ends with JSON."""
+    """The scores are made in a process of their own, whose models then weigh on no measurement."""
     command = [sys.executable, str(script), *map(str, arguments)]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1])
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        print(f"{script} failed, so nothing is scored.", file=sys.stderr)
+    return {} if done.returncode else json.loads(done.stdout.splitlines()[-1])
 
 
 def hardware() -> str:

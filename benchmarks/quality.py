@@ -1,4 +1,4 @@
-"""Train on real singing, convert other people's recordings to each singer, and have an outside judge score them.
+"""Train on real singing, convert other people's recordings to each singer, and score them.
 
 DATA holds train/<singer>/ and sources/. A run that has had its minutes is not trained again, so one can be scored with
 several options. What follows `--` goes to `melisma convert`.
@@ -8,7 +8,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from harness import hardware, judge, melisma
+from harness import add_judge, hardware, judge, melisma
 
 
 def main() -> None:
@@ -19,7 +19,8 @@ def main() -> None:
     parser.add_argument("--singer", help="train on this singer alone")
     parser.add_argument("--config", type=Path, help="to train with")
     parser.add_argument("--sources", type=Path, help="to convert in place of DATA/sources")
-    parser.add_argument("--judge", type=Path, help="without one, the audio is made but not scored")
+    parser.add_argument("--words", action="store_true", help="also score the words; for English speech")
+    add_judge(parser)
     split = [*sys.argv, "--"].index("--")
     args, options = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
     recordings, sources = args.data / "train" / (args.singer or ""), args.sources or args.data / "sources"
@@ -33,8 +34,8 @@ def main() -> None:
     ]
     for singer in [args.singer] if args.singer else sorted(path.name for path in recordings.iterdir() if path.is_dir()):
         melisma("convert", run, sources, "-o", converted / singer, "--singer", singer, *options)
-    if args.judge:
-        lines.append(str(judge(args.judge, "conversion", converted, "--singing", args.data, "--sources", sources)))
+    scored = ["conversion", converted, "--singing", args.data, "--sources", sources, *["--words"] * args.words]
+    lines.append(str(judge(args.judge, *scored)))
     print("\n".join(lines))
 
 

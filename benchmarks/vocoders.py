@@ -1,4 +1,4 @@
-"""Vocoders side by side: speed, and an outside judge's scores on true mels and on a voice's.
+"""Vocoders side by side: speed, and scores on true mels and on a voice's.
 
 DATA holds train/<singer>/, test/ and sources/. A VOCODER is a number, for the weightless one with that many rounds, or
 a folder or a hub id. The time is the vocoder's alone, for one block of a song.
@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from harness import hardware, judge, melisma, seconds
+from harness import add_judge, hardware, judge, melisma, seconds
 
 from melisma.audio.mel import MelTransform
 from melisma.config import WEIGHTLESS, MelConfig, PitchConfig, VocoderConfig
@@ -36,7 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("vocoders", nargs="+", metavar="VOCODER")
-    parser.add_argument("--judge", type=Path, help="without one, only the speed is measured")
+    add_judge(parser)
     parser.add_argument("--voice", help="to score conversions with")
     args = parser.parse_args()
     lines = [f"{hardware()}, on {pick_device()}"]
@@ -45,21 +45,12 @@ def main() -> None:
         options = ["--vocoder", config.name, "--rounds", config.rounds]
         lines.append(f"{name}: {speed(config):.1f}x real time")
         with tempfile.TemporaryDirectory() as out:
-            if args.judge:
-                melisma("resynthesize", args.data / "test", "-o", out, *options)
-                lines.append(f"  true mels: {judge(args.judge, 'copy', args.data / 'test', out)}")
-            if args.judge and args.voice:
+            melisma("resynthesize", args.data / "test", "-o", out, *options)
+            lines.append(f"  true mels: {judge(args.judge, 'copy', args.data / 'test', out)}")
+            if args.voice:
                 for singer in (path.name for path in (args.data / "train").iterdir() if path.is_dir()):
-                    melisma(
-                        "convert",
-                        args.voice,
-                        args.data / "sources",
-                        "-o",
-                        Path(out, singer),
-                        "--singer",
-                        singer,
-                        *options,
-                    )
+                    folders = [args.data / "sources", "-o", Path(out, singer)]
+                    melisma("convert", args.voice, *folders, "--singer", singer, *options)
                 lines.append(f"  conversions: {judge(args.judge, 'conversion', out, '--singing', args.data)}")
     print("\n".join(lines))
 

@@ -66,8 +66,8 @@ class PitchShifter:
         hz, voiced, ratio = (a[:, None] + (b - a)[:, None] * rise for a, b in zip(before, frames, strict=True))
         speed = hz / self.rate
         unlocked = self._curves.phase[-1] - self._offset + np.cumsum(speed).reshape(speed.shape)
-        heard = audio[2 * self._reach - 1 : len(audio) - self._lag]
-        energy = np.square(heard[1:] - PRE_EMPHASIS * heard[:-1]).reshape(speed.shape)
+        recent = audio[2 * self._reach - 1 : len(audio) - self._lag]
+        energy = np.square(recent[1:] - PRE_EMPHASIS * recent[:-1]).reshape(speed.shape)
         speed *= 1 + self._pulls(energy, unlocked, speed.sum(1), before[1] > 0)[:, None]
         return Curves(
             self._curves.phase[-1] + np.cumsum(speed),

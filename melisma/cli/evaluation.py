@@ -22,7 +22,7 @@ def evaluate_options(parser: Parser) -> None:
     add_singing(parser, singer="a singer's own files as that singer, other files as every singer")
     parser.option("--recognizer", default="openai/whisper-base", metavar="MODEL", help="Whisper, a CTC model or none")
     parser.option("--beams", type=int, default=1, metavar="N", help="the beam search's width; 1 is greedy")
-    parser.option("--language", metavar="CODE", help="what Whisper is to hear, such as en", shown="detected")
+    parser.option("--language", metavar="CODE", help="the recordings' language, such as en", shown="detected")
     parser.option("--encoding", metavar="NAME", help="of lyrics that are not Unicode, such as cp1254", shown="detected")
     speaker = "microsoft/wavlm-base-plus-sv"
     parser.option("--speaker-model", default=speaker, metavar="MODEL", help="an x-vector model or none")

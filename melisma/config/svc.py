@@ -18,9 +18,7 @@ class PriorEncoderConfig(HasOldNames):
     blocks: int = within(1, 0, 128)
     kernel: int = within(7, 1, 63)
     content_dropout: float = within(0.6, 0, 0.9)  # in training, so that the timbre is taken from the singer
-    loud_band_weight: float = within(
-        1.0, 0, 100
-    )  # how much the losses favour each frame's loud bands; 0 counts all alike
+    loud_band_weight: float = within(1.0, 0, 100)  # the losses' extra weight on each frame's loud bands
 
 
 @dataclass(frozen=True)

@@ -29,10 +29,10 @@ class RefinerConfig:
 
 @dataclass(frozen=True)
 class DiscriminatorConfig:
-    """The GAN's discriminators, and what their verdict counts for beside the mel loss."""
+    """The GAN's discriminators, and the weights of their losses beside the mel loss."""
 
     width: int = within(8, 1, 256)
-    frames: int = within(8, 1, 8192)  # that they hear, from the middle of each crop
+    frames: int = within(8, 1, 8192)  # of their input, from the middle of each crop
     adversarial_weight: float = within(0.01, 0)
     feature_weight: float = within(0.02, 0)
     optimizer: OptimizerConfig = OptimizerConfig(1e-3, 0.8, 0.99, weight_decay=0.01, min_lr_ratio=0.1, clip_norm=10)

@@ -38,12 +38,8 @@ class CropSampler:
     """Draws singers equally, and within a singer every frame about equally."""
 
     def __init__(self, singers: Sequence[Sequence[Clip]], config: DataConfig, seed: int) -> None:
-        self.singers, self.frames, self.content_shift, self.seed = (
-            singers,
-            config.crop_frames,
-            config.content_shift,
-            seed,
-        )
+        self.singers, self.seed = singers, seed
+        self.frames, self.content_shift = config.crop_frames, config.content_shift
         self.references = [clips[:: -(-len(clips) // REFERENCE_CLIPS)] for clips in singers]
         self._ends = [np.cumsum([clip.frames for clip in clips]) for clips in singers]
 

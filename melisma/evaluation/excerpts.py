@@ -1,4 +1,4 @@
-"""The start of a sound, small enough to keep for every file and to put inside a page."""
+"""Compressed excerpts of audio and their spectrograms, small enough to embed in a report."""
 
 import io
 from dataclasses import dataclass

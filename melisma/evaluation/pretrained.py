@@ -1,4 +1,4 @@
-"""Loading the models that listen, if they can be had: recognisers for the words, and x-vector models for the timbre."""
+"""The pretrained scoring models: a recogniser for the words, and an x-vector model for the timbre."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class NotMeasured:
 
 
 def if_available(load: Callable[[str], T], name: str | None, what: str) -> T | NotMeasured:
-    """A listener that cannot be had leaves its scores unmeasured, and stops nothing."""
+    """A model that cannot be loaded leaves its scores unmeasured, and stops nothing."""
     if name is None or name == "none":
         return NotMeasured(f"no model was asked for the {what}")
     try:

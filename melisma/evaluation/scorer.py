@@ -50,7 +50,7 @@ MEASURES = (
 
 @dataclass(frozen=True)
 class Measured:
-    """A sound as the scores see it: mono, levelled, at the yardstick's rate."""
+    """Mono, levelled audio at the evaluation's sample rate, with the features that are scored."""
 
     audio: np.ndarray
     mel: np.ndarray
@@ -92,7 +92,7 @@ class Scorer:
 
 
 def levelled(source: Source, cut: bool = False) -> np.ndarray:
-    """All of a source at the yardstick's rate and level. One that is too long is refused, or else `cut`."""
+    """All of a source at the evaluation's sample rate and level. One that is too long is refused, or else `cut`."""
     if not cut:
         refuse_longer(source, MAX_MINUTES)
     found, mel = scan_audio(source), EVALUATION_FEATURES.mel

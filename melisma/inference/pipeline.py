@@ -72,10 +72,10 @@ def shifted_audio(blocks: Blocks, song: Song, melody: Melody) -> Blocks:
     pitch, voiced, ratio = (
         each.numpy() for each in (song.melody.pitch, song.melody.voiced, melody.pitch / song.melody.pitch)
     )
-    tape, shifter = BlockReader(blocks), PitchShifter(mel, song.config.pitch.low_hz)
+    reader, shifter = BlockReader(blocks), PitchShifter(mel, song.config.pitch.low_hz)
     for start in range(0, len(pitch) + shifter.latency // mel.hop + 1, SHIFTER_FRAMES):
         frames = np.arange(start, start + SHIFTER_FRAMES).clip(max=len(pitch) - 1)
-        audio = tape.read(start * mel.hop, (start + SHIFTER_FRAMES) * mel.hop)
+        audio = reader.read(start * mel.hop, (start + SHIFTER_FRAMES) * mel.hop)
         shifted = shifter(audio, pitch[frames], voiced[frames], ratio[frames])
         yield shifted[max(shifter.latency - start * mel.hop, 0) :]
 

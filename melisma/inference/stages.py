@@ -52,11 +52,8 @@ class AcousticStage:
 
     def __init__(self, extractor: FeatureExtractor, model: SVCModel, request: Request) -> None:
         assert request.record is not None
-        self.extractor, self.generator, self.mel = (
-            extractor,
-            MelGenerator(model, request.sampling),
-            extractor.config.mel,
-        )
+        self.extractor, self.mel = extractor, extractor.config.mel
+        self.generator = MelGenerator(model, request.sampling)
         self.singer, self.controls = request.record, request.controls
         self.bands = live_bands(self.mel, request.singer.bandwidth_hz)
         self.context = round(MEL_CONTEXT_SECONDS * self.mel.frame_rate)

@@ -1,4 +1,4 @@
-"""Vectors for the diffusion step and for the singer."""
+"""The diffusion timestep's embedding."""
 
 import itertools
 import math

@@ -64,9 +64,8 @@ class StepLoader(Generic[Loaded]):
         self._dataset = StepDataset(load, micro_batches(config, group.rank, group.size))
         default = ACCELERATOR_WORKERS if group.device.type == "cuda" else 0
         # A trainer holds locks and open files, so its workers can only be forked, which is safe on Linux alone.
-        self._workers = (default if config.loader_workers is None else config.loader_workers) * (
-            sys.platform == "linux"
-        )
+        wanted = default if config.loader_workers is None else config.loader_workers
+        self._workers = wanted if sys.platform == "linux" else 0
         self._pins = group.device.type == "cuda"
         self._steps: Iterator[_MicroBatches] | None = None
         self._next = 0

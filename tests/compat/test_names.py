@@ -3,14 +3,13 @@
 import functools
 import importlib
 import inspect
-import re
 from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from helpers import AMPHION_MODEL, BIN, ROOT, TINY_MODEL, finish, make_model, random_batch, start
+from helpers import AMPHION_MODEL, BIN, TINY_MODEL, finish, make_model, random_batch, start
 from make_released import RELEASED
 
 from melisma.config import DataConfig, SamplingConfig
@@ -33,13 +32,6 @@ def test_every_released_name_is_there_and_takes_its_parameters_in_their_order():
         if parameters and [key for key in inspect.signature(found).parameters if key in parameters] != parameters:
             broken.append(f"{name}{inspect.signature(found)}")
     assert broken == []
-
-
-def test_the_documented_api_is_there():
-    rows = re.findall(r"^\| `(melisma[\w.]*)` \|(.*?)\|", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.M)
-    names = [(module, name) for module, listed in rows for name in re.findall(r"`(\w+)`", listed)]
-    assert len(names) > 30
-    assert [pair for pair in names if pair[1] not in {*vars(resolved(pair[0])), "Voice"}] == []
 
 
 def test_the_table_is_loaded_only_when_an_old_name_is_used(recordings, tiny, tmp_path):

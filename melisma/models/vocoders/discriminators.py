@@ -1,4 +1,4 @@
-"""The GAN's discriminators. Each maps audio [B, samples] to its layers' outputs, of which the last is its verdict."""
+"""The GAN's discriminators. Each maps audio [B, samples] to its feature maps, of which the last is its score."""
 
 import itertools
 

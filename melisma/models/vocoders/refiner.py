@@ -26,7 +26,7 @@ class RefinerInputs(NamedTuple):
     spectrum: Tensor  # [B, T, bins] complex
     onward: Tensor  # [B, T, bins] complex: what one more round would add
     comb: Tensor  # [B, T, bins]: 1 on a harmonic, -1 between two, and 0 where unvoiced
-    features: Tensor  # [B, T, M, CLUES]
+    features: Tensor  # [B, T, M, FEATURES]
 
 
 class PlaneBlock(nn.Module):
@@ -43,7 +43,7 @@ class PlaneBlock(nn.Module):
 class Refiner(HasOldNames, NeuralVocoder):
     """A small 2D network over frames and bands. Its last layer starts at zero, where it is the weightless vocoder.
 
-    The same small filters serve every band. They need little data, and carry over to notes and voices not heard.
+    The same small filters serve every band. They need little data, and carry over to notes and voices not trained on.
     """
 
     kind = "gan"

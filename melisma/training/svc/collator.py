@@ -31,7 +31,7 @@ class OnlineBatch:
 
 @dataclass(frozen=True)
 class CachedBatch:
-    """A cached batch as the CPU leaves it for a GPU: partly in half precision, and not yet disguised."""
+    """A cached batch as the CPU leaves it for a GPU: partly in half precision, and without its content shift."""
 
     batch: Batch
     offsets: Tensor | None  # [B, C] to add to the content

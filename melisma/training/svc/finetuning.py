@@ -22,7 +22,7 @@ def adopt_settings(config: Config, base: Bundle) -> Config:
 
 
 def joined_singers(old: Sequence[Singer], recorded: Sequence[Singer]) -> list[Singer]:
-    """The old singers in their rows, then the new. One who is heard again has the range of both sets of recordings."""
+    """The old singers in their rows, then the new. One with new recordings has the range of both sets of recordings."""
     singers = {singer.name: singer for singer in old}
     for singer in recorded:
         known = singers.get(singer.name)

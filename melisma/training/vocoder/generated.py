@@ -1,4 +1,4 @@
-"""The mels that a voice generates for its own singers' recordings, for a vocoder to learn its ways from."""
+"""The mels that a voice generates for its own singers' recordings, on which a vocoder is fine-tuned."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
