@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import librosa
 import numpy as np
 import pytest
 import soundfile
@@ -86,6 +87,11 @@ def levels_db(audio, window):
     return 10 * np.log10(
         np.square(audio[: len(audio) // window * window], dtype=float).reshape(-1, window).mean(1) + 1e-30
     )
+
+
+def spectrum(audio):
+    """The long-term envelope, without its level."""
+    return librosa.feature.mfcc(y=audio, sr=RATE, n_mfcc=12, n_mels=40, fmin=250, fmax=10_000)[1:, 40:-40].mean(1)
 
 
 def praat_pitch(audio):

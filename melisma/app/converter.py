@@ -44,6 +44,7 @@ class Converter:
     """For one request at a time. Each result goes in a folder of its own, whose name cannot be guessed."""
 
     def __init__(self, voice: Voice, limits: Limits, folder: Path) -> None:
+        voice.config.check_has_singers()
         self.voice, self.limits, self.folder = voice, limits, folder
 
     def __call__(

@@ -19,9 +19,10 @@ RESYNTHESIS_ROUNDS = 32
 
 
 def convert_options(parser: Parser) -> None:
-    parser.add_argument("voice", metavar="VOICE", help=VOICE)
+    parser.add_argument("voice", metavar="VOICE", help=f"{VOICE}; or base, with --reference")
     _add_files(parser)
     add_singing(parser, singer="the voice's only one")
+    parser.option("--reference", type=Path, metavar="CLIP", help="with base: about 20 s of the voice", shown="none")
     parser.option("--formant", type=float, default=0, metavar="N", help="move the formants by semitones")
     parser.option("--gate", type=float, metavar="DB", help="mute where the source is below this dBFS", shown="off")
     parser.option("--backing", type=Path, metavar="FILE", help="also write <name>.mix with this track", shown="none")
@@ -35,6 +36,7 @@ def convert(args: Namespace) -> None:
     jobs = _jobs(args.input, args.output)
     voice = load_voice(args.voice, args)
     options: Options = {**sampling_options(args), "formant": args.formant, "gate": args.gate}
+    options["reference"] = args.reference
     voice.request(args.singer, args.shift, **options)
     _each(jobs, partial(voice.convert_file, singer=args.singer, shift=args.shift, backing=args.backing, **options))
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def train_options(parser: Parser) -> None:
     _add_run_options(parser)
-    parser.option("--minutes", metavar="N", help="total time to train", shown="10, or 2 for the built-in singers")
+    parser.option("--minutes", metavar="N", help="total time to train", shown="1 to 10, by the amount of audio")
     levels = ["debug", "info", "warning", "error"]
     parser.option("--log_level", type=str.lower, choices=levels, default="info", help="the least to show")
     parser.option("--exp_name", metavar="NAME", help="as in Amphion: train in <log_dir>/NAME", shown="none")
@@ -62,7 +62,7 @@ def _add_run_options(parser: Parser) -> None:
     parser.option("--out", metavar="RUN", help="the run's folder, resumed if it exists", shown="runs/<folder's name>")
     parser.option("--config", type=Path, metavar="FILE", help="JSON or YAML settings, or Amphion's", shown="none")
     parser.option("--singer", metavar="NAME", help="take the whole folder for one singer", shown="a singer a folder")
-    parser.option("--from", dest="init_from", metavar="VOICE", help="what to fine-tune", shown="from scratch")
+    parser.option("--from", dest="init_from", metavar="base|scratch|VOICE", help="where to start", shown="base")
     add_device(parser, default=None)
 
 

@@ -76,7 +76,7 @@ MODULES = {
     "training.gan": "training.vocoder.gan",
     "training.group": "training.distributed",
     "training.joint": "training.asr.objective",
-    "training.launch": "training.factory",
+    "training.launch": "training.factory training.starting",
     "training.learner": "training.optim",
     "training.noise": "training.svc.noise",
     "training.previews": "training.svc.previews",

@@ -11,6 +11,7 @@ from melisma.config.svc import (
     GatedDenoiserConfig,
     ModelConfig,
     PriorEncoderConfig,
+    ReferenceEncoderConfig,
     Sampler,
     SamplingConfig,
     ScheduleConfig,

@@ -41,6 +41,15 @@ class TableEncoderConfig:
 
 
 @dataclass(frozen=True)
+class ReferenceEncoderConfig:
+    """A base model has this in place of a row for each singer."""
+
+    width: int = within(0, 0, 4096)  # zero leaves it out
+    heads: int = within(8, 1, 64)
+    dropout: float = within(0.1, 0, 1)  # the share of items trained as the average singer, which guidance needs
+
+
+@dataclass(frozen=True)
 class GatedDenoiserConfig:
     width: int = within(128, 4, 4096)
     blocks: int = within(6, 1, 128)
@@ -89,10 +98,17 @@ class ModelConfig:
     gated: GatedDenoiserConfig = GatedDenoiserConfig()
     dilated: DilatedDenoiserConfig = DilatedDenoiserConfig()
     schedule: ScheduleConfig = ScheduleConfig()
+    reference: ReferenceEncoderConfig = ReferenceEncoderConfig()
 
     def __post_init__(self) -> None:
+        if self.is_base and self.encoder != "prior":
+            raise MelismaError("model.reference needs model.encoder=prior.")
         if (self.scaling == "residual") != (self.encoder == "prior"):
             raise MelismaError("model.scaling=residual and model.encoder=prior need each other. Set both or neither.")
+
+    @property
+    def is_base(self) -> bool:
+        return self.reference.width > 0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Prepared recordings, and reading their slices back."""
 
 import itertools
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +38,8 @@ class Take:
     mel: MelConfig
     row: np.dtype
     duplicate_of: str | None = None
+    warp: float = 0.0  # semitones; see `DataConfig.content_warp`
+    versions: int = 1  # of its features, end to end
 
     @property
     def clips(self) -> list["Clip"]:
@@ -48,12 +51,12 @@ class Take:
     def write_features(self, extractor: FeatureExtractor, folder: Path, progress: Callable[[float], None]) -> None:
         total = sum(self.summary.slices)
         with (folder / FRAMES).open("wb") as file:
-            for clip in self.clips:
+            for version, clip in itertools.product(range(self.versions), self.clips):
                 rows = np.empty(clip.frames, self.row)
-                for name, value in clip.extract(extractor).tensors().items():
+                for name, value in clip.extract(extractor, version).tensors().items():
                     rows[name] = value.cpu().numpy()
                 file.write(rows.tobytes())
-                progress((clip.start + clip.frames) / total)
+                progress((version + (clip.start + clip.frames) / total) / self.versions)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,8 +92,13 @@ class Clip:
         size = 3 * self.take.mel.bands
         return np.fromfile(self.take.folder / analysis.BANDS, "<f4", size, offset=4 * self.index * size).reshape(3, -1)
 
-    def extract(self, extractor: FeatureExtractor) -> Features:
-        return extractor(self.audio(), continuous(self.pitch()))
+    def speed(self, version: int) -> float:
+        """At which a version's content is encoded. The versions lie evenly over the range, from a random start."""
+        start = np.random.default_rng([zlib.crc32(self.take.summary.digest.encode()), self.index]).random()
+        return 2 ** (self.take.warp * (2 * ((start + version / self.take.versions) % 1) - 1) / 12)
+
+    def extract(self, extractor: FeatureExtractor, version: int = 0) -> Features:
+        return extractor(self.audio(), continuous(self.pitch()), self.speed(version))
 
     def read_frames(self, path: Path, width: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """From a file that holds `width` floats for each frame of the take. What lies outside the clip is left out."""
@@ -117,4 +125,15 @@ def read_stored(spans: Sequence[tuple[Clip, int, int]]) -> Features:
             file.seek((clip.start + start) * row.itemsize)
             if file.readinto(item[: (stop - start) * row.itemsize].data) < (stop - start) * row.itemsize:
                 raise MelismaError(f"The cached features of {clip.name} are cut off. Delete {clip.take.features}.")
-    return Features(**{name: torch.from_numpy(rows[name]).contiguous() for name in row.names or ()})
+    return as_features(rows)
+
+
+def read_rows(clip: Clip, frames: np.ndarray) -> np.ndarray:
+    """Cached frames from anywhere in a clip."""
+    return np.memmap(clip.take.features / FRAMES, clip.take.row, "r")[clip.start + frames]
+
+
+def as_features(rows: np.ndarray, with_content: bool = True) -> Features:
+    columns = {name: rows[name] for name in rows.dtype.names or ()}
+    columns["content"] = columns["content"][..., : None if with_content else 0]
+    return Features(**{name: torch.from_numpy(column).contiguous() for name, column in columns.items()})

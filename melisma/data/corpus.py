@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -61,14 +61,19 @@ class Listing:
 
 
 def prepare_corpus(
-    listing: Listing, config: DataConfig, features: FeatureConfig, cache: Cache, extractor: FeatureExtractor | None
+    listing: Listing,
+    config: DataConfig,
+    features: FeatureConfig,
+    cache: Cache,
+    extractor: FeatureExtractor | None,
+    unseen_singers: bool = False,
 ) -> Corpus:
+    """Only a model that takes its singer from a reference can be validated on `unseen_singers`."""
     preparer = Preparer(config, features, cache, extractor)
     takes = preparer.prepare(listing.train)
     train: dict[str, list[Clip]] = {}
     valid: dict[str, list[Clip]] = {HELD_OUT: []}
-    for singer in sorted({take.recording.singer for take in takes if take.clips}):
-        own = [take for take in takes if take.recording.singer == singer and take.clips]
+    for singer, own in by_singer(take for take in takes if take.clips).items():
         train[singer], held = hold_out(own, config.valid_share)
         valid[HELD_OUT] += held
     for name, recordings in listing.valid.items():
@@ -76,13 +81,21 @@ def prepare_corpus(
         valid[name] = [clip for take in others for clip in take.clips]
         for take in (take for take in others if take.summary.problem):
             log.warning(f"Skipped {take.recording.name} in the validation set {name}: {take.summary.problem}.")
-        if strangers := sorted({clip.singer for clip in valid[name]} - set(train)):
+        if not unseen_singers and (strangers := sorted({clip.singer for clip in valid[name]} - set(train))):
             raise MelismaError(
                 f"The validation set {name} has singers that are not trained: {', '.join(strangers)}.\n"
                 f"Name its folders as in the recordings: {', '.join(train)}."
             )
     singers = [describe_singer(name, clips) for name, clips in train.items()]
     return Corpus(takes, singers, train, {name: clips for name, clips in valid.items() if clips})
+
+
+def by_singer(takes: Iterable[Take]) -> dict[str, list[Take]]:
+    """In the order of their names."""
+    groups: dict[str, list[Take]] = {}
+    for take in takes:
+        groups.setdefault(take.recording.singer, []).append(take)
+    return dict(sorted(groups.items()))
 
 
 class Preparer:
@@ -94,6 +107,7 @@ class Preparer:
         self.row = frame_row(features.mel.bands, sum(each.width for each in encoders))
         self.slicing = (features.mel, features.pitch, features.level, config.slice_seconds)
         self.encoders = [(replace(each.config, model=""), each.fingerprint) for each in encoders]
+        self.warps = (config.content_warp, config.content_versions) if config.content_warp else None
 
     def prepare(self, recordings: Sequence[Recording]) -> list[Take]:
         takes = _mark_duplicates(self._analyse(recordings))
@@ -123,9 +137,11 @@ class Preparer:
 
         def take(recording: Recording) -> Take:
             folder = jobs[recording].entry if recording in jobs else self.cache.folder
-            features = self.cache.entry("features", folder.name, self.encoders)
+            features = self.cache.entry("features", folder.name, self.encoders, *self.warps or ())
             summary = refused.get(recording) or Summary.read(folder)
-            return Take(recording, summary, folder, features, self.features.mel, self.row)
+            return Take(
+                recording, summary, folder, features, self.features.mel, self.row, None, *self.warps or (0.0, 1)
+            )
 
         return [take(recording) for recording in recordings]
 

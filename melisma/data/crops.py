@@ -33,6 +33,16 @@ class Crop:
     seed: int
     content_shift: ContentShift | None = None
 
+    @property
+    def version(self) -> int:
+        """Of the clip's content."""
+        return self.seed % self.clip.take.versions
+
+    def span(self) -> tuple[Clip, int, int]:
+        """Where it lies in the clip's cached features."""
+        offset = self.version * sum(self.clip.take.summary.slices)
+        return self.clip, offset + self.start, offset + self.stop
+
 
 class CropSampler:
     """Draws singers equally, and within a singer every frame about equally."""

@@ -1,6 +1,7 @@
 """Telling the user what their recordings hold, and what would make a better voice."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from melisma.audio.melody import note_name
 from melisma.data.clips import Clip, Take
-from melisma.data.corpus import HELD_OUT, Corpus
+from melisma.data.corpus import HELD_OUT, Corpus, by_singer
 from melisma.data.singers import Singer, note_range
 from melisma.data.statistics import BINS_PER_SEMITONE, pitch_histogram
 from melisma.io.console import duration_text, log
@@ -23,6 +24,7 @@ DULL_HZ = 14_000.0
 CLIPPED_SHARE = 1e-4
 NOISY_DB = 20.0
 LARGE_HELD_OUT_SHARE = 0.25
+MAX_SINGERS_SHOWN, MAX_NOTES_SHOWN = 24, 50  # on the console, and in pictures
 
 
 @dataclass(frozen=True)
@@ -52,29 +54,33 @@ class FileNote:
 
 def report_data(corpus: Corpus, folder: Path) -> None:
     """Log the report, and write it to `data_report.html` and `data_report.json`."""
-    singers = [_singer_report(name, corpus) for name in sorted({take.recording.singer for take in corpus.takes})]
+    trained, held_out = {singer.name: singer for singer in corpus.singers}, defaultdict[str, float](float)
+    for clip in corpus.valid.get(HELD_OUT, []):
+        held_out[clip.singer] += clip.seconds
+    groups = by_singer(corpus.takes).items()
+    singers = [_singer_report(name, takes, trained.get(name), held_out[name]) for name, takes in groups]
     notes = list(file_notes(corpus.takes))
-    for singer in singers:
+    for singer in singers[:MAX_SINGERS_SHOWN]:
         minutes = ", ".join(f"{getattr(singer, part) / 60:.2f} {part}" for part in ("found", "kept", "dropped"))
         log.info(f"{singer.name}: {singer.files} files; minutes {minutes}; {singer.range}; up to {singer.bandwidth}")
         for line in singer.advice:
             log.info(f"  {line}")
-    for note in notes:
+    for note in notes[:MAX_NOTES_SHOWN]:
         log.warning(str(note))
-    pictures = [_range_picture(corpus.train[s.name]) if s.name in corpus.train else None for s in singers]
+    if len(singers) > MAX_SINGERS_SHOWN or len(notes) > MAX_NOTES_SHOWN:
+        log.info(f"That is the start of {len(singers)} singers and {len(notes)} notes on files. The report has all.")
+    shown = set(list(corpus.train)[:MAX_SINGERS_SHOWN])
+    pictures = [_range_picture(corpus.train[s.name]) if s.name in shown else None for s in singers]
     write_page(folder / "data_report.html", "data.html", singers=singers, notes=notes, pictures=pictures)
     listed = {"singers": [dataclasses.asdict(s) for s in singers], "files": [dataclasses.asdict(n) for n in notes]}
     write_json(folder / "data_report.json", {"format_version": 1, **listed})
     log.info(f"The data report is in {folder / 'data_report.html'}")
 
 
-def _singer_report(name: str, corpus: Corpus) -> SingerReport:
-    takes = [take for take in corpus.takes if take.recording.singer == name]
+def _singer_report(name: str, takes: list[Take], singer: Singer | None, held_out: float) -> SingerReport:
     found = sum(take.summary.seconds for take in takes)
     kept = sum(clip.seconds for take in takes for clip in take.clips)
-    held_out = sum(clip.seconds for clip in corpus.valid.get(HELD_OUT, []) if clip.singer == name)
     times = (found, kept, max(found - kept, 0), held_out)
-    singer = next((singer for singer in corpus.singers if singer.name == name), None)
     if singer is None:
         return SingerReport(name, len(takes), *times, "no notes", "0 kHz", ["No file can be used, so not trained."])
     notes = note_range(singer)

@@ -39,6 +39,13 @@ def describe_singer(name: str, clips: Sequence[Clip]) -> Singer:
     return Singer(name, low, median, high, brightest[enough].take.summary.bandwidth_hz, round(seconds[-1] / 60, 3))
 
 
+def average_singer(singers: Sequence[Singer]) -> Singer:
+    """A base model's one singer, who is nobody."""
+    low, median, high = (round(float(hz)) for hz in np.median([(s.low_hz, s.median_hz, s.high_hz) for s in singers], 0))
+    top, minutes = max(singer.bandwidth_hz for singer in singers), sum(singer.minutes for singer in singers)
+    return Singer("average", low, median, high, top, round(minutes, 1))
+
+
 def mel_statistics(singers: Sequence[Sequence[Clip]], mel: MelConfig) -> MelStatistics:
     """From each singer's clips, counting a band only in recordings that fill it.
 

@@ -36,14 +36,14 @@ class ContentEncoder:
     def width(self) -> int:
         return self.network.width
 
-    def __call__(self, audio: np.ndarray) -> Tensor:
-        """Audio at the mel's sample rate to [T, width]."""
-        speech = soxr.resample(audio, self.mel.sample_rate, SAMPLE_RATE)
+    def __call__(self, audio: np.ndarray, speed: float = 1.0) -> Tensor:
+        """Audio at the mel's sample rate to [T, width]. It is encoded as if played at `speed`, on its own frames."""
+        speech = soxr.resample(audio, self.mel.sample_rate * speed, SAMPLE_RATE)
         frames = len(audio) // self.mel.hop
         states = self._encode(upload(torch.from_numpy(speech), self.device))
-        if self.config.alignment == "box":
+        if self.config.alignment == "box" and speed == 1:
             return align_box(states, frames, self.mel)
-        seconds = (torch.arange(frames, device=self.device) + 0.5) / self.mel.frame_rate
+        seconds = (torch.arange(frames, device=self.device) + 0.5) / (self.mel.frame_rate * speed)
         position = ((seconds - self.network.first_centre) * SAMPLE_RATE / HOP).clamp(0, len(states) - 1)
         return torch.lerp(states[position.floor().long()], states[position.ceil().long()], position.frac()[:, None])
 

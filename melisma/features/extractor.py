@@ -43,13 +43,16 @@ class FeatureExtractor:
         return replace(self.config, content=tuple(each.store_in(voice, i) for i, each in enumerate(self.encoders)))
 
     @torch.no_grad()
-    def __call__(self, audio: np.ndarray, melody: Melody | None = None) -> Features:
-        """`audio` is mono, levelled and at the mel's rate. `melody` is the one to sing, if not the audio's own."""
+    def __call__(self, audio: np.ndarray, melody: Melody | None = None, speed: float = 1.0) -> Features:
+        """`audio` is mono, levelled and at the mel's rate. `melody` is the one to sing, if not the audio's own.
+
+        The content alone is that of the audio played at `speed`.
+        """
         melody = (self.pitch(audio) if melody is None else melody).to(self.device)
         mel = self.mel(upload(torch.tensor(audio), self.device))
         return Features(
             mel=mel,
-            content=torch.cat([encoder(audio) for encoder in self.encoders], dim=1),
+            content=torch.cat([encoder(audio, speed) for encoder in self.encoders], dim=1),
             pitch=melody.pitch,
             voiced=melody.voiced,
             loudness=loudness(mel),

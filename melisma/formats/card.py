@@ -63,6 +63,17 @@ def inherit_terms(folder: Path, singers: Sequence[Singer], base: Path, base_sing
     for name, value in terms.items():
         label = f"- {name.capitalize()}: "
         text = text.replace(f"{label}{getattr(blank, name)}\n", f"{label}{as_text(value)}\n", 1)
+    _write_with_origins(folder, text, origins)
+
+
+def credit_base(folder: Path, base: Path) -> None:
+    """Name a base model's data in the card of a voice that was built on it, once. The voice's terms are its own."""
+    if not _origins(text := read_text(folder / FILE_NAME)):
+        data = next(iter(_items(_read_card(base), "Data")), "data that its card does not state")
+        _write_with_origins(folder, text, [f"a base model, trained on {data}"])
+
+
+def _write_with_origins(folder: Path, text: str, origins: Sequence[str]) -> None:
     lines = "".join(f"- {ORIGIN}: {as_text(origin)}\n" for origin in origins)
     place = text.find(START) if START in text else len(text)
     write_text(folder / FILE_NAME, f"{text[:place].rstrip()}\n{lines}\n{text[place:]}")

@@ -18,6 +18,7 @@ PACKAGE = Path(__file__).parent.parent
 def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> None:
     """The requirements are pinned to the versions installed here, which the voice is known to work with."""
     bundle = load_bundle(voice)
+    bundle.config.check_has_singers()
     bundle.encoder_folders()
     named = [(each.model, each.revision) for each in bundle.config.features.content]
     vocoder = bundle.vocoder()
@@ -37,7 +38,9 @@ def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> Non
             copy = scratch / "voice" / file.relative_to(bundle.folder)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-        shutil.copytree(PACKAGE, scratch / "melisma", ignore=shutil.ignore_patterns("__pycache__", ".*"))
+        shutil.copytree(
+            PACKAGE, scratch / "melisma", ignore=shutil.ignore_patterns("__pycache__", ".*", "*.safetensors")
+        )
         shutil.copyfile(TEMPLATE / "app.py", scratch / "app.py")
         pins = (f"{name}=={version}" if (version := _version(name)) else name for name in requirements)
         write_text(scratch / "requirements.txt", "".join(f"{pin}\n" for pin in pins))

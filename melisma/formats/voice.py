@@ -31,6 +31,7 @@ from melisma.io.tensors import (
 from melisma.models.svc.model import SVCModel
 
 FORMAT_VERSION = 1
+BASE, BASE_FOLDER = "base", Path(__file__).parent / "base_model"  # the base model that comes with Melisma
 STORED_KEYS = {"loud_band_weight": "emphasis"}  # format 1's spelling, so that every release reads a shared voice
 OWN_FILES = (CONFIG, WEIGHTS, "README.md", f"{VOCODER_PLACE}/{CONFIG}", f"{VOCODER_PLACE}/{WEIGHTS}")
 FILES = (*OWN_FILES, "encoders/*/*.json", f"encoders/*/{WEIGHTS}")
@@ -54,6 +55,13 @@ class VoiceConfig:
             0 < w < 2**16 for w in self.content_widths
         ):
             raise MelismaError("content_widths must give the width of each encoder in features.content.")
+
+    def check_has_singers(self) -> None:
+        if self.model.is_base:
+            raise MelismaError(
+                "A base model has no singer of its own.\n"
+                "Use melisma convert with --reference CLIP, or make a voice with melisma train FOLDER."
+            )
 
     def build_model(self) -> SVCModel:
         return SVCModel(self.model, self.features, self.content_widths, len(self.singers))
@@ -113,7 +121,8 @@ def check_rebuilt(model: SVCModel, config: VoiceConfig) -> None:
 
 def stored_model_settings(model: ModelConfig) -> Tree:
     """As voices and checkpoints of this format spell them."""
-    return renamed(dataclasses.asdict(model), STORED_KEYS)
+    settings = renamed(dataclasses.asdict(model), STORED_KEYS)
+    return {key: value for key, value in settings.items() if key != "reference" or model.is_base}
 
 
 def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardConfig) -> None:
@@ -128,7 +137,7 @@ def load_bundle(voice: str | Path) -> Bundle:
     is_checkpoint = Path(voice, CHECKPOINT_TENSORS).is_file()
     folder = locate_voice(Path(voice).resolve().parent.parent if is_checkpoint else voice)
     voice_files(folder)
-    config = _read_config(folder / CONFIG)
+    config = read_voice_config(folder)
     file = Path(voice, CHECKPOINT_TENSORS) if is_checkpoint else folder / WEIGHTS
     weights = load_tensors(file)
     if is_checkpoint:
@@ -139,7 +148,14 @@ def load_bundle(voice: str | Path) -> Bundle:
 
 def locate_voice(voice: str | Path) -> Path:
     """A voice's folder, a run's folder or a hub id, to the folder that holds the voice's files."""
+    if voice == BASE and not is_voice(Path(BASE)):
+        return BASE_FOLDER
     return locate_shared(voice, "voice", FILES, _is_whole).folder
+
+
+def is_voice(folder: Path) -> bool:
+    """Or a run that holds one."""
+    return any(_is_whole(last_whole(each)) for each in (folder, folder / "voice"))
 
 
 def voice_files(folder: Path) -> list[Path]:
@@ -158,7 +174,8 @@ def _is_whole(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and (folder / WEIGHTS).is_file()
 
 
-def _read_config(path: Path) -> VoiceConfig:
+def read_voice_config(folder: Path) -> VoiceConfig:
+    path = folder / CONFIG
     with stored_settings(path, "voice") as tree:
         pop_version(tree, FORMAT_VERSION)
         config = build(VoiceConfig, renamed(tree, {stored: key for key, stored in STORED_KEYS.items()}))

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, SupportsFloat, TypedDict
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +18,7 @@ from melisma.io.text import composed
 from melisma.modules.singers import SingerRecord
 
 SingerChoice = str | Mapping[str, float] | None
+Reference = str | Path | tuple[np.ndarray, int]  # a file, or samples with their rate
 ExcitationChoice = Literal["auto", "source", "pulses"]
 MAX_SHIFT = 48.0  # semitones
 MAX_AUTO_OCTAVES = 3
@@ -118,6 +121,7 @@ class Options(TypedDict, total=False):
     gate: float | None  # dBFS: mute the output where the source is quieter
     excitation: ExcitationChoice | None  # what is filtered into the voice: auto, source or pulses
     sharpen: float | None  # from 0 to 2: deepens the peaks and valleys of the generated spectrum
+    reference: Reference | None  # for a base model, in place of a singer
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from melisma.inference.controls import (
     Controls,
     ExcitationChoice,
     Options,
+    Reference,
     Request,
     SingerChoice,
     blended,
@@ -37,6 +38,7 @@ from melisma.inference.controls import (
 )
 from melisma.inference.excitation import automatic_excitation, check_excitation, source_filter_for
 from melisma.inference.pipeline import run_stages
+from melisma.inference.reference import analyse_reference
 from melisma.inference.stages import AcousticStage, SourceFilterStage, VocoderStage
 from melisma.io.console import log
 from melisma.io.devices import pick_device
@@ -47,6 +49,10 @@ from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.singers import SingerRecord
 
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
+REFERENCE_NOTE = (
+    "A reference gives a rough likeness. Training on the same recording gives a closer voice: melisma train FOLDER\n"
+    "Use only voices that you have the right to use, and say that what you publish is a converted voice."
+)
 
 
 @dataclass(frozen=True)
@@ -67,12 +73,13 @@ class Voice:
         self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())
         if self.extractor.content_widths != self.config.content_widths:
             raise MelismaError(f"The content encoders of {self.folder} do not have the widths that it was trained on.")
+        self._reference: tuple[object, tuple[Singer, SingerRecord]] | None = None
 
     @classmethod
     def load(
         cls, voice: str | Path, device: str = "auto", vocoder: str | Path | None = None, rounds: int | None = None
     ) -> "Voice":
-        """From a voice's folder, a run's folder or a hub id.
+        """From a voice's folder, a run's folder, a hub id, or "base" for the base model.
 
         `vocoder` replaces the voice's own: "weightless", a folder or a hub id. `rounds` are the weightless one's.
         """
@@ -99,7 +106,8 @@ class Voice:
         """Sing `samples` in this voice. The result is mono float32 of the same sample rate, length and loudness.
 
         `singer` is a name or a blend, such as "idil:0.7,safiye:0.3". `shift` is in semitones, and "auto" moves the
-        song by whole octaves into the singer's range. `progress` is called with the share done.
+        song by whole octaves into the singer's range. `progress` is called with the share done. A base model takes a
+        `reference` in place of a singer: a file, or samples with their rate.
         """
         request = self.request(singer, shift, **options)
         return np.concatenate(list(self._sing(ArraySource(samples, sample_rate), request, progress)[1]))
@@ -120,10 +128,11 @@ class Voice:
         With `backing`, the mix of the two is written beside the output as `<name>.mix.<extension>`.
         """
         source, output, request = Path(source), Path(output), self.request(singer, shift, **options)
-        check_output(output, source, *([Path(backing)] if backing else []))
+        inputs = [Path(each) for each in (source, backing, options.get("reference")) if isinstance(each, str | Path)]
+        check_output(output, *inputs)
         audio, band = open_audio(source), None
         if backing:
-            check_output(mixing.mix_path(output), source, Path(backing))
+            check_output(mixing.mix_path(output), *inputs)
             check_replaceable([mixing.mix_path(output)], "Choose another name for the output.")
             band = scan_audio(open_audio(Path(backing)))
             if mixing.changes_key(request.shift or 0):
@@ -141,6 +150,7 @@ class Voice:
         """Check a conversion's settings without converting anything."""
         if unknown := sorted(set(options) - set(Options.__annotations__)):
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
+        reference = options.pop("reference", None)
         given = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items() if v is not None}
         own = dataclasses.asdict(self.config.sampling)
         sampling = build(SamplingConfig, own | {key: value for key, value in given.items() if key in own})
@@ -149,18 +159,41 @@ class Voice:
         check_excitation(controls.excitation, self.vocoder)
         if controls.sharpen is None:
             controls = replace(controls, sharpen=SHARPEN * self._is_native)
+        if reference is not None:
+            if singer is not None:
+                raise MelismaError("A reference takes the place of a singer. Give one of the two.")
+            described, record = self._from_reference(reference)
+            return Request(None, described, read_shift(shift), sampling, controls, record)
         if isinstance(singer, SingerRecord):
             return Request(None, self._described(singer), read_shift(shift), sampling, controls, singer)
+        self.config.check_has_singers()
         shares, record = singer_shares(singer, self.config.singers), self.singer_record(singer)
         return Request(shares, blended(shares, self.config.singers), read_shift(shift), sampling, controls, record)
 
     @torch.no_grad()
-    def singer_record(self, singer: SingerChoice = None) -> SingerRecord:
-        """All that the voice knows of a singer or a blend. A record, edited or not, can be given as `singer`."""
-        shares = singer_shares(singer, self.config.singers)
-        range_hz = [getattr(blended(shares, self.config.singers), edge) for edge in RANGE_EDGES]
-        record = self.model.singer(shares[None].to(self.device))
+    def singer_record(self, singer: SingerChoice = None, reference: Reference | None = None) -> SingerRecord:
+        """All that the voice knows of a singer, a blend or a reference. It can be given as `singer`, edited or not."""
+        if reference is None:
+            shares = singer_shares(singer, self.config.singers)
+            described, record = blended(shares, self.config.singers), self.model.singer(shares[None].to(self.device))
+        else:
+            described, record = self._from_reference(reference)
+        range_hz = [getattr(described, edge) for edge in RANGE_EDGES]
         return replace(record, range_hz=torch.tensor([range_hz], dtype=torch.float64))
+
+    def _from_reference(self, reference: Reference) -> tuple[Singer, SingerRecord]:
+        """The last file is remembered, so that a folder of songs has its reference read once."""
+        if not self.config.model.is_base:
+            raise MelismaError("This voice sings only as its own singers. For a reference, use: melisma convert base")
+        if isinstance(reference, tuple):
+            source, key = cast(Source, ArraySource(*reference, name="the samples")), None
+        else:
+            source, stat = open_audio(Path(reference)), Path(reference).stat()
+            key = (Path(reference).resolve(), stat.st_size, stat.st_mtime_ns)
+        if key is None or self._reference is None or self._reference[0] != key:
+            self._reference = key, analyse_reference(source, self.extractor, self.model)
+            log.info(REFERENCE_NOTE)
+        return self._reference[1]
 
     def _described(self, record: SingerRecord) -> Singer:
         for name, own in vars(self.singer_record(self.singers[0])).items():

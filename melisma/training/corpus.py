@@ -24,6 +24,8 @@ BUILT_IN_MINUTES = 2.0
 
 
 class CorpusTrainer(BaseTrainer[Loaded, B]):
+    unseen_singers = False  # whether a validation set may have singers that are not trained on
+
     def __init__(self, config: Config) -> None:
         self.is_built_in = not (config.data.recordings or config.data.collections)
         self._listing = None if self.is_built_in else Listing.of(config.data)
@@ -35,7 +37,7 @@ class CorpusTrainer(BaseTrainer[Loaded, B]):
     def prepare_corpus(self, extractor: FeatureExtractor | None) -> None:
         """Without an `extractor`, the clips have audio and pitch alone."""
         config, listing = self.config, self._listing or self.group.on_main(self._built_in_listing)
-        self.corpus = prepare_corpus(listing, config.data, config.features, self.cache, extractor)
+        self.corpus = prepare_corpus(listing, config.data, config.features, self.cache, extractor, self.unseen_singers)
         self.sampler = CropSampler(list(self.corpus.train.values()), config.data, config.seed)
         self.validation_digest = f"{self.corpus.validation_digest()} {list(self.corpus.valid)} {config.seed}"
 

@@ -8,22 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from melisma.audio.folders import audio_files
 from melisma.config import Config, DataConfig
-from melisma.config.loader import read_tree
-from melisma.config.trees import Tree
 from melisma.config.validation import build
 from melisma.data.cache import has_seen
 from melisma.data.discovery import folder_name
 from melisma.errors import MelismaError
-from melisma.formats.hub import means_hub
 from melisma.io.console import log
-from melisma.io.ownership import is_run
 from melisma.io.paths import real_path
+from melisma.training.starting import stored_settings, with_starting_weights
 
 if TYPE_CHECKING:
     from melisma.training.trainer import BaseTrainer
 
 BUILT_IN_RUN = "built-in"
-OWN_WEIGHTS = ("voice", "vocoder", "recognizer", "checkpoints")  # within a run
 TRAINERS = {
     "diffusion": ("svc.diffusion", "DiffusionTrainer"),
     "gan": ("vocoder.gan", "GANTrainer"),
@@ -41,7 +37,7 @@ def make_trainer(config: Config) -> "BaseTrainer[Any, Any]":
 
 def stored_data(run: Path) -> DataConfig | None:
     """The data settings of an earlier run in this folder."""
-    return build(DataConfig, tree.get("data", {}), "data.") if (tree := _stored_settings(run)) else None
+    return build(DataConfig, tree.get("data", {}), "data.") if (tree := stored_settings(run)) else None
 
 
 def with_folders(config: Config) -> Config:
@@ -72,8 +68,7 @@ def with_folders(config: Config) -> Config:
     )
     if stored and named and not config.run.dir:
         _check_same_recordings(run, stored, data)
-    train = replace(config.train, init_from=_starting_weights(run, config.train.init_from))
-    return replace(config, data=data, train=train, run=replace(config.run, dir=str(run)))
+    return with_starting_weights(replace(config, data=data, run=replace(config.run, dir=str(run))), run)
 
 
 def run_folder(config: Config) -> Path:
@@ -83,10 +78,6 @@ def run_folder(config: Config) -> Path:
 
 def _first_folder(data: DataConfig) -> str | None:
     return data.recordings or next(iter(data.collections.values()), None)
-
-
-def _stored_settings(run: Path) -> Tree:
-    return read_tree(run / "config.json") if is_run(run) and (run / "config.json").is_file() else {}
 
 
 def _check_same_recordings(run: Path, stored: DataConfig, data: DataConfig) -> None:
@@ -100,32 +91,3 @@ def _check_same_recordings(run: Path, stored: DataConfig, data: DataConfig) -> N
         f"{run} is the run of {then or 'the built-in singers'}, not of {now}.\n"
         f"Give this one a folder of its own with --out. If it is the same singer's, add: --out {shlex.quote(str(run))}"
     )
-
-
-def _starting_weights(run: Path, named: str | None) -> str | None:
-    """What `--from` means for this run. One that has begun keeps to what it began from."""
-    if named and (path := Path(named).expanduser()).exists():
-        named, start, home = str(path.absolute()), real_path(path), real_path(run)
-        if start == home or any(start.is_relative_to(home / name) for name in OWN_WEIGHTS):
-            raise MelismaError(
-                f"A run cannot be fine-tuned from itself, and {path} is part of {run}.\n"
-                "Leave out --from to go on with it, or choose another --out."
-            )
-    if not any(run.glob("checkpoints/step-*")) or not (stored := _stored_settings(run)):
-        return named
-    began = stored.get("train", {}).get("init_from")
-    is_there = began is not None and (Path(began).exists() or means_hub(began))
-    if named is None:
-        return began if is_there and _weights_folder(began) != real_path(run) else None
-    if began is None or (is_there and _weights_folder(began) != _weights_folder(named)):
-        raise MelismaError(
-            f"{run} has already begun, from {began or 'scratch'}, so it cannot start from {named}.\n"
-            "Choose another --out, or leave out --from to go on with it."
-        )
-    return named
-
-
-def _weights_folder(name: str) -> Path:
-    """A run and the voice in it are one starting point."""
-    path = real_path(Path(name))
-    return path.parent if path.name in OWN_WEIGHTS else path

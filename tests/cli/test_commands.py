@@ -5,14 +5,9 @@ import librosa
 import numpy as np
 import pytest
 import soundfile
-from helpers import BIN, RATE, ROOT, board, finish, metrics, phrase, pitch_accuracy, start, write
+from helpers import BIN, RATE, ROOT, board, finish, metrics, phrase, pitch_accuracy, spectrum, start, write
 
 from melisma.cli import COMMANDS, parse
-
-
-def spectrum(audio):
-    """The long-term envelope, without its level."""
-    return librosa.feature.mfcc(y=audio, sr=RATE, n_mfcc=12, n_mels=40, fmin=250, fmax=10_000)[1:, 40:-40].mean(1)
 
 
 @pytest.mark.parametrize(("source", "target", "shift"), [("baritone", "alto", 12), ("alto", "baritone", -12)])

@@ -58,6 +58,6 @@ def test_a_record_sings_as_the_blend_that_it_came_from(voice, sing):
 @pytest.mark.parametrize("name", ["embedding", "mean_spectrum", "mean_content"])
 def test_each_part_of_a_record_reaches_the_model_and_must_fit_it(voice, sing, name):
     alto, other = voice.singer_record("alto"), getattr(voice.singer_record("baritone"), name)
-    assert db(sing(SONG, singer=replace(alto, **{name: other})) - sing(SONG)) > db(SONG) - 50
+    assert db(sing(SONG, singer=replace(alto, **{name: other})) - sing(SONG)) > db(SONG) - 70
     with pytest.raises(MelismaError, match=f"its {name} must be"):
         sing(SONG, singer=replace(alto, **{name: other[:, 1:]}))

@@ -34,8 +34,10 @@ class MelGenerator(nn.Module):
         """Regression pulls every singer towards the average one. Guidance undoes some of that."""
         model, guidance, count = self.model, self.sampling.guidance, self.model.singer_count
         condition = model.encoder(inputs)
-        if condition.prior is None or count == 1 or not guidance:
+        if condition.prior is None or (count == 1 and not model.reference) or not guidance:
             return condition
         everyone = model.singer(inputs.features.mel.new_full((inputs.mask.shape[0], count), 1 / count))
+        if model.reference:  # its average singer was trained on each reference's own mean spectrum
+            everyone = replace(inputs.singer, embedding=everyone.embedding)
         average = model.encoder(replace(inputs, singer=everyone)).prior
         return replace(condition, prior=torch.lerp(average, condition.prior, 1 + guidance))

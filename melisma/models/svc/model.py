@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from melisma.models.svc.wrapper import DiffusionWrapper
 from melisma.modules import parts
 from melisma.modules.condition import ConditionEncoder, PriorHead
 from melisma.modules.embeddings import StepEncoder
+from melisma.modules.reference import ReferenceEncoder, ReferenceFrames
 from melisma.modules.singers import MelStatistics, SingerRecord, SingerTable, blend_rows
 
 
@@ -41,6 +43,7 @@ class SVCModel(nn.Module):
         start = 0
         for table in self.singer_tables():
             table.columns = slice(start, start := start + table.rows.shape[1])
+        self.reference = ReferenceEncoder(config.reference, bands, start) if config.is_base else None
 
     def set_statistics(self, statistics: MelStatistics) -> None:
         if self.encoder.head is not None:
@@ -59,6 +62,14 @@ class SVCModel(nn.Module):
             mean_content=empty if self.centring is None else shares @ self.centring.mean,
             mel_range=torch.stack([blend_rows(shares, end) for end in ends] or [empty, empty], dim=1),
         )
+
+    def singer_from(self, reference: ReferenceFrames) -> SingerRecord:
+        """A base model's record of each item's singer. Its one row is the average singer's."""
+        assert self.reference is not None
+        mean_spectrum = reference.mean_spectrum()
+        average = self.singer(torch.ones_like(mean_spectrum[:, :1]))
+        embedding = average.embedding + self.reference(reference, mean_spectrum)
+        return replace(average, embedding=embedding, mean_spectrum=mean_spectrum)
 
     def singer_tables(self) -> list[SingerTable]:
         """In the order in which they lie side by side in an embedding."""

@@ -14,6 +14,7 @@ from melisma.models.svc.generator import MelGenerator
 from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import Features, ModelInputs
 from melisma.modules.losses import masked_frame_sum
+from melisma.modules.reference import ReferenceFrames
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Batch:
     seeds: tuple[int, ...]  # each item's timestep and noise follow from its own
     names: tuple[str, ...]  # the recordings that the items come from
     frames: float | None = None  # the mask's sum, counted before it went to a device that would have to be waited for
+    reference: ReferenceFrames | None = None  # for a base model, in place of `singer`
 
     @classmethod
     def of(
@@ -59,8 +61,9 @@ class Batch:
         return {**self.features.tensors(), "mask": self.mask, "bands": self.bands, "singer": self.singer}
 
     def inputs(self, model: SVCModel) -> ModelInputs:
-        """With each item's singer looked up in the model's tables."""
-        return ModelInputs(self.features, self.mask, self.bands, model.singer(self.singer))
+        """With each item's singer looked up in the model's tables, or described by its reference."""
+        singer = model.singer(self.singer) if self.reference is None else model.singer_from(self.reference)
+        return ModelInputs(self.features, self.mask, self.bands, singer)
 
     def generate(self, model: SVCModel, sampling: SamplingConfig) -> Tensor:
         """The log-mels [B, T, M] that the model makes of it, each from its own seed's noise."""

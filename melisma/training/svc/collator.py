@@ -19,6 +19,7 @@ from melisma.features.pitch import continuous
 from melisma.io.devices import upload
 from melisma.modules.inputs import Features
 from melisma.training.svc.batches import Batch
+from melisma.training.svc.references import ReferenceSampler
 
 
 @dataclass(frozen=True)
@@ -63,21 +64,28 @@ def by_length(clips: Sequence[Clip], frames: int) -> list[list[int]]:
 class Collator:
     """Crops to a `Batch` in two halves: `load` needs only the CPU, and `finish` runs on the device."""
 
-    def __init__(self, config: DataConfig, extractor: FeatureExtractor, singers: Sequence[Singer]) -> None:
-        self.online, self.extractor, self.singers = config.online, extractor, singers
+    def __init__(
+        self,
+        config: DataConfig,
+        extractor: FeatureExtractor,
+        singers: Sequence[Singer],
+        references: ReferenceSampler | None = None,
+    ) -> None:
+        """With `references`, every crop is of the first singer, and gets a reference to tell its own."""
+        self.online, self.extractor, self.singers, self.references = config.online, extractor, singers, references
         self.rows = {singer.name: row for row, singer in enumerate(singers)}
         self._means: dict[tuple[Path, int], Tensor] = {}
 
     def load(self, crops: Sequence[Crop]) -> Loaded:
         if self.online:
             return OnlineBatch(crops, [(crop.clip.audio(), continuous(crop.clip.pitch())) for crop in crops])
-        packed = self._packed(crops, read_stored([(crop.clip, crop.start, crop.stop) for crop in crops]))
+        packed = self._packed(crops, read_stored([crop.span() for crop in crops]))
         return packed.unpack(self.extractor.device) if self.extractor.device.type == "cpu" else packed
 
     def finish(self, loaded: Loaded) -> Batch:
         if isinstance(loaded, OnlineBatch):
             pairs = zip(loaded.crops, loaded.slices, strict=True)
-            clips = [self.extractor(*whole).crop(crop.start, crop.stop) for crop, whole in pairs]
+            clips = [self.extractor(*whole, c.clip.speed(c.version)).crop(c.start, c.stop) for c, whole in pairs]
             loaded = self._packed(loaded.crops, Features.stack(clips))
         return (
             loaded.unpack(self.extractor.device)
@@ -85,16 +93,21 @@ class Collator:
             else loaded.to(self.extractor.device)
         )
 
+    def whole(self, clip: Clip) -> Features:
+        if self.online:
+            return clip.extract(self.extractor)
+        return read_features([(clip, 0, clip.frames)]).map(lambda value: value[0])
+
     def mean_content(self, clips: Sequence[Clip]) -> Tensor:
         """[len(clips), C]: each one's mean over the frames that are sung."""
         for clip in clips:
             if (key := (clip.take.folder, clip.index)) not in self._means:
-                whole = clip.extract(self.extractor) if self.online else read_features([(clip, 0, clip.frames)])
+                whole = self.whole(clip)
                 self._means[key] = whole.content[whole.voiced].mean(0)
         return torch.stack([self._means[clip.take.folder, clip.index] for clip in clips])
 
     def _packed(self, crops: Sequence[Crop], features: Features) -> CachedBatch:
-        rows = [self.rows[crop.clip.singer] for crop in crops]
+        rows = [0 if self.references else self.rows[crop.clip.singer] for crop in crops]
         # A recording that is brighter than its singer's voice will be is cut down to match.
         tops = [
             min(c.clip.take.summary.bandwidth_hz, self.singers[r].bandwidth_hz)
@@ -108,6 +121,7 @@ class Collator:
             seeds=[crop.seed for crop in crops],
             names=[crop.clip.name for crop in crops],
         )
+        batch = replace(batch, reference=self.references(crops)) if self.references else batch
         shifts = [crop.content_shift for crop in crops if crop.content_shift]  # all of a batch's crops, or none
         return CachedBatch(batch, self._offsets(shifts) if shifts else None)
 

@@ -11,6 +11,7 @@ from melisma.io.devices import upload
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.wrapper import noise_scheduler
 from melisma.modules.losses import Loss, Losses
+from melisma.modules.singers import SingerTable
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.noise import as_index, as_normal, uniform
 from melisma.training.svc.trainer import SVCTrainer
@@ -24,6 +25,7 @@ class DiffusionObjective(nn.Module):
     def __init__(self, model: SVCModel) -> None:
         super().__init__()
         self.model, self.scheduler = model, noise_scheduler(model.config.schedule)
+        self.rate_shares: dict[str, float] = {}  # see `OptimizerWrapper`
 
     def forward(self, batch: Batch, drawn: tuple[Tensor, Tensor] | None = None) -> Losses:
         """`drawn` is the timesteps [B] and the noise [B, T, M], if they are not to follow from the batch's seeds."""
@@ -50,7 +52,11 @@ class DiffusionTrainer(SVCTrainer):
             for part in (model.encoder, model.diffusion, model)
         )
         log.info(f"Parameters: ConditionEncoder {encoder:,}, DiffusionWrapper {wrapper:,}, total {total:,}.")
-        return {PART: (DiffusionObjective(model), self.config.train.optimizer)}
+        objective = DiffusionObjective(model)
+        if self.is_from_base_model:
+            tables = {f"model.{name}.": 1.0 for name, layer in model.named_modules() if isinstance(layer, SingerTable)}
+            objective.rate_shares = tables | {"": self.config.train.base_lr_ratio}
+        return {PART: (objective, self.config.train.optimizer)}
 
     @property
     def averaged_model(self) -> SVCModel:

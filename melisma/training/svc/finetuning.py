@@ -2,23 +2,47 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
+import torch
 from torch import nn
 
-from melisma.config import Config, SamplingConfig, VocoderConfig
+from melisma.config import Config, ReferenceEncoderConfig, SamplingConfig, VocoderConfig
 from melisma.data.singers import Singer
-from melisma.formats.voice import Bundle
+from melisma.formats.voice import BASE, BASE_FOLDER, Bundle, load_bundle
+from melisma.models.svc.model import SVCModel
+from melisma.modules.singers import SingerRecord
 from melisma.training.finetuning import warn_of_ignored
+from melisma.training.starting import SCRATCH, has_begun
+
+MIN_MINUTES, MAX_MINUTES, MINUTES_PER_MINUTE = 1.0, 10.0, 0.5
+
+
+def tuning_minutes(audio_minutes: float) -> float:
+    """How long a base model is tuned for, unless the user sets a limit."""
+    return min(max(round(MINUTES_PER_MINUTE * audio_minutes), MIN_MINUTES), MAX_MINUTES)
+
+
+def starting_voice(config: Config) -> Bundle | None:
+    """A run that began from the base needs it no more, so a later base changes nothing."""
+    named = config.train.init_from or SCRATCH
+    if named == BASE:
+        goes_on = config.train.resume_from or has_begun(Path(config.run.dir or ""))
+        return None if goes_on else load_bundle(BASE_FOLDER)
+    return None if named == SCRATCH else load_bundle(named)
 
 
 def adopt_settings(config: Config, base: Bundle) -> Config:
     """The weights fit only the voice's own features and model, so those replace the config's."""
     voice = base.config
-    sampling = voice.sampling if config.sampling == SamplingConfig() else config.sampling
+    sampling = voice.sampling if config.sampling == SamplingConfig() and not voice.model.is_base else config.sampling
     vocoder = base.vocoder() if config.vocoder == VocoderConfig() else config.vocoder
-    return warn_of_ignored(
-        config, replace(config, features=voice.features, model=voice.model, sampling=sampling, vocoder=vocoder)
-    )
+    model = replace(voice.model, reference=ReferenceEncoderConfig())  # a voice has a row for each singer instead
+    features = voice.features
+    if voice.model.is_base:
+        features = replace(features, pitch=config.features.pitch)
+        model = replace(model, prior=replace(model.prior, content_dropout=config.model.prior.content_dropout))
+    return warn_of_ignored(config, replace(config, features=features, model=model, sampling=sampling, vocoder=vocoder))
 
 
 def joined_singers(old: Sequence[Singer], recorded: Sequence[Singer]) -> list[Singer]:
@@ -45,3 +69,16 @@ def inherit_weights(model: nn.Module, base: nn.Module) -> None:
         weights[name][: len(old)] = old
         if name in learnt:
             weights[name][len(old) :] = old.mean(0)
+
+
+@torch.no_grad()
+def inherit_base(model: SVCModel, base: SVCModel, records: Sequence[SingerRecord]) -> None:
+    """Copy a base model into `model`, whose singers start as the `records` that it made of them."""
+    assert model.encoder.head is not None
+    own = dict(model.named_parameters())
+    for name in own.keys() & dict(base.named_parameters()).keys():
+        own[name].copy_(base.get_parameter(name))
+    for row, record in enumerate(records):
+        model.encoder.head.mean[row] = record.mean_spectrum[0]
+        for table in model.singer_tables():
+            table.rows[row] = table.read(record)[0]

@@ -1,6 +1,7 @@
 """What every voice conversion trainer shares: its batches, validation on generated mels, and the voice."""
 
 import dataclasses
+import itertools
 import shlex
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -14,21 +15,33 @@ from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
 from melisma.data.clips import Clip
 from melisma.data.crops import Crop
-from melisma.data.statistics import mel_statistics
+from melisma.data.statistics import average_singer, mel_statistics
+from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
-from melisma.formats.card import inherit_terms
+from melisma.formats.card import credit_base, inherit_terms
 from melisma.formats.vocoder_choice import ChosenVocoder
-from melisma.formats.voice import VoiceConfig, check_rebuilt, load_bundle, save_bundle, stored_model_settings
+from melisma.formats.voice import BASE, VoiceConfig, check_rebuilt, save_bundle, stored_model_settings
+from melisma.inference.reference import record_of
 from melisma.io.atomic import remove_partials
+from melisma.io.console import log
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.sampling import check_steps
 from melisma.modules.losses import Losses
+from melisma.modules.singers import SingerRecord
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.collator import Collator, Loaded, by_length
 from melisma.training.svc.drift import DriftMonitor
-from melisma.training.svc.finetuning import adopt_settings, inherit_weights, joined_singers
+from melisma.training.svc.finetuning import (
+    adopt_settings,
+    inherit_base,
+    inherit_weights,
+    joined_singers,
+    starting_voice,
+    tuning_minutes,
+)
+from melisma.training.svc.references import ReferenceSampler
 from melisma.training.validation import ClipScores
 
 if TYPE_CHECKING:
@@ -43,12 +56,18 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
     free_to_change = ("model.prior.content_dropout",)  # it shapes no weight, and older runs had another default
 
     def __init__(self, config: Config) -> None:
-        self.base = load_bundle(config.train.init_from) if config.train.init_from else None
+        self.base = starting_voice(config)
+        self.is_from_base_model = self.base.config.model.is_base if self.base else config.train.init_from == BASE
         super().__init__(adopt_settings(config, self.base) if self.base else config)
+        if self.config.model.is_base and self.config.data.online:
+            raise MelismaError("A base model reads its references from the cache, so it needs data.online=false.")
         check_steps(self.config.model, self.config.sampling)
         self.vocoder = ChosenVocoder.load(self.config.vocoder, self.config.features.mel)
+        if self.base and self.is_from_base_model:
+            log.info("Starting from the base model. --from scratch trains without it.")
         self._prepared: Identity = {}
         self.seconds_per_weight = 1 / self.config.features.mel.frame_rate
+        self.unseen_singers = self.config.model.is_base
         self.voice_folder = self.folder.path / "voice"
         self.enough_steps = ENOUGH_TUNING_STEPS if self.base or self.is_built_in else ENOUGH_STEPS
 
@@ -73,8 +92,15 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             config.features, self.group.device, self.base.encoder_folders() if self.base else ()
         )
         self.prepare_corpus(self.extractor)
-        self.singers = joined_singers(self.base.config.singers if self.base else [], self.corpus.singers)
-        self.loader = Collator(config.data, self.extractor, self.singers)
+        if config.model.is_base:
+            clips = itertools.chain(*self.corpus.train.values(), *self.corpus.valid.values())
+            self.singers, references = [average_singer(self.corpus.singers)], ReferenceSampler(clips)
+        else:
+            inherited = self.base.config.singers if self.base and not self.is_from_base_model else ()
+            self.singers, references = joined_singers(inherited, self.corpus.singers), None
+        if self.is_from_base_model:
+            self.default_minutes = tuning_minutes(sum(s.minutes for s in self.corpus.singers) * (not self.is_built_in))
+        self.loader = Collator(config.data, self.extractor, self.singers, references)
         self.validation_digest += f" {config.sampling.plain()}"
         self.config = replace(config, features=self.extractor.config, vocoder=self.vocoder.config)
         self._prepared = {
@@ -91,12 +117,19 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         model = self.voice_config().build_model()
         clips = [self.corpus.train.get(singer.name, []) for singer in self.singers]
         model.set_statistics(mel_statistics(clips, self.config.features.mel))
-        if model.centring:
+        if model.centring and not model.reference:
             for name, references in zip(self.corpus.train, self.sampler.references, strict=True):
                 model.centring.mean[self.loader.rows[name]] = self.loader.mean_content(references).mean(0)
-        if self.base:
+        if self.base and self.is_from_base_model:
+            base = self.base.model.to(self.group.device)
+            inherit_base(model, base, [self._record(base, references) for references in self.sampler.references])
+        elif self.base:
             inherit_weights(model, self.base.model)
         return model
+
+    def _record(self, base: SVCModel, clips: Sequence[Clip]) -> SingerRecord:
+        bandwidths = [clip.take.summary.bandwidth_hz for clip in clips]
+        return record_of(base, [*map(self.loader.whole, clips)], bandwidths, self.config.features.mel)
 
     def check_export(self) -> None:
         if type(self).export is SVCTrainer.export:
@@ -136,7 +169,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
 
     @cached_property
     def _drift(self) -> DriftMonitor | None:
-        if self.base is None:
+        if self.base is None or self.is_from_base_model:
             return None
         return DriftMonitor(self.base, self.corpus.train, self.clip_batch, self.extractor.mel)
 
@@ -160,7 +193,9 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         features, vocoder = self.extractor.store_in(self.voice_folder), self.vocoder.store_in(self.voice_folder)
         voice = replace(self.voice_config(), features=features, vocoder=vocoder)
         save_bundle(self.voice_folder, voice, self.averaged_model, self.config.card)
-        if self.base:
+        if self.base and self.is_from_base_model:
+            credit_base(self.voice_folder, self.base.folder)
+        elif self.base:
             inherit_terms(self.voice_folder, self.singers, self.base.folder, self.base.config.singers)
 
     def closing_lines(self) -> list[str]:

@@ -34,6 +34,8 @@ class VocoderTrainer(CorpusTrainer[VocoderBatch, B]):
     def __init__(self, config: Config) -> None:
         voice, base = config.vocoder_training.voice, config.train.init_from
         self.voice = load_bundle(voice) if voice else None
+        if self.voice:
+            self.voice.config.check_has_singers()
         self.base = read_vocoder(locate_vocoder(base).folder) if base else None
         super().__init__(self._adopted(config))
         self.settings = self.config.vocoder_training

@@ -1,0 +1,120 @@
+"""From a folder of speakers to a base model's data: each speaker as recorded, each made to sing, and synthetic singers.
+
+OUT gets train/ and valid/, with a folder for each voice. A held-out speaker is in valid/ alone, spoken and sung. What
+is there already is kept, so an interrupted run goes on.
+"""
+
+import argparse
+import zlib
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import soxr
+from scipy.ndimage import gaussian_filter1d, median_filter
+
+from melisma.audio.folders import audio_files
+from melisma.audio.meta import scan_audio
+from melisma.audio.psola import PitchShifter
+from melisma.audio.reading import open_audio
+from melisma.audio.stretch import stretched
+from melisma.audio.writing import write_audio
+from melisma.config import FeatureConfig
+from melisma.data import synthetic
+from melisma.data.splits import choose_held_out
+from melisma.errors import AudioError
+from melisma.features.pitch import PitchTracker
+from melisma.io.atomic import atomic
+from melisma.io.devices import core_count
+
+FEATURES = FeatureConfig()
+MEL = FEATURES.mel
+SUNG_SECONDS = 11.0  # of each speaker's speech that is made to sing
+VOWEL_STRETCH = (1.8, 4.0)
+RISE_SEMITONES = (0.0, 12.0)  # of the whole melody, above the speaking pitch
+NOTE_SECONDS, NOTE_SEMITONES = (0.2, 0.9), 5
+VIBRATO_HZ, VIBRATO_SEMITONES = (4.5, 6.5), 0.5
+THROAT_SEMITONES = 2.0  # by which the formants move, either way, which makes it another voice
+SYNTHETIC_VOICES, SYNTHETIC_PHRASES = 12, 3
+LEVEL = 0.03  # leaves room for any peak
+
+
+@cache
+def tracker() -> PitchTracker:
+    return PitchTracker(FEATURES.pitch, MEL, threads=1)
+
+
+def sung(audio: np.ndarray, rise: float, rng: np.random.Generator) -> np.ndarray:
+    """Speech with its vowels drawn out, on random notes with vibrato. It keeps its own jitter."""
+    melody = tracker()(audio)
+    pitch, voiced = melody.pitch.numpy(), melody.voiced.numpy()
+    lengths = 1 + (rng.uniform(*VOWEL_STRETCH) - 1) * gaussian_filter1d(1.0 * voiced, 1.5) ** 4
+    frames = np.interp(np.arange(int(lengths.sum())), np.cumsum(lengths) - lengths, np.arange(len(pitch)))
+    audio, own = stretched(audio, pitch, frames, MEL), 12 * np.log2(np.interp(frames, np.arange(len(pitch)), pitch))
+    voiced, time = voiced[np.rint(frames).astype(int)], np.arange(len(frames)) / MEL.frame_rate
+
+    note = np.searchsorted(np.cumsum(rng.uniform(*NOTE_SECONDS, len(frames))), time)
+    notes = gaussian_filter1d(1.0 * rng.integers(-NOTE_SEMITONES, NOTE_SEMITONES + 1, len(frames))[note], 2)
+    vibrato = rng.uniform(0, VIBRATO_SEMITONES) * np.sin(2 * np.pi * rng.uniform(*VIBRATO_HZ) * time)
+    shift = np.median(own[voiced] if voiced.any() else own) + rise + notes + vibrato - median_filter(own, 5)
+    shifter = PitchShifter(MEL, FEATURES.pitch.low_hz)
+    return shifter(audio, 2 ** (own / 12), voiced, 2 ** (shift.clip(-3, 19) / 12))[shifter.latency :]
+
+
+def write_speaker(out: Path, held_out: set[str], speaker: Path) -> None:
+    folder, files = out / ("valid" if speaker.name in held_out else "train"), audio_files(speaker)
+    if not (link := folder / speaker.name).exists():
+        link.symlink_to(speaker.resolve(), target_is_directory=True)
+    if (singer := folder / f"{speaker.name}-sung").exists():
+        return
+    rng, left = np.random.default_rng(zlib.crc32(bytes(Path(speaker.name)))), SUNG_SECONDS
+    rise, throat = rng.uniform(*RISE_SEMITONES), 2 ** (rng.uniform(-1, 1) * THROAT_SEMITONES / 12)
+    with atomic(singer) as scratch:
+        scratch.mkdir()
+        for index, path in enumerate(files):
+            try:
+                found = scan_audio(open_audio(path)) if left > 2 else None
+            except AudioError:  # the data report names it
+                continue
+            if found and found.seconds > 1:
+                audio = np.concatenate(list(found.levelled(MEL.sample_rate, LEVEL)))[: round(left * MEL.sample_rate)]
+                left -= found.seconds
+                # At its own rate, the shifter leaves nothing in its empty bands. Playing it faster shortens the throat.
+                rate = min(found.source.sample_rate, MEL.sample_rate)
+                audio = soxr.resample(sung(audio, rise, rng), MEL.sample_rate, rate)
+                write_audio(scratch / f"{index}.wav", [audio], round(rate * throat))
+
+
+def write_synthetic(out: Path, number: int) -> None:
+    """The built-in singers, and others like them. They hold long notes, and reach above any speaker."""
+    rng, singer = np.random.default_rng(number), list(synthetic.SINGERS.values())[number % 2]
+    if number >= len(synthetic.SINGERS):
+        throat, lowest = singer.formant_scale * rng.uniform(0.9, 1.1), singer.lowest_note + int(rng.integers(-5, 14))
+        singer = replace(singer, lowest_note=lowest, formant_scale=throat, tilt=rng.uniform(0.2, 1.5))
+    for index in range(SYNTHETIC_PHRASES):
+        if not (path := out / f"train/synthetic-{number}/{index}.flac").exists():
+            write_audio(path, [synthetic.sing(singer, int(rng.integers(10_000, 2**31)))], synthetic.SAMPLE_RATE)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("speakers", type=Path, help="a folder with a folder for each speaker")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--held-out", type=int, default=12, metavar="N", help="speakers to validate on (default: 12)")
+    args = parser.parse_args()
+    speakers = sorted(path for path in args.speakers.glob("[!.]*") if path.is_dir())
+    if len(speakers) < 2:
+        parser.error(f"{args.speakers} needs a folder for each of two or more speakers")
+    held_out = choose_held_out({path.name: 1 for path in speakers}, args.held_out)
+    for name in ("train", "valid"):
+        (args.out / name).mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor(core_count()) as pool:
+        list(pool.map(partial(write_speaker, args.out, held_out), speakers))
+        list(pool.map(partial(write_synthetic, args.out), range(SYNTHETIC_VOICES)))
+    print(f"{len(speakers) - len(held_out)} speakers are in {args.out / 'train'}, and {len(held_out)} held out.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""Training a base model, and starting a voice from one."""
+
+import json
+import runpy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import RATE, ROOT, assert_identical, last_progress, last_state, metrics, phrase, praat_pitch, vowel
+
+from melisma import Voice
+from melisma.audio.stretch import stretched
+from melisma.config import MelConfig
+from melisma.config.loader import load_config
+from melisma.formats.voice import BASE_FOLDER, load_bundle
+from melisma.training.factory import make_trainer, with_folders
+
+QUICK = ["train.max_steps=2", "train.batch_size=4", "preview.clips=0", "data.content_versions=1"]
+
+
+@pytest.fixture(scope="module")
+def recipe():
+    return runpy.run_path(str(ROOT / "egs/base/make_data.py"))
+
+
+@pytest.fixture(scope="module")
+def base_settings(recipe, recordings, tiny, tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    for name in ("train", "valid"):
+        (data / name).mkdir()
+    for speaker in recordings.iterdir():
+        recipe["write_speaker"](data, {"baritone"}, speaker)
+    sets = [data / "train", f"data.valid_sets.unseen={data / 'valid'}"]
+    return [*sets, "--config", ROOT / "egs/base/base.json", *tiny, "model.reference.width=8", "train.max_minutes=null"]
+
+
+def test_stretching_keeps_the_pitch_and_the_level():
+    audio, pitch = vowel(197.0, 1), np.full(86, 197.0)
+    assert np.allclose(
+        stretched(audio, pitch, np.arange(86.0), MelConfig())[512:-512], audio[512 : 85 * 512], atol=1e-6
+    )
+    longer = stretched(audio, pitch, np.linspace(2, 83, 250), MelConfig())
+    assert len(longer) == 250 * 512
+    assert praat_pitch(longer)[10:-10] == pytest.approx(197, rel=0.003)
+    assert longer.reshape(-1, 2560).std(1) == pytest.approx(0.1, rel=0.1)
+
+
+def test_speech_is_made_longer_and_higher(recipe):
+    spoken = vowel(np.geomspace(140, 100, 2 * RATE))
+    sung = recipe["sung"](spoken, 10, np.random.default_rng(0))
+    assert len(sung) > 1.7 * len(spoken)
+    assert 12 * np.log2(np.median(praat_pitch(sung)) / 118) == pytest.approx(10, abs=4)
+
+
+def test_a_base_is_validated_on_strangers_names_nobody_and_resumes(cli, base_settings, recordings, tiny, tmp_path):
+    cli("train", *base_settings, "--out", tmp_path / "whole", "train.max_steps=4")
+    shutil.copytree(tmp_path / "whole", tmp_path / "cut", ignore=shutil.ignore_patterns("checkpoints", "voice"))
+    for steps in (2, 4):
+        cli("train", *base_settings, "--out", tmp_path / "cut", f"train.max_steps={steps}")
+    assert_identical(last_state(tmp_path / "whole"), last_state(tmp_path / "cut"))
+    assert metrics(tmp_path / "whole")[-1]["valid/unseen/clips"] == 7
+    assert not any(b"alto" in path.read_bytes() for path in (tmp_path / "whole/voice").glob("*.*"))
+    base, song = Voice.load(tmp_path / "whole"), phrase(seconds=1)
+    assert base.model.reference.output.weight.abs().max() > 0
+    assert len(base.convert(song, RATE, reference=recordings / "alto/3.wav")) == len(song)
+    cli("train", recordings, "--out", tmp_path / "tuned", "--from", tmp_path / "whole", *QUICK)
+    assert Voice.load(tmp_path / "tuned").singers == ["alto", "baritone"]
+
+
+def test_warped_content_stays_on_its_frames_and_leaves_the_target(voice):
+    audio = np.concatenate([phrase(1, 2), np.zeros(RATE, np.float32), phrase(2, 2)])
+    plain, warped = (voice.extractor(audio, speed=speed) for speed in (1, 1.15))
+    assert torch.equal(plain.mel, warped.mel)
+    errors = {lag: float((plain.content - warped.content.roll(lag, 0)).square().mean()) for lag in range(-12, 13, 3)}
+    assert min(errors, key=errors.get) == 0 < errors[0]
+
+
+def test_each_version_of_the_content_is_the_same_cached_or_online(recordings, tiny, tmp_path):
+    def content(online):
+        folders = [f"data.recordings={recordings}", f"run.dir={tmp_path}", f"data.online={online}"]
+        trainer = make_trainer(load_config(None, [*tiny, *folders, "data.content_warp=3", "data.content_versions=3"]))
+        trainer.run(prepare_only=True)
+        assert {trainer.sampler(0, position).version for position in range(16)} == {0, 1, 2}
+        batch = trainer.to_device(trainer.load_batch(0, range(16)))
+        return batch.features.content * batch.mask
+
+    torch.testing.assert_close(content(False), content(True), atol=0.01, rtol=0.01)
+
+
+def test_a_voice_starts_from_the_base_and_needs_it_no_more(cli, recordings, tmp_path, monkeypatch):
+    output = cli("train", recordings, "--out", tmp_path / "run", *QUICK, "train.optimizer.learning_rate=1e-6")
+    assert "Starting from the base model" in output
+    assert "LibriSpeech" in (tmp_path / "run/voice/README.md").read_text()
+    own, base = (load_bundle(folder).model.encoder for folder in (tmp_path / "run", BASE_FOLDER))
+    torch.testing.assert_close(own.head.output.weight, base.head.output.weight, atol=1e-4, rtol=0)
+    assert not torch.allclose(*own.head.singer.rows, atol=0.01)
+    for module in ("formats.voice", "training.starting", "training.svc.finetuning"):
+        monkeypatch.setattr(f"melisma.{module}.BASE_FOLDER", tmp_path / "gone")
+    cli("train", "--out", tmp_path / "run", *QUICK, "train.max_steps=3")
+    assert last_progress(tmp_path / "run")["step"] == 3
+    assert len(Voice.load(tmp_path / "run").convert(phrase(seconds=1), RATE, "alto")) == RATE
+    assert "begun, from base" in cli("train", "--out", tmp_path / "run", "--from", "scratch", succeeds=False)
+
+
+@pytest.mark.parametrize(
+    ("setting", "start", "note"),
+    [
+        ("seed=1", "base", None),
+        ("features.pitch.tracker=praat", "base", None),
+        ("train.init_from=scratch", "scratch", None),
+        ("model.gated.width=64", "scratch", "does not fit model.gated.width"),
+        ("features.mel.hop=256", "scratch", "does not fit features.mel.hop"),
+        ("features.content.1.layer=4", "scratch", "does not fit features.content"),
+        ("trainer=vocoder", None, None),
+    ],
+)
+def test_a_config_that_does_not_fit_the_base_starts_from_scratch_and_says_so(tmp_path, said, setting, start, note):
+    assert with_folders(load_config(None, [f"run.dir={tmp_path}", setting])).train.init_from == start
+    assert [note in line for line in said] == [True] * bool(note)
+
+
+def test_a_run_of_the_first_release_with_the_default_model_goes_on_from_scratch(tmp_path):
+    (tmp_path / "checkpoints/step-00000001").mkdir(parents=True)
+    (tmp_path / ".melisma-run").touch()
+    (tmp_path / "config.json").write_text(json.dumps({"train": {"init_from": None}}))
+    assert with_folders(load_config(None, [f"run.dir={tmp_path}"])).train.init_from == "scratch"
