@@ -15,4 +15,5 @@ ruff check .
 ruff format --check .
 mypy
 # A file stays with one worker, which makes its fixtures once. Each worker has a core.
-OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist loadfile "${selection[@]}" "$@"
+export OMP_NUM_THREADS=1 PYTHONPATH="$PWD/tests/startup"
+pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder "${selection[@]}" "$@"

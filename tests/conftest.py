@@ -18,6 +18,12 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The first file trains the shared run. Others that need it come last, so that no worker waits for it."""
+    users = list(dict.fromkeys(item.path for item in items if "launched" in item.fixturenames))
+    items.sort(key=lambda item: (item.path not in users[:1], item.path in users, item.path.parts[-2] != "training"))
+
+
 @pytest.fixture
 def said():
     """The package's log, as a growing list of messages."""

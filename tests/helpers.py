@@ -195,7 +195,8 @@ def free_port():
 def start(command, cwd=ROOT, **environment):
     environment = {
         **os.environ,
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests/startup"])),
+        "PYTHONDONTWRITEBYTECODE": "",
         "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
         **environment,
     }

@@ -48,15 +48,16 @@ def test_any_name_works_in_any_locale(tmp_path, tiny):
         write(tmp_path / "in" / name, phrase(seed, 1.5))
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}  # or Python would take UTF-8 anyway
     assert finish(start([BIN / "python", "-c", "print(open('LICENSE').encoding)"], **ascii_only)).strip() != "utf-8"
-    finish(start([BIN / "melisma", "train", tmp_path / "in", "--out", tmp_path / "run", *tiny], **ascii_only))
+    song = ["convert", tmp_path / "run", tmp_path / "in" / names[1], "--singer", "歌手", "-o", tmp_path / "歌.wav"]
+    both = "import sys; from melisma.cli import main; sys.exit(main(sys.argv[8:]) or main(sys.argv[1:8]))"
+    training = ["train", tmp_path / "in", "--out", tmp_path / "run", *tiny]
+    finish(start([BIN / "python", "-c", both, *song, *training], **ascii_only))
     singers = {singer["name"]: singer["files"] for singer in report(tmp_path / "run")["singers"]}
     assert singers == {"my singer 1": 1, "歌手": 1, "lead_vocal": 2, "<b>é": 2, "caf\udce9": 1}
     assert report(tmp_path / "run")["files"] == []
     assert "<b>é" not in (tmp_path / "run/data_report.html").read_text(encoding="utf-8")
     assert "<b>" not in (tmp_path / "run/voice/README.md").read_text(encoding="utf-8")
     assert Voice.load(tmp_path / "run").request("<b>e\u0301").singer.name == "<b>é"
-    song = ["convert", tmp_path / "run", tmp_path / "in" / names[1], "--singer", "歌手", "-o", tmp_path / "歌.wav"]
-    finish(start([BIN / "melisma", *song], **ascii_only))
     assert (tmp_path / "歌.wav").exists()
 
 

@@ -1,6 +1,5 @@
 """A step on an accelerator: nothing is left on the CPU, and the device is waited for once."""
 
-import json
 import sys
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ import pytest
 import scipy.stats
 import torch
 from accelerator import META, watched
-from helpers import ROOT, finish, random_batch, start, torchrun
+from helpers import ROOT, random_batch
 from toy import ToyTrainer, toy_config
 
 from melisma.config.loader import load_config
@@ -114,19 +113,6 @@ def test_batches_score_what_single_clips_do(trainer, recordings):
     assert 1 < len(batches) < 8
     together = score_sets({"all": 8}, made.validate, made.group, lambda _: batches, made.validate_batch)
     assert together == pytest.approx(score_sets({"all": 8}, made.validate, made.group), rel=1e-4)
-
-
-def test_a_step_has_three_collectives_beside_ddps(recordings, tiny, tmp_path):
-    settings = [recordings, "--out", tmp_path, *tiny, "train.device=cpu", "train.max_steps=4", "train.accumulate=2"]
-    faults = json.dumps({"count collectives": [[0, 0]]})
-    finish(start([*torchrun(2), ROOT / "tests/faulty.py", *settings], FAULTS=faults))
-    log = (tmp_path / "logs/process-0.log").read_text()
-    between_two_steps = log.split("synchronising gradients")[2]
-    assert [line.partition("collective: ")[2] for line in between_two_steps.splitlines()[1:-1]] == [
-        "on the device",
-        "between CPUs",
-        "between CPUs",
-    ]
 
 
 def test_hashed_noise_is_normal_and_independent():

@@ -63,8 +63,6 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             raise MelismaError("A base model reads its references from the cache, so it needs data.online=false.")
         check_steps(self.config.model, self.config.sampling)
         self.vocoder = ChosenVocoder.load(self.config.vocoder, self.config.features.mel)
-        if self.base and self.is_from_base_model:
-            log.info("Starting from the base model. --from scratch trains without it.")
         self._prepared: Identity = {}
         self.seconds_per_weight = 1 / self.config.features.mel.frame_rate
         self.unseen_singers = self.config.model.is_base
@@ -121,6 +119,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             for name, references in zip(self.corpus.train, self.sampler.references, strict=True):
                 model.centring.mean[self.loader.rows[name]] = self.loader.mean_content(references).mean(0)
         if self.base and self.is_from_base_model:
+            log.info("Starting from the base model. --from scratch trains without it.")
             base = self.base.model.to(self.group.device)
             inherit_base(model, base, [self._record(base, references) for references in self.sampler.references])
         elif self.base:

@@ -115,13 +115,17 @@ def test_online_features_and_half_precision_give_nearly_the_same_losses(cli, set
 
 def test_accelerates_two_processes_agree_with_one(settings, alone, tmp_path):
     launcher = [BIN / "accelerate", "launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", free_port()]
-    output = finish(start([*launcher, FAULTY, "--out", tmp_path, *devices_for(2), *settings, "train.accumulate=2"]))
+    command = [*launcher, FAULTY, "--out", tmp_path, *devices_for(2), *settings, "train.accumulate=2"]
+    output = finish(start(command, FAULTS=json.dumps({"count collectives": [[0, 0]]})))
     assert output.count("with 2 processes") == 1
     assert_matches(tmp_path, alone)
     assert_ranks_agree(tmp_path, 2)
     logs = [(tmp_path / f"logs/process-{rank}.log").read_text() for rank in range(2)]
     assert sum(int(re.search(r"features of (\d) of 8", log)[1]) for log in logs) == 8  # shared out, none twice
     assert logs[0].count("synchronising gradients") == 10  # once a step, not once a micro-batch
+    between_two_steps = logs[0].split("synchronising gradients")[2].splitlines()[1:-1]
+    beside_ddps = [line.partition("collective: ")[2] for line in between_two_steps]
+    assert beside_ddps == ["on the device", "between CPUs", "between CPUs"]
 
 
 @slow
