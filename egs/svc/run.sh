@@ -12,7 +12,7 @@ With no RECORDINGS it trains two built-in singers. With no SONG it converts a sy
 
   --stage N        the first stage to run: 0 set up, 1 prepare, 2 train, 3 convert (default: 0)
   --stop-stage N   the last stage to run (default: 3)
-  --minutes N      total time to train (default: 10, or 2 for the built-in singers)
+  --minutes N      total time to train (default: 1 to 10, by the amount of audio)
   --out RUN        the run's folder (default: runs/<the folder's name>)
   --config FILE    settings (default: egs/svc/diffusion.json)
   --singer NAME    the singer to convert to (default: each in turn)

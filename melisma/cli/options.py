@@ -43,6 +43,7 @@ def add_singing(parser: Parser, singer: str) -> None:
     parser.option("--guidance", type=float, metavar="X", help="sets the singer apart from the others", shown=OWN)
     parser.option("--centring", type=float, metavar="X", help="0 to 1: takes out the source's own timbre", shown=OWN)
     parser.option("--sharpen", type=float, metavar="X", help="0 to 2: deepens the spectrum's peaks", shown=OWN)
+    parser.option("--contrast", type=float, metavar="X", help="0 to 2: sets successive sounds apart", shown=OWN)
     kinds = ["auto", "source", "pulses"]
     parser.option("--excitation", choices=kinds, default="auto", help="the song's own waveform, or synthetic pulses")
     parser.option("--seed", type=int, default=0, metavar="N", help="the same seed gives the same audio")
@@ -64,4 +65,5 @@ def sampling_options(args: Namespace) -> "Options":
         "seed": args.seed,
         "excitation": getattr(args, "excitation", None),
         "sharpen": getattr(args, "sharpen", None),
+        "contrast": getattr(args, "contrast", None),
     }

@@ -1,6 +1,6 @@
 """The diffusion model, and how it is sampled."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from melisma.config.fields import TINY, within
@@ -120,6 +120,8 @@ class SamplingConfig:
     temperature: float = within(0.3, 0, 2)  # scales the starting noise
     guidance: float = within(0.25, 0, 2)  # pushes the prior away from that of the voice's average singer
     centring: float = within(1.0, 0, 1)  # moves the song's mean content to the singer's
+    # Deepens the envelope's changes over time, after sampling. If null: 0.3 for a voice from a base, and otherwise 0.
+    contrast: float | None = field(default=None, repr=False, metadata={"ge": 0, "le": 2})
 
     def plain(self) -> "SamplingConfig":
         """For rebuilding a singer's own recording, which needs no pushing towards them."""

@@ -22,9 +22,9 @@ class DataConfig(HasOldNames):
     content_shift: float = within(1.5, 0, 4)  # how far a crop's content may move towards another singer's
     online: bool = False  # extract features in each step instead of caching them
     # The content is taken from audio played up to this many semitones faster or slower, so that it tells nothing of
-    # the singer's throat. Each clip is cached in this many versions.
-    content_warp: float = within(0.0, 0, 6)
-    content_versions: int = within(1, 1, 32)
+    # the singer's throat. If null: 2.5 for a voice from a base, and otherwise 0.
+    content_warp: float | None = within(None, 0, 6)
+    content_versions: int = within(3, 1, 32)  # of each clip, if it is warped
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class TrainConfig(HasOldNames):
     keep_checkpoints: int = within(3, 1)  # the newest, beside the best
     max_skips: int = within(20, 1)  # skipped steps in a row that stop the run
     timeout_minutes: float = within(60.0, 0.1)  # that a process waits for the others
-    base_lr_ratio: float = within(0.2, 0, 1)  # of the learning rate, for a base model's weights; singers have all of it
+    base_lr_ratio: float = within(0.5, 0, 1)  # of the learning rate, for a base model's weights; singers have all of it
 
 
 @dataclass(frozen=True)

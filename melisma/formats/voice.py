@@ -128,6 +128,8 @@ def stored_model_settings(model: ModelConfig) -> Tree:
 def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardConfig) -> None:
     """Write the weights, the config and the card. Copies of local models must be in place already."""
     settings = dataclasses.asdict(config) | {"model": stored_model_settings(config.model)}
+    if config.sampling.contrast is None:  # which the first release does not know
+        del settings["sampling"]["contrast"]
     save_model(folder, model.state_dict(), {"format_version": FORMAT_VERSION, **settings})
     write_card(folder, config.singers, card)
 

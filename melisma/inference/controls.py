@@ -116,6 +116,7 @@ class Options(TypedDict, total=False):
     temperature: float | None  # scales the starting noise
     guidance: float | None  # towards the singer, away from the voice's others
     centring: float | None  # from 0 to 1: moves the song's mean content to the singer's
+    contrast: float | None  # from 0 to 2: deepens the changes from one sound to the next
     formant: float | None  # semitones
     seed: int | None
     gate: float | None  # dBFS: mute the output where the source is quieter

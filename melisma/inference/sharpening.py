@@ -1,14 +1,18 @@
-"""A post-filter that gives a generated mel back the contrast that regression averaged out of it."""
+"""Post-filters that give a generated mel back the contrast that regression averaged out of it."""
 
 import librosa
 import torch
 from torch import Tensor
 
+from melisma.audio import smoothing
 from melisma.audio.mel import LOG_FLOOR, band_edges_hz
 from melisma.config import MelConfig
+from melisma.modules.condition import STARTING_GATE
+from melisma.modules.inputs import Features
 
 # The widths of two Gaussians on Slaney's mel scale, where a mel is 67 Hz below 1 kHz and 7% above it.
 FINE_MELS, BROAD_MELS = 0.7, 2.1
+CONTRAST_SECONDS = (0.012, 0.07)  # the widths of two Gaussians over time
 
 
 def sharpened(mel: Tensor, amount: float, config: MelConfig) -> Tensor:
@@ -27,3 +31,10 @@ def sharpened(mel: Tensor, amount: float, config: MelConfig) -> Tensor:
     sharp = mel + amount * (smoothed(mel, FINE_MELS) - smoothed(mel, BROAD_MELS)).where(live, 0)
     before, after = (smoothed((2 * each).exp(), BROAD_MELS) for each in (mel, sharp))
     return torch.where(live, sharp + (before / after).log() / 2, mel)
+
+
+def contrasted(mel: Tensor, features: Features, amount: float, config: MelConfig) -> Tensor:
+    """[T, M] with its envelope's changes from one sound to the next deeper by `amount`. Empty bands stay empty."""
+    envelope = mel - features.loudness[:, None] - STARTING_GATE * features.template
+    quick, slow = (smoothing.smoothed(envelope, seconds * config.frame_rate) for seconds in CONTRAST_SECONDS)
+    return torch.where(mel > LOG_FLOOR + 1e-3, mel + amount * (quick - slow), mel)

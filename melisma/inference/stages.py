@@ -18,7 +18,7 @@ from melisma.inference.controls import Request
 from melisma.inference.formant import shift_formants
 from melisma.inference.generation import generate_mel
 from melisma.inference.loudness import level_frames
-from melisma.inference.sharpening import sharpened
+from melisma.inference.sharpening import contrasted, sharpened
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders.interface import Position, Vocoder
@@ -63,6 +63,7 @@ class AcousticStage:
         clip, controls, position = self.extractor(audio, window.melody), self.controls, window.position
         inputs = ModelInputs.of_clip(clip, self.bands, self.singer)
         mel = generate_mel(self.generator, inputs, [position.seed], position.frame)[0]
+        mel = contrasted(mel, clip, contrast, self.mel) if (contrast := self.generator.sampling.contrast) else mel
         mel = sharpened(mel, controls.sharpen, self.mel) if controls.sharpen else mel
         mel = shift_formants(mel, clip.pitch, controls.formant, self.mel) if controls.formant else mel
         return level_frames(mel, clip.mel, window.rest, self.mel).cpu().numpy()

@@ -8,7 +8,8 @@ from helpers import phrase
 from melisma import MelismaError
 from melisma.audio.mel import LOG_FLOOR
 from melisma.config import MelConfig
-from melisma.inference.sharpening import sharpened
+from melisma.inference.sharpening import contrasted, sharpened
+from melisma.modules.inputs import Features
 
 MEL = MelConfig()
 FORMANTS = torch.cos(2 * torch.pi * torch.arange(MEL.bands) / 16)[None] - 3
@@ -32,3 +33,12 @@ def test_a_conversion_is_sharpened_unless_told_otherwise(sing):
     assert not np.allclose(default, none, atol=1e-3)
     with pytest.raises(MelismaError, match="sharpen"):
         sing(song, sharpen=3)
+
+
+def test_contrast_deepens_a_change_of_vowel_and_leaves_a_held_one_and_empty_bands():
+    flat, silent = torch.zeros(200), torch.zeros(200, 128)
+    features, mel = Features(silent, silent, flat, flat > 0, flat, silent), torch.full((200, 128), -4.0)
+    mel[100:, :50], mel[:, 120:] = -2, LOG_FLOOR
+    change = contrasted(mel, features, 0.5, MelConfig()) - mel
+    assert change[97, 0] < -0.2 < 0.2 < change[102, 0]
+    assert max(change[:70].abs().max(), change[130:].abs().max(), change[:, 50:].abs().max()) < 1e-5

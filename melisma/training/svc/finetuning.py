@@ -16,11 +16,22 @@ from melisma.training.finetuning import warn_of_ignored
 from melisma.training.starting import SCRATCH, has_begun
 
 MIN_MINUTES, MAX_MINUTES, MINUTES_PER_MINUTE = 1.0, 10.0, 0.5
+CONTENT_WARP, CONTRAST = 2.5, 0.3
 
 
 def tuning_minutes(audio_minutes: float) -> float:
     """How long a base model is tuned for, unless the user sets a limit."""
     return min(max(round(MINUTES_PER_MINUTE * audio_minutes), MIN_MINUTES), MAX_MINUTES)
+
+
+def with_base_defaults(config: Config) -> Config:
+    """The settings that were left open, for a voice that is built on a base model."""
+    data, sampling = config.data, config.sampling
+    return replace(
+        config,
+        data=replace(data, content_warp=CONTENT_WARP) if data.content_warp is None else data,
+        sampling=replace(sampling, contrast=CONTRAST) if sampling.contrast is None else sampling,
+    )
 
 
 def starting_voice(config: Config) -> Bundle | None:

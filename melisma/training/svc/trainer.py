@@ -40,6 +40,7 @@ from melisma.training.svc.finetuning import (
     joined_singers,
     starting_voice,
     tuning_minutes,
+    with_base_defaults,
 )
 from melisma.training.svc.references import ReferenceSampler
 from melisma.training.validation import ClipScores
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from melisma.training.svc.previews import Previewer
 
 ENOUGH_STEPS, ENOUGH_TUNING_STEPS = 500, 200  # see docs/figures.md; the built-in singers are as quick as fine-tuning
+ENOUGH_BASE_STEPS, BUILT_IN_TUNING_MINUTES = 50, 0.5
 VALIDATION_FRAMES = 8192  # in a batch on an accelerator, padding included
 
 
@@ -58,7 +60,8 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
     def __init__(self, config: Config) -> None:
         self.base = starting_voice(config)
         self.is_from_base_model = self.base.config.model.is_base if self.base else config.train.init_from == BASE
-        super().__init__(adopt_settings(config, self.base) if self.base else config)
+        config = adopt_settings(config, self.base) if self.base else config
+        super().__init__(with_base_defaults(config) if self.is_from_base_model else config)
         if self.config.model.is_base and self.config.data.online:
             raise MelismaError("A base model reads its references from the cache, so it needs data.online=false.")
         check_steps(self.config.model, self.config.sampling)
@@ -68,6 +71,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         self.unseen_singers = self.config.model.is_base
         self.voice_folder = self.folder.path / "voice"
         self.enough_steps = ENOUGH_TUNING_STEPS if self.base or self.is_built_in else ENOUGH_STEPS
+        self.enough_steps = ENOUGH_BASE_STEPS if self.is_from_base_model else self.enough_steps
 
     @property
     @abstractmethod
@@ -97,7 +101,8 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             inherited = self.base.config.singers if self.base and not self.is_from_base_model else ()
             self.singers, references = joined_singers(inherited, self.corpus.singers), None
         if self.is_from_base_model:
-            self.default_minutes = tuning_minutes(sum(s.minutes for s in self.corpus.singers) * (not self.is_built_in))
+            minutes = tuning_minutes(sum(singer.minutes for singer in self.corpus.singers))
+            self.default_minutes = BUILT_IN_TUNING_MINUTES if self.is_built_in else minutes
         self.loader = Collator(config.data, self.extractor, self.singers, references)
         self.validation_digest += f" {config.sampling.plain()}"
         self.config = replace(config, features=self.extractor.config, vocoder=self.vocoder.config)

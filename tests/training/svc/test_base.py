@@ -15,6 +15,7 @@ from melisma.config import MelConfig
 from melisma.config.loader import load_config
 from melisma.formats.voice import BASE_FOLDER, load_bundle
 from melisma.training.factory import make_trainer, with_folders
+from melisma.training.svc.finetuning import tuning_minutes
 
 QUICK = ["train.max_steps=2", "train.batch_size=4", "preview.clips=0", "data.content_versions=1"]
 
@@ -92,6 +93,7 @@ def test_a_voice_starts_from_the_base_and_needs_it_no_more(cli, recordings, tmp_
     output = cli("train", recordings, "--out", tmp_path / "run", *QUICK, "train.optimizer.learning_rate=1e-6")
     assert "Starting from the base model" in output
     assert "LibriSpeech" in (tmp_path / "run/voice/README.md").read_text()
+    assert load_bundle(tmp_path / "run").config.sampling.contrast == 0.3
     own, base = (load_bundle(folder).model.encoder for folder in (tmp_path / "run", BASE_FOLDER))
     torch.testing.assert_close(own.head.output.weight, base.head.output.weight, atol=1e-4, rtol=0)
     assert not torch.allclose(*own.head.singer.rows, atol=0.01)
@@ -125,3 +127,7 @@ def test_a_run_of_the_first_release_with_the_default_model_goes_on_from_scratch(
     (tmp_path / ".melisma-run").touch()
     (tmp_path / "config.json").write_text(json.dumps({"train": {"init_from": None}}))
     assert with_folders(load_config(None, [f"run.dir={tmp_path}"])).train.init_from == "scratch"
+
+
+def test_the_default_time_follows_the_amount_of_audio():
+    assert [tuning_minutes(audio) for audio in (0.5, 6, 19.5, 600)] == [1, 3, 10, 10]
