@@ -91,7 +91,7 @@ def _singer_report(name: str, takes: list[Take], singer: Singer | None, held_out
 def _advice(singer: Singer, takes: list[Take], kept: float, held_out: float) -> Iterator[str]:
     top = singer.bandwidth_hz
     if kept < ENOUGH_SECONDS:
-        yield f"Only {duration_text(kept)} of singing. Three minutes or more give a clearer voice."
+        yield f"Only {duration_text(kept)} of singing. Three minutes or more give a closer voice."
     if kept < ENOUGH_SECONDS or 12 * np.log2(singer.high_hz / singer.low_hz) < ENOUGH_SEMITONES:
         low, high = note_name(singer.low_hz), note_name(singer.high_hz)
         yield f"Hardly any notes above {high} or below {low}. Add higher and lower singing if your songs need it."
