@@ -12,7 +12,7 @@ def autocorrelation(frames: Tensor, window: Tensor, lags: int, band: float = 1.0
 
     Only what lies below `band` times the sample rate counts. `lags` may be up to half a frame.
     """
-    fft_size = 2 ** int(np.ceil(np.log2(1.5 * len(window))))
+    fft_size = 2 ** int(np.ceil(np.log2(len(window) + lags)))
 
     def correlate(signal: Tensor) -> Tensor:
         spectrum = torch.fft.rfft(signal, fft_size)[..., : int(band * fft_size)]

@@ -3,12 +3,12 @@
 import functools
 import math
 
-import librosa
+import numpy as np
 import torch
 import torch.nn.functional as F
-from librosa.filters import mel as mel_filters
 from torch import Tensor, nn
 
+from melisma.audio.slaney import mel_edges_hz, mel_filters
 from melisma.config import MelConfig
 
 MEL_FLOOR = 1e-5
@@ -19,8 +19,11 @@ POWER_EPSILON = 1e-9
 @functools.cache
 def band_edges_hz(config: MelConfig) -> Tensor:
     """[M + 2]: band b rises from edge b, peaks at edge b + 1 and ends at edge b + 2."""
-    high = config.high_hz or config.sample_rate / 2
-    return torch.from_numpy(librosa.mel_frequencies(config.bands + 2, fmin=config.low_hz, fmax=high)).float()
+    return torch.from_numpy(_exact_edges_hz(config)).float()
+
+
+def _exact_edges_hz(config: MelConfig) -> np.ndarray:
+    return mel_edges_hz(config.bands, config.low_hz, config.high_hz or config.sample_rate / 2)
 
 
 def live_bands(config: MelConfig, bandwidth_hz: float | Tensor) -> Tensor:
@@ -40,9 +43,7 @@ class MelTransform(nn.Module):
         self.padding = (config.fft_size - config.hop) // 2
         window = torch.hann_window(config.window_size or config.fft_size)
         spare = config.fft_size - len(window)
-        filters = mel_filters(
-            sr=config.sample_rate, n_fft=config.fft_size, n_mels=config.bands, fmin=config.low_hz, fmax=config.high_hz
-        )
+        filters = mel_filters(config.sample_rate, config.fft_size, _exact_edges_hz(config))
         self.register_buffer("window", F.pad(window, (spare // 2, spare - spare // 2)), persistent=False)
         self.register_buffer("filters", torch.from_numpy(filters).T.contiguous(), persistent=False)  # [bins, M]
 

@@ -1,4 +1,4 @@
-"""Pretrained speech encoders, built from `transformers`' own layers with only the weights that are used."""
+"""Pretrained speech encoders, built with only the weights that are used."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,8 +16,7 @@ from melisma.io.console import log
 from melisma.io.tensors import read_weights
 from melisma.io.text import read_json
 from melisma.models.recognizer.head import PREFIX, CTCHead, RecognizerMeta
-from melisma.modules.blocks import BlockList
-from melisma.modules.whisper import HOP, MAX_SAMPLES, SAMPLE_RATE, LogMel, encode
+from melisma.modules.whisper import HOP, MAX_SAMPLES, SAMPLE_RATE, LogMel, WhisperEncoder, WhisperSizes, encode
 
 MAX_LAYERS = 64
 WAVEFORM_FAMILIES = ("hubert", "wav2vec2", "wavlm")  # ContentVec is a HuBERT
@@ -36,15 +35,13 @@ class WhisperSpeechEncoder(SpeechEncoder):
     first_centre = 0.0
 
     def __init__(self, settings: dict[str, Any], config: ContentConfig, folder: Path) -> None:
-        from transformers.models.whisper.modeling_whisper import WhisperConfig, WhisperEncoder
-
         super().__init__()
-        whisper, meta = WhisperConfig(**settings, attn_implementation="sdpa"), RecognizerMeta.found_in(settings)
+        whisper, meta = WhisperSizes.of(settings), RecognizerMeta.found_in(settings)
         self.pad, self.width, self.head = config.pad_to_30s, whisper.d_model, None
         self.is_last = config.posteriors or config.layer in {None, whisper.encoder_layers}
-        whisper.encoder_layers = _depth(replace(config, layer=None) if self.is_last else config, whisper.encoder_layers)
+        depth = _depth(replace(config, layer=None) if self.is_last else config, whisper.encoder_layers)
+        whisper = replace(whisper, encoder_layers=depth)
         encoder: Any = _filled(lambda: WhisperEncoder(whisper), folder, ("model.encoder.", "encoder."))
-        encoder.layers = BlockList(encoder.layers)
         self.encoder, self.log_mel = encoder, LogMel(whisper.num_mel_bins)
         if meta and config.posteriors:
             self.head = _filled(lambda: CTCHead(whisper.d_model, meta), folder, (PREFIX,))
@@ -54,9 +51,12 @@ class WhisperSpeechEncoder(SpeechEncoder):
 
     def forward(self, audio: Tensor) -> Tensor:
         mel = self.log_mel(F.pad(audio, (0, MAX_SAMPLES - len(audio))) if self.pad else audio)
-        hidden = encode(self.encoder, mel[None])
+        return self.finished(encode(self.encoder, mel[None]))[0, : -(-len(audio) // HOP) + 1]
+
+    def finished(self, hidden: Tensor) -> Tensor:
+        """The last layer's output as content."""
         hidden = self.encoder.layer_norm(hidden) if self.is_last else F.layer_norm(hidden, hidden.shape[-1:])
-        return (self.head(hidden).exp() if self.head else hidden)[0, : -(-len(audio) // HOP) + 1]
+        return self.head(hidden).exp() if self.head else hidden
 
 
 class WaveformSpeechEncoder(SpeechEncoder):

@@ -10,6 +10,7 @@ from melisma.audio.slicer import true_runs
 from melisma.config import PitchConfig
 
 FRAME_SECONDS = 0.125  # holds two and a half periods of 20 Hz
+BLOCK_FRAMES = 16
 LOWEST_HZ = 20.0
 PERIODIC = 0.85  # normalised autocorrelation
 QUIET = 0.1  # of the active level
@@ -28,9 +29,15 @@ class RangeCheck:
         self._beyond: list[bool] = []
 
     def tap(self, blocks: Blocks) -> Blocks:
-        for block in regrouped(blocks, self.frame):
-            hz = self._pitch(block) if len(block) == self.frame and block.std() > self.floor else None
-            self._beyond.append(hz is not None and not self.config.low_hz / MARGIN < hz < self.config.high_hz * MARGIN)
+        for block in regrouped(blocks, BLOCK_FRAMES * self.frame):
+            frames = block[: len(block) // self.frame * self.frame].reshape(-1, self.frame)
+            is_loud, pitches = frames.std(1) > self.floor, np.full(len(frames), np.nan)
+            if is_loud.any():
+                lags = autocorrelation(
+                    torch.tensor(frames[is_loud]), torch.ones(self.frame), int(self.rate / LOWEST_HZ)
+                )
+                pitches[is_loud] = [self._pitch(each) or np.nan for each in lags]
+            self._beyond.extend((pitches <= self.config.low_hz / MARGIN) | (pitches >= self.config.high_hz * MARGIN))
             yield block
 
     def spans(self) -> list[tuple[float, float]]:
@@ -38,10 +45,8 @@ class RangeCheck:
         runs = true_runs(np.array(self._beyond, bool))
         return [(start * FRAME_SECONDS, stop * FRAME_SECONDS) for start, stop in runs if stop - start >= MIN_FRAMES]
 
-    def _pitch(self, frame: np.ndarray) -> float | None:
-        longest = int(self.rate / LOWEST_HZ)
-        (lags,) = autocorrelation(torch.tensor(frame)[None], torch.ones(len(frame)), longest)
-        lags /= lags[0]
+    def _pitch(self, lags: np.ndarray) -> float | None:
+        lags, longest = lags / lags[0], len(lags)
         lags[: np.argmax(lags < 0)] = 0
         if lags.max() < PERIODIC or lags.min() >= 0:
             return None

@@ -1,11 +1,11 @@
 """Post-filters that give a generated mel back the contrast that regression averaged out of it."""
 
-import librosa
 import torch
 from torch import Tensor
 
 from melisma.audio import smoothing
 from melisma.audio.mel import LOG_FLOOR, band_edges_hz
+from melisma.audio.slaney import hz_to_mel
 from melisma.config import MelConfig
 from melisma.modules.condition import STARTING_GATE
 from melisma.modules.inputs import Features
@@ -20,7 +20,7 @@ def sharpened(mel: Tensor, amount: float, config: MelConfig) -> Tensor:
 
     Each broad stretch keeps its power, or the loudest peaks would take over and change the timbre.
     """
-    mels = torch.from_numpy(librosa.hz_to_mel(band_edges_hz(config)[1:-1].numpy())).to(mel)
+    mels = torch.from_numpy(hz_to_mel(band_edges_hz(config)[1:-1].numpy())).to(mel)
     live = mel > LOG_FLOOR + 1e-3
 
     def smoothed(values: Tensor, width: float) -> Tensor:

@@ -1,7 +1,7 @@
 """Residual blocks over [B, T, width]. Each zeroes padded frames before it convolves, so padding reaches no real one."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -24,6 +24,12 @@ class BlockList(nn.ModuleList):
         return state
 
 
+def drawn(shape: tuple[int, ...], draw: Callable[[Tensor], Tensor]) -> nn.Parameter:
+    """Random weights. Nothing is drawn on the meta device, whose arithmetic takes seconds to import."""
+    empty = torch.empty(shape)
+    return nn.Parameter(empty if empty.is_meta else draw(empty))
+
+
 def zeroed(layer: nn.Linear) -> nn.Linear:
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
@@ -35,7 +41,7 @@ class DepthwiseConvolution(nn.Module):
 
     def __init__(self, width: int, kernel: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(width, kernel).uniform_(-1, 1) / math.sqrt(kernel))
+        self.weight = drawn((width, kernel), lambda weight: weight.uniform_(-1, 1) / math.sqrt(kernel))
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, hidden: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from melisma.modules.blocks import drawn
+
 
 @dataclass(frozen=True)
 class SingerRecord:
@@ -30,7 +32,7 @@ class SingerTable(nn.Module):
 
     def __init__(self, singers: int, width: int, spread: float = 1.0) -> None:
         super().__init__()
-        self.rows = nn.Parameter(torch.randn(singers, width) * spread)
+        self.rows = drawn((singers, width), lambda rows: rows.normal_() * spread)
         self.columns = slice(0, width)
 
     def forward(self, shares: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The one sampler: a function of any noise predictor, stepping with a scheduler from diffusers.
+"""The one sampler: a function of any noise predictor, stepping with a scheduler of diffusers' kind.
 
 A schedule's `sampling` setting picks one of two styles.
 
@@ -11,12 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler, PNDMScheduler
 from torch import Tensor
 
 from melisma.config import ModelConfig, Sampler, SamplingConfig, ScheduleConfig
 from melisma.errors import MelismaError
-from melisma.models.svc.wrapper import noise_scheduler
+from melisma.models.svc.schedule import DDIM, betas_of
 
 START_SHARE = 0.95  # of the timesteps
 PNDM_WARMUP_STEPS = 4
@@ -63,9 +62,13 @@ def check_steps(model: ModelConfig, sampling: SamplingConfig) -> None:
 
 
 def build_scheduler(schedule: ScheduleConfig, sampling: SamplingConfig) -> Any:
-    betas, steps, clamped = noise_scheduler(schedule).betas, sampling.steps, schedule.sampling == "clamped"
+    betas, steps, clamped = betas_of(schedule), sampling.steps, schedule.sampling == "clamped"
     if not clamped:  # DDIM and PNDM assume equal strides, so the steps must divide the timesteps
         betas = betas[: int(START_SHARE * len(betas)) // steps * steps]
+        if sampling.sampler == "ddim":
+            return DDIM(betas, steps)
+    from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler, PNDMScheduler
+
     spacing = "leading" if clamped and sampling.sampler != "dpm" else "trailing"
     shared: Any = {"num_train_timesteps": len(betas), "trained_betas": betas.tolist(), "timestep_spacing": spacing}
     scheduler: Any

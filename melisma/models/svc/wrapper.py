@@ -1,15 +1,19 @@
 """The noise predictor, and the noise schedule that it is trained under."""
 
-from diffusers import DDPMScheduler
+from typing import Any
+
 from torch import Tensor, nn
 
 from melisma.config import ScheduleConfig
 from melisma.models.svc.denoisers import Denoiser
+from melisma.models.svc.schedule import betas_of
 from melisma.modules.embeddings import StepEncoder
 from melisma.modules.inputs import Condition
 
 
-def noise_scheduler(config: ScheduleConfig) -> DDPMScheduler:
+def noise_scheduler(config: ScheduleConfig) -> Any:
+    from diffusers import DDPMScheduler
+
     return DDPMScheduler(
         num_train_timesteps=config.num_train_timesteps,
         beta_schedule=config.beta_schedule,
@@ -27,7 +31,7 @@ class DiffusionWrapper(nn.Module):
     def __init__(self, step_encoder: StepEncoder, denoiser: Denoiser, schedule: ScheduleConfig) -> None:
         super().__init__()
         self.step_encoder, self.denoiser = step_encoder, denoiser
-        self.register_buffer("alpha_bar", noise_scheduler(schedule).alphas_cumprod, persistent=False)
+        self.register_buffer("alpha_bar", (1 - betas_of(schedule)).cumprod(0), persistent=False)
 
     def forward(self, noisy: Tensor, timesteps: Tensor, condition: Condition) -> Tensor:
         # Bands above a recording's bandwidth are hidden from the network, in training and conversion alike.
