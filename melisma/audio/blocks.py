@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import soxr
@@ -89,15 +90,22 @@ def regrouped(blocks: Iterable[np.ndarray], size: int) -> Blocks:
         yield np.concatenate(held)
 
 
-def high_passed(blocks: Iterable[np.ndarray], rate: int, hz: float) -> Blocks:
-    """Mono, through a fourth-order Butterworth filter."""
-    from scipy.signal import butter, sosfilt
+class HighPass:
+    """A fourth-order Butterworth filter for mono blocks, which keeps its state from one to the next."""
 
-    sections = butter(4, hz, "high", fs=rate, output="sos")
-    state = np.zeros((len(sections), 2))
-    for block in filter(len, blocks):
-        filtered, state = sosfilt(sections, block + DENORMAL_GUARD, zi=state)
-        yield filtered.astype(np.float32)
+    def __init__(self, rate: int, hz: float) -> None:
+        from scipy.signal import butter, sosfilt
+
+        self._filter = partial(sosfilt, butter(4, hz, "high", fs=rate, output="sos"))
+        self._state = np.zeros((2, 2))
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        filtered, self._state = self._filter(block + DENORMAL_GUARD, zi=self._state)
+        return filtered.astype(np.float32)
+
+
+def high_passed(blocks: Iterable[np.ndarray], rate: int, hz: float) -> Blocks:
+    return map(HighPass(rate, hz), filter(len, blocks))
 
 
 def resampled(blocks: Iterable[np.ndarray], source_rate: int, rate: int, channels: int = 1) -> Blocks:

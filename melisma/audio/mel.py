@@ -16,13 +16,13 @@ LOG_FLOOR = math.log(MEL_FLOOR)
 POWER_EPSILON = 1e-9
 
 
-@functools.cache
 def band_edges_hz(config: MelConfig) -> Tensor:
     """[M + 2]: band b rises from edge b, peaks at edge b + 1 and ends at edge b + 2."""
-    return torch.from_numpy(_exact_edges_hz(config)).float()
+    return torch.from_numpy(exact_edges_hz(config)).float()
 
 
-def _exact_edges_hz(config: MelConfig) -> np.ndarray:
+@functools.cache
+def exact_edges_hz(config: MelConfig) -> np.ndarray:
     return mel_edges_hz(config.bands, config.low_hz, config.high_hz or config.sample_rate / 2)
 
 
@@ -43,7 +43,7 @@ class MelTransform(nn.Module):
         self.padding = (config.fft_size - config.hop) // 2
         window = torch.hann_window(config.window_size or config.fft_size)
         spare = config.fft_size - len(window)
-        filters = mel_filters(config.sample_rate, config.fft_size, _exact_edges_hz(config))
+        filters = mel_filters(config.sample_rate, config.fft_size, exact_edges_hz(config))
         self.register_buffer("window", F.pad(window, (spare // 2, spare - spare // 2)), persistent=False)
         self.register_buffer("filters", torch.from_numpy(filters).T.contiguous(), persistent=False)  # [bins, M]
 

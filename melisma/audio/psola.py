@@ -5,12 +5,14 @@ The source's phase is the integral of its pitch, and a pitch mark lies at each w
 """
 
 import cmath
+import copy
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from melisma.config import MelConfig
+if TYPE_CHECKING:  # an ONNX export carries this file, and no Melisma
+    from melisma.config import MelConfig
 
 PRE_EMPHASIS = 0.97  # the energy of the highs shows where in a cycle the glottis closes
 MARK_DELAY = 0.15  # cycles from that energy's centre to the mark, so that a grain holds more of the ringing after it
@@ -33,7 +35,7 @@ class PitchShifter:
     Unvoiced frames pass untouched. The output is `latency` samples late: a period of `lowest_hz` and half a hop.
     """
 
-    def __init__(self, mel: MelConfig, lowest_hz: float) -> None:
+    def __init__(self, mel: "MelConfig", lowest_hz: float) -> None:
         self.rate, self.hop, self.lowest_hz = mel.sample_rate, mel.hop, lowest_hz
         self._reach = math.ceil(mel.sample_rate / lowest_hz) + 4  # of a grain, with the taps that interpolate it
         self._lag = mel.hop // 2  # the curves are known only as far as the middle of the newest frame
@@ -57,6 +59,14 @@ class PitchShifter:
         self._curves = Curves(*(curve[-2 * self._reach :] for curve in curves))
         due = slice(self._reach, len(curves.phase) - self._reach)
         return audio[due] + curves.voiced[due] * (_overlap_add(audio, curves, due) - audio[due])
+
+    def preview(self, audio: np.ndarray, pitch: np.ndarray, voiced: np.ndarray, ratio: np.ndarray) -> np.ndarray:
+        """What would come of these frames and the `latency` after them, if the last note went on. No state changes."""
+        more = -(-self.latency // self.hop)
+        period = min(round(self.rate / max(pitch[-1], self.lowest_hz)), len(audio))
+        longer = np.concatenate([audio, np.resize(audio[-period:], more * self.hop)])
+        curves = (np.concatenate([each, each[-1:].repeat(more)]) for each in (pitch, voiced, ratio))
+        return copy.copy(self)(longer, *curves)[: len(audio) + self.latency]
 
     def _advance(self, audio: np.ndarray, frames: np.ndarray) -> Curves:
         """The curves from the middle of the last known frame to the middle of the newest."""

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from melisma import __version__
 from melisma.cli.conversion import convert_options, resynthesize_options
 from melisma.cli.evaluation import evaluate_options
+from melisma.cli.live import live_options
 from melisma.cli.options import Parser
-from melisma.cli.sharing import app_options, export_space_options, import_amphion_options
+from melisma.cli.sharing import app_options, export_onnx_options, export_space_options, import_amphion_options
 from melisma.cli.training import prepare_options, train_options
 from melisma.errors import MelismaError
 from melisma.io.console import log, show_log
@@ -21,9 +22,11 @@ COMMANDS = {
     "train": (train_options, "learn a voice, or what the config names, from a folder of recordings"),
     "prepare": (prepare_options, "extract features and report on the recordings; train does this when needed"),
     "convert": (convert_options, "sing a recording, or a folder of them, in a voice"),
+    "live": (live_options, "sing into a microphone, and hear a voice"),
     "resynthesize": (resynthesize_options, "pass audio through the vocoder alone"),
     "evaluate": (evaluate_options, "score voices on recordings, and write a report"),
     "app": (app_options, "open a web page that converts uploads"),
+    "export-onnx": (export_onnx_options, "write a folder that converts with ONNX Runtime, without PyTorch"),
     "export-space": (export_space_options, "write a folder that is ready to upload as a Hugging Face Space"),
     "import-amphion": (import_amphion_options, "make a voice from an Amphion DiffWaveNetSVC experiment"),
 }

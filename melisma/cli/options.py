@@ -21,9 +21,9 @@ class Parser(ArgumentParser):
         self.add_argument(*flags, help=f"{help} ({note})", **settings)
 
 
-def add_device(parser: Parser, default: str | None = "auto") -> None:
+def add_device(parser: Parser, default: str | None = "auto", shown: str = "auto") -> None:
     choices = ["auto", "cpu", "cuda", "mps"]
-    parser.option("--device", choices=choices, default=default, help="where to compute", shown="auto")
+    parser.option("--device", choices=choices, default=default, help="where to compute", shown=shown)
 
 
 def add_vocoder(parser: Parser, name: str = OWN, rounds: str = OWN) -> None:
@@ -34,19 +34,24 @@ def add_vocoder(parser: Parser, name: str = OWN, rounds: str = OWN) -> None:
     add_device(parser)
 
 
-def add_singing(parser: Parser, singer: str) -> None:
+def add_singing(parser: Parser, singer: str, shift: str = "auto", quick: str = OWN) -> None:
     parser.option("--singer", metavar="NAME", help="a singer, or a blend such as a:0.7,b:0.3", shown=singer)
-    parser.option("--shift", default="auto", metavar="N|auto", help="semitones, or whole octaves into the range")
-    parser.option("--steps", type=int, metavar="N", help="diffusion steps; 0 gives the prior alone", shown=OWN)
-    parser.option("--sampler", choices=["ddim", "ddpm", "pndm", "dpm"], help="dpm is DPM-Solver++", shown=OWN)
-    parser.option("--temperature", type=float, metavar="X", help="scales the starting noise", shown=OWN)
-    parser.option("--guidance", type=float, metavar="X", help="sets the singer apart from the others", shown=OWN)
-    parser.option("--centring", type=float, metavar="X", help="0 to 1: takes out the source's own timbre", shown=OWN)
-    parser.option("--sharpen", type=float, metavar="X", help="0 to 2: deepens the spectrum's peaks", shown=OWN)
-    parser.option("--contrast", type=float, metavar="X", help="0 to 2: sets successive sounds apart", shown=OWN)
+    parser.option("--shift", default=shift, metavar="N|auto", help="semitones, or whole octaves into the range")
+    add_sampling(parser, quick)
     kinds = ["auto", "source", "pulses"]
     parser.option("--excitation", choices=kinds, default="auto", help="the song's own waveform, or synthetic pulses")
     parser.option("--seed", type=int, default=0, metavar="N", help="the same seed gives the same audio")
+
+
+def add_sampling(parser: Parser, quick: str = OWN) -> None:
+    """`quick` is the default of the options that cost time."""
+    parser.option("--steps", type=int, metavar="N", help="diffusion steps; 0 gives the prior alone", shown=quick)
+    parser.option("--sampler", choices=["ddim", "ddpm", "pndm", "dpm"], help="dpm is DPM-Solver++", shown=OWN)
+    parser.option("--temperature", type=float, metavar="X", help="scales the starting noise", shown=OWN)
+    parser.option("--guidance", type=float, metavar="X", help="sets the singer apart from the others", shown=quick)
+    parser.option("--centring", type=float, metavar="X", help="0 to 1: takes out the source's own timbre", shown=OWN)
+    parser.option("--sharpen", type=float, metavar="X", help="0 to 2: deepens the spectrum's peaks", shown=OWN)
+    parser.option("--contrast", type=float, metavar="X", help="0 to 2: sets successive sounds apart", shown=OWN)
 
 
 def load_voice(name: str, args: Namespace) -> "Voice":
@@ -62,7 +67,7 @@ def sampling_options(args: Namespace) -> "Options":
         "temperature": args.temperature,
         "guidance": args.guidance,
         "centring": args.centring,
-        "seed": args.seed,
+        "seed": getattr(args, "seed", None),
         "excitation": getattr(args, "excitation", None),
         "sharpen": getattr(args, "sharpen", None),
         "contrast": getattr(args, "contrast", None),

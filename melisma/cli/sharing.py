@@ -1,10 +1,10 @@
-"""`app`, `export-space` and `import-amphion`."""
+"""`app`, `export-onnx`, `export-space` and `import-amphion`."""
 
 import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from melisma.cli.options import VOICE, Parser, add_vocoder, load_voice
+from melisma.cli.options import VOICE, Parser, add_sampling, add_vocoder, load_voice, sampling_options
 from melisma.errors import MelismaError, require_extra
 from melisma.io.console import log
 
@@ -69,3 +69,23 @@ def import_amphion(args: Namespace) -> None:
 
     encoders = {kind: getattr(args, kind) for kind in CONTENT_WIDTHS if getattr(args, kind)}
     importer.import_amphion(args.experiment, args.output, args.processed_dir, encoders, args.singer_ids, args.vocoder)
+
+
+def export_onnx_options(parser: Parser) -> None:
+    parser.add_argument("voice", metavar="VOICE", help=VOICE)
+    parser.option("-o", "--output", type=Path, required=True, metavar="DIR", help="a new folder")
+    add_sampling(parser)
+    parser.set_defaults(action=export_onnx)
+
+
+def export_onnx(args: Namespace) -> None:
+    require_extra("onnxscript", "onnx", "Exporting to ONNX")
+    from melisma.config import WEIGHTLESS
+    from melisma.formats.onnx import write_onnx
+    from melisma.inference.graphs import conversion_graphs
+    from melisma.inference.voice import Voice
+
+    voice = Voice.load(args.voice, "cpu", WEIGHTLESS)
+    graphs = conversion_graphs(voice, voice.request(voice.singers[0], **sampling_options(args)))
+    write_onnx(args.output, graphs, voice.config, voice.folder / "README.md")
+    log.info(f"Wrote {args.output}. In it, run: pip install -r requirements.txt && python convert.py song.wav out.wav")

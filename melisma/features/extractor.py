@@ -48,16 +48,21 @@ class FeatureExtractor:
 
         The content alone is that of the audio played at `speed`.
         """
-        melody = (self.pitch(audio) if melody is None else melody).to(self.device)
-        mel = self.mel(upload(torch.tensor(audio), self.device))
-        return Features(
-            mel=mel,
-            content=torch.cat([encoder(audio, speed) for encoder in self.encoders], dim=1),
-            pitch=melody.pitch,
-            voiced=melody.voiced,
-            loudness=loudness(mel),
-            template=harmonic_template(melody, self.mel),
-        )
+        content = torch.cat([encoder(audio, speed) for encoder in self.encoders], dim=1)
+        return self.with_content(audio, self.pitch(audio) if melody is None else melody, content)
+
+    def with_content(self, audio: np.ndarray, melody: Melody, content: Tensor) -> Features:
+        """For a caller who has the costly features already."""
+        return features_of(upload(torch.tensor(audio), self.device), melody.to(self.device), content, self.mel)
+
+
+def features_of(
+    audio: Tensor, melody: Melody, content: Tensor, transform: MelTransform, noise: Tensor | None = None
+) -> Features:
+    mel = transform(audio)
+    return Features(
+        mel, content, melody.pitch, melody.voiced, loudness(mel), harmonic_template(melody, transform, noise)
+    )
 
 
 def loudness(mel: Tensor) -> Tensor:
@@ -65,9 +70,12 @@ def loudness(mel: Tensor) -> Tensor:
     return torch.logsumexp(2 * mel, dim=-1) / 2
 
 
-def harmonic_template(melody: Melody, transform: MelTransform) -> Tensor:
+def harmonic_template(melody: Melody, transform: MelTransform, noise: Tensor | None = None) -> Tensor:
     """[T, M]: the mean-removed log-mel of a pulse train at the pitch, and of faint noise alone where unvoiced."""
-    pulses = pulse_train(melody.pitch, transform.config) * melody.voiced.repeat_interleave(transform.config.hop)
-    noise = upload(torch.from_numpy(noise_at(0, Stream.TEMPLATE, 0, len(pulses))), pulses.device)
+    pulses = (
+        pulse_train(melody.pitch, transform.config) * melody.voiced[:, None].expand(-1, transform.config.hop).flatten()
+    )
+    if noise is None:
+        noise = upload(torch.from_numpy(noise_at(0, Stream.TEMPLATE, 0, len(pulses))), pulses.device)
     mel = transform(pulses + TEMPLATE_NOISE * noise)
     return mel - mel.mean(dim=-1, keepdim=True)

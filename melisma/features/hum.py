@@ -20,9 +20,20 @@ def is_hum(hz: np.ndarray, level_db: np.ndarray, frame_rate: float) -> np.ndarra
     """
     found = np.zeros(len(hz), bool)
     for mains in MAINS_HZ:
-        distance = np.abs(hz[:, None] / (mains * MULTIPLES) - 1).min(1)
+        distance = _distance(hz, mains)
         for start, stop in true_runs((distance < EXACT) & (level_db < QUIET_DB)):
+            if stop - start < HELD_SECONDS * frame_rate:
+                continue
             low, middle, high = np.percentile(level_db[start:stop], [20, 50, 80])
-            if stop - start >= HELD_SECONDS * frame_rate and high - low < STEADY_DB:
+            if high - low < STEADY_DB:
                 found |= (distance < NEAR) & (level_db < middle + STEADY_DB)
     return found
+
+
+def may_be_hum(hz: np.ndarray, level_db: np.ndarray) -> np.ndarray:
+    """[T] bool: soft, and near the mains' pitch."""
+    return (np.minimum(*(_distance(hz, mains) for mains in MAINS_HZ)) < NEAR) & (level_db < QUIET_DB)
+
+
+def _distance(hz: np.ndarray, mains: float) -> np.ndarray:
+    return np.abs(hz[:, None] / (mains * MULTIPLES) - 1).min(1)

@@ -37,6 +37,23 @@ class Profile:
     is_reverberant: bool
 
 
+def pauses_db(held_db: np.ndarray) -> float:
+    """The level in the pauses, from the highest level within a pause's length of each frame, which is 0 near a note."""
+    pauses = held_db[(held_db > SILENT_DB) & (held_db < LOUDEST_BACKGROUND_DB)]
+    return float(np.percentile(pauses, BACKGROUND_PERCENTILE)) if len(pauses) else SILENT_DB
+
+
+def rest_shares(upper_db: np.ndarray, voiced: np.ndarray, background_db: float) -> np.ndarray:
+    """[T] from 0 to 1, from each frame's level above `VOICE_HZ`."""
+    edges_db = np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB)
+    return (np.interp(upper_db, edges_db, (1, 0)) * ~voiced).astype(np.float32)
+
+
+def top_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float:
+    """Where a long-term spectrum ends, at a cut-off or at its last harmonic."""
+    return min(bandwidth_hz(power, sample_rate, source_rate), harmonic_limit_hz(power, sample_rate))
+
+
 class Profiler:
     """Measures the blocks, at the mel's rate, that pass through `tap` on their way to the pitch tracker."""
 
@@ -65,14 +82,13 @@ class Profiler:
         powers = np.pad(powers, [(0, 0), (0, len(voiced) - powers.shape[1])])
         level_db, upper_db = 20 * np.log10(smoothed_rms(powers, self.mel) / (self.singing_rms + 1e-12) + 1e-9)
         held_db = maximum_filter1d(np.where(voiced, 0, upper_db), round(PAUSE_SECONDS * self.mel.frame_rate) | 1)
-        pauses = held_db[(held_db > SILENT_DB) & (held_db < LOUDEST_BACKGROUND_DB)]
-        background_db = float(np.percentile(pauses, BACKGROUND_PERCENTILE)) if len(pauses) else SILENT_DB
         is_breathless = self._is_breathless(held_db < LOUDEST_BACKGROUND_DB, voiced, level_db)
-        background_db = min(LOUDEST_BACKGROUND_DB if is_breathless else background_db, self._floor_db())
-        rest = np.interp(upper_db, np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB), (1, 0)) * ~voiced
-        rate = self.mel.sample_rate
-        top = min(bandwidth_hz(self._spectrum, rate, source_rate), harmonic_limit_hz(self._spectrum, rate))
-        return Profile(level_db, rest.astype(np.float32), background_db, top, self._rings(upper_db))
+        background_db = min(LOUDEST_BACKGROUND_DB if is_breathless else pauses_db(held_db), self._floor_db())
+        rest, top = (
+            rest_shares(upper_db, voiced, background_db),
+            top_hz(self._spectrum, self.mel.sample_rate, source_rate),
+        )
+        return Profile(level_db, rest, background_db, top, self._rings(upper_db))
 
     def _is_breathless(self, is_pause: np.ndarray, voiced: np.ndarray, level_db: np.ndarray) -> bool:
         """Whether notes go on for longer than a breath, through dips in level. The tracker is then following a band."""

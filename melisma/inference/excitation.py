@@ -34,9 +34,14 @@ def automatic_excitation(song: Song, shift: float) -> ExcitationChoice:
 
 
 def source_filter_for(song: Song, pulses: WeightlessVocoder, singer_bandwidth_hz: float) -> SourceFilterStage:
-    """One that fills in what lies between the song's bandwidth and the singer's."""
-    rate = min(song.meta.source.sample_rate, pulses.mel.sample_rate)
-    bandwidth_hz = song.profile.bandwidth_hz if song.profile else rate / 2
-    return SourceFilterStage(
-        pulses, bandwidth_hz, bandwidth_hz < min(singer_bandwidth_hz, RESAMPLER_PASSBAND * rate / 2)
-    )
+    rate = song.meta.source.sample_rate
+    bandwidth_hz = song.profile.bandwidth_hz if song.profile else min(rate, pulses.mel.sample_rate) / 2
+    return source_filter_for_band(pulses, rate, bandwidth_hz, singer_bandwidth_hz)
+
+
+def source_filter_for_band(
+    pulses: WeightlessVocoder, source_rate: int, bandwidth_hz: float, singer_bandwidth_hz: float
+) -> SourceFilterStage:
+    """One that fills in what lies between the source's bandwidth and the singer's."""
+    passband_hz = RESAMPLER_PASSBAND * min(source_rate, pulses.mel.sample_rate) / 2
+    return SourceFilterStage(pulses, bandwidth_hz, bandwidth_hz < min(singer_bandwidth_hz, passband_hz))

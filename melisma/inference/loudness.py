@@ -50,12 +50,12 @@ class Steps:
         return grey_closing(np.sqrt(np.maximum(self.power - self.mean**2, 0)), LONGEST_PERIOD)
 
 
-def level_frames(mel: Tensor, source: Tensor, rest: np.ndarray, config: MelConfig) -> Tensor:
+def level_frames(mel: Tensor, source: Tensor, rest: np.ndarray | Tensor, config: MelConfig) -> Tensor:
     """`mel` [T, M] with the power of the `source` mel where that sings, and no band above it in a rest.
 
     Left alone, a voice makes consonants too soft, and sings a rest's hum or rumble.
     """
-    edges, resting = band_edges_hz(config).to(mel), torch.from_numpy(rest).to(mel)[:, None]
+    edges, resting = band_edges_hz(config).to(mel), torch.as_tensor(rest).to(mel)[:, None]
     wanted, present = ((2 * each + (edges[2:] - edges[:-2]).log()).logsumexp(1, True) / 2 for each in (source, mel))
     gain = smoothed((wanted - present) * (1 - resting), FRAME_GAIN_SECONDS * config.frame_rate)
     mel = torch.where(mel > LOG_FLOOR + 1e-3, mel + gain, mel)

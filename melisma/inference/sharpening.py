@@ -1,10 +1,13 @@
 """Post-filters that give a generated mel back the contrast that regression averaged out of it."""
 
+import functools
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from melisma.audio import smoothing
-from melisma.audio.mel import LOG_FLOOR, band_edges_hz
+from melisma.audio.mel import LOG_FLOOR, exact_edges_hz
 from melisma.audio.slaney import hz_to_mel
 from melisma.config import MelConfig
 from melisma.modules.condition import STARTING_GATE
@@ -20,17 +23,23 @@ def sharpened(mel: Tensor, amount: float, config: MelConfig) -> Tensor:
 
     Each broad stretch keeps its power, or the loudest peaks would take over and change the timbre.
     """
-    mels = torch.from_numpy(hz_to_mel(band_edges_hz(config)[1:-1].numpy())).to(mel)
     live = mel > LOG_FLOOR + 1e-3
 
     def smoothed(values: Tensor, width: float) -> Tensor:
-        weights = (-((mels[:, None] - mels) / width).square() / 2).exp()
-        weights *= weights > 0.01
-        return (values * live) @ weights / (live.to(mel) @ weights)
+        weights = torch.from_numpy(_gaussians(config, width)).to(mel)
+        return (values * live) @ weights / (live.to(mel) @ weights).clamp(min=1e-6)
 
     sharp = mel + amount * (smoothed(mel, FINE_MELS) - smoothed(mel, BROAD_MELS)).where(live, 0)
     before, after = (smoothed((2 * each).exp(), BROAD_MELS) for each in (mel, sharp))
     return torch.where(live, sharp + (before / after).log() / 2, mel)
+
+
+@functools.cache
+def _gaussians(config: MelConfig, width: float) -> np.ndarray:
+    """[M, M]: one around each band."""
+    mels = hz_to_mel(exact_edges_hz(config)[1:-1])
+    weights = np.exp(-np.square((mels[:, None] - mels) / width) / 2)
+    return (weights * (weights > 0.01)).astype(np.float32)
 
 
 def contrasted(mel: Tensor, features: Features, amount: float, config: MelConfig) -> Tensor:

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from melisma.audio.mel import MelTransform, live_bands
 from melisma.audio.melody import Melody
-from melisma.config import MelConfig
+from melisma.config import MelConfig, SamplingConfig
 from melisma.features.extractor import FeatureExtractor
-from melisma.inference.controls import Request
+from melisma.inference.controls import Controls, Request
 from melisma.inference.formant import shift_formants
 from melisma.inference.generation import generate_mel
 from melisma.inference.loudness import level_frames
@@ -24,7 +24,7 @@ from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders.interface import Position, Vocoder
 from melisma.models.vocoders.source_filter import Excitation, SourceFilter
 from melisma.models.vocoders.weightless import WeightlessVocoder
-from melisma.modules.inputs import ModelInputs
+from melisma.modules.inputs import Features, ModelInputs
 
 MEL_CONTEXT_SECONDS = 0.75
 FADE_FRAMES = 8
@@ -51,22 +51,35 @@ class AcousticStage:
     """Features, the acoustic model, and the edits of its mel: sharpening, formants and loudness."""
 
     def __init__(self, extractor: FeatureExtractor, model: SVCModel, request: Request) -> None:
-        assert request.record is not None
-        self.extractor, self.mel = extractor, extractor.config.mel
+        self.extractor, self.mel, self.request = extractor, extractor.config.mel, request
         self.generator = MelGenerator(model, request.sampling)
-        self.singer, self.controls = request.record, request.controls
-        self.bands = live_bands(self.mel, request.singer.bandwidth_hz)
         self.context = round(MEL_CONTEXT_SECONDS * self.mel.frame_rate)
 
-    @torch.no_grad()
     def __call__(self, window: Window, audio: np.ndarray) -> np.ndarray:
-        clip, controls, position = self.extractor(audio, window.melody), self.controls, window.position
-        inputs = ModelInputs.of_clip(clip, self.bands, self.singer)
+        return self.mel_of(window, self.extractor(audio, window.melody))
+
+    @torch.no_grad()
+    def mel_of(self, window: Window, clip: Features) -> np.ndarray:
+        request, position = self.request, window.position
+        assert request.record is not None
+        inputs = ModelInputs.of_clip(clip, live_bands(self.mel, request.singer.bandwidth_hz), request.record)
         mel = generate_mel(self.generator, inputs, [position.seed], position.frame)[0]
-        mel = contrasted(mel, clip, contrast, self.mel) if (contrast := self.generator.sampling.contrast) else mel
-        mel = sharpened(mel, controls.sharpen, self.mel) if controls.sharpen else mel
-        mel = shift_formants(mel, clip.pitch, controls.formant, self.mel) if controls.formant else mel
-        return level_frames(mel, clip.mel, window.rest, self.mel).cpu().numpy()
+        return edited(mel, clip, window.rest, self.generator.sampling, request.controls, self.mel).cpu().numpy()
+
+
+def edited(
+    mel: Tensor,
+    clip: Features,
+    rest: np.ndarray | Tensor,
+    sampling: SamplingConfig,
+    controls: Controls,
+    config: MelConfig,
+) -> Tensor:
+    """A generated log-mel [T, M] with its contrast, sharpening, formants and loudness."""
+    mel = contrasted(mel, clip, sampling.contrast, config) if sampling.contrast else mel
+    mel = sharpened(mel, controls.sharpen, config) if controls.sharpen else mel
+    mel = shift_formants(mel, clip.pitch, controls.formant, config) if controls.formant else mel
+    return level_frames(mel, clip.mel, rest, config)
 
 
 class TrueMelStage:

@@ -1,9 +1,10 @@
 """`Voice`: a trained model, ready to sing."""
 
+import copy
 import dataclasses
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Unpack, cast
+from typing import TYPE_CHECKING, Unpack, cast
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from melisma.config import SamplingConfig, VocoderConfig
 from melisma.config.validation import build
 from melisma.data.singers import Singer
 from melisma.errors import MelismaError
+from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import FeatureExtractor
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.formats.voice import Bundle, load_bundle
@@ -47,6 +49,9 @@ from melisma.io.paths import nearest_folder
 from melisma.models.svc.sampling import check_steps
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.singers import SingerRecord
+
+if TYPE_CHECKING:
+    from melisma.inference.live.stream import Stream
 
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
 REFERENCE_NOTE = (
@@ -144,6 +149,34 @@ class Voice:
             log.info(f"Wrote the mix to {mixing.write_mix(output, band, comment)}")
         return conversion
 
+    def stream(
+        self,
+        sample_rate: int,
+        singer: SingerChoice | SingerRecord = None,
+        shift: float | str = 0,
+        *,
+        block_ms: float | None = None,
+        lookahead_ms: float | None = None,
+        **options: Unpack[Options],
+    ) -> "Stream":
+        """For singing live: `stream.process(block)` returns as many samples, `stream.latency` samples late.
+
+        The settings are those of `convert`, but it takes no diffusion steps and no guidance unless asked to, and
+        always uses the weightless vocoder.
+        """
+        from melisma.inference.live.stream import Stream, Timing
+
+        if reason := self.unusual_features():
+            raise MelismaError(f"This voice cannot sing live, since {reason}. Train one with the default features.")
+        rate = ArraySource(np.zeros(1), sample_rate, "the stream").sample_rate
+        times = {"block_ms": block_ms, "lookahead_ms": lookahead_ms}
+        timing = build(Timing, {key: value for key, value in times.items() if value is not None})
+        settings = {"singer": singer, "shift": shift, **options}
+        settings |= {costly: options.get(costly) or 0 for costly in ("steps", "guidance")}
+        weightless = copy.copy(self)
+        weightless.vocoder = WeightlessVocoder(self.config.features.mel, 0).to(self.device)
+        return Stream(self.extractor, self.model, weightless.vocoder, weightless.request, settings, rate, timing)
+
     def request(
         self, singer: SingerChoice | SingerRecord = None, shift: float | str = "auto", **options: Unpack[Options]
     ) -> Request:
@@ -180,6 +213,19 @@ class Voice:
             described, record = self._from_reference(reference)
         range_hz = [getattr(described, edge) for edge in RANGE_EDGES]
         return replace(record, range_hz=torch.tensor([range_hz], dtype=torch.float64))
+
+    def unusual_features(self) -> str | None:
+        """What keeps it from being streamed or exported, if anything."""
+        encoder, *others = self.extractor.encoders
+        reasons = {
+            "it has Amphion's model": self.config.model.encoder != "prior",
+            "it has several content encoders": bool(others),
+            "its content encoder is not a Whisper": not isinstance(encoder.network, WhisperSpeechEncoder),
+            "its Whisper takes 30 s at a time": encoder.config.pad_to_30s,
+            "its content has Amphion's alignment": encoder.config.alignment != "linear",
+            "its pitch tracker runs early": self.config.features.pitch.tracker == "praat_uncentred",
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
 
     def _from_reference(self, reference: Reference) -> tuple[Singer, SingerRecord]:
         """The last file is remembered, so that a folder of songs has its reference read once."""

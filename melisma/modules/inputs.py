@@ -64,7 +64,7 @@ class ModelInputs:
     @classmethod
     def of_clip(cls, clip: Features, bands: Tensor, singer: SingerRecord) -> Self:
         """A batch of one. `bands` is [M]."""
-        mask = torch.ones(1, len(clip), 1, dtype=torch.bool, device=clip.mel.device)
+        mask = torch.ones(1, clip.mel.shape[0], 1, dtype=torch.bool, device=clip.mel.device)
         return cls(clip.map(lambda value: value[None]), mask, upload(bands[None, None], mask.device), singer)
 
     def frame_sum(self, error: Tensor) -> Tensor:

@@ -25,16 +25,26 @@ class Centring(nn.Module):
         self.register_buffer("mean", torch.zeros(singers, width))
 
     def forward(self, inputs: ModelInputs, amount: float) -> ModelInputs:
-        features, (low, high) = inputs.features, VARIED_NATS
-        share = amount * ((_variety(features) - low) / (high - low)).clamp(0, 1)
+        features = inputs.features
+        share = amount * centring_share(_variety(features))
         offset = share[:, None, None] * (inputs.singer.mean_content[:, None] - _sung_mean(features.content, features))
         return replace(inputs, features=replace(features, content=features.content + offset))
 
 
+def centring_share(variety: Tensor) -> Tensor:
+    low, high = VARIED_NATS
+    return ((variety - low) / (high - low)).clamp(0, 1)
+
+
+def envelope_of(mel: Tensor) -> Tensor:
+    """[..., M] to [..., ENVELOPE_BANDS], without its level."""
+    envelope = F.adaptive_max_pool1d(mel, ENVELOPE_BANDS)
+    return envelope - envelope.mean(-1, keepdim=True)
+
+
 def _variety(features: Features) -> Tensor:
     """[B]: the mean distance of the source's spectral envelope from its average, in nats."""
-    envelope = F.adaptive_max_pool1d(features.mel, ENVELOPE_BANDS)
-    envelope = envelope - envelope.mean(-1, keepdim=True)
+    envelope = envelope_of(features.mel)
     return _sung_mean((envelope - _sung_mean(envelope, features)).abs(), features).mean((1, 2))
 
 

@@ -4,6 +4,7 @@ The mel decides the spectrum. The recording supplies what a mel cannot hold: pha
 bursts of consonants.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -36,7 +37,7 @@ class Excitation(NamedTuple):
 
     audio: Tensor  # [T * hop], already at the wanted pitch
     rest: Tensor  # [T] from 0 to 1
-    bandwidth_hz: float
+    bandwidth_hz: float | Tensor
     fill: bool  # with pulses and noise, above the bandwidth
     ratio: Tensor | float = 1.0  # [T] by which its pitch was moved
 
@@ -49,6 +50,9 @@ class SourceFilter:
         edges = band_edges_hz(mel).to(vocoder.device)
         self.centres, self.widths = edges[1:-1], (edges[2:] - edges[:-2]) / 2
         self.hz = torch.linspace(0, mel.sample_rate / 2, mel.fft_size // 2 + 1, device=vocoder.device)
+        self.covered = vocoder.spread.sum(0) > 0  # the bins that lie in a band
+        self.window_power = torch.fft.rfft(self.transform.window).abs().square()
+        self.window_power[0] /= 2
 
     def __call__(self, mel: Tensor, melody: Melody, position: Position, source: Excitation) -> Tensor:
         """A log-mel [T, M] to [T * hop] samples."""
@@ -56,40 +60,51 @@ class SourceFilter:
         spectrum = self.filtered(wanted, melody.to(mel.device), position, source)
         return self.transform.istft(self.vocoder.refit(spectrum, wanted).last)
 
+    def synthesize(self, mel: Tensor, melody: Melody, sources: Tensor, source: Excitation) -> Tensor:
+        """The same from tensors alone, for export. It makes the fill in every band, from the vocoder's `sources`."""
+        wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)
+        fill = self._fill(self.vocoder.excitation(melody, sources), wanted, source, 0)
+        return self.transform.istft(self._below_bandwidth(wanted, melody, source) + fill)
+
     def filtered(self, wanted: Tensor, melody: Melody, position: Position, source: Excitation) -> Tensor:
         """Complex [T, bins], from mel magnitudes [T, M]."""
+        spectrum, vocoder = self._below_bandwidth(wanted, melody, source), self.vocoder
+        if source.fill:
+            last = int((self.centres <= source.bandwidth_hz).sum()) - 1
+            first = int((self.hz < self.centres[max(last - FILL_MARGIN, 0)]).sum())
+            if self.hz[first] > ONLY_NOISE_HZ:
+                synthetic = self.transform.stft(vocoder.noise(len(melody), position))[:, first:]
+            else:
+                synthetic = vocoder.excitation(melody, vocoder.sources(melody.pitch, position), first)
+            spectrum[:, first:] += self._fill(synthetic, wanted, source, first)
+        return spectrum
+
+    def _below_bandwidth(self, wanted: Tensor, melody: Melody, source: Excitation) -> Tensor:
         spectrum = self.transform.stft(source.audio)
         power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
         present = self.transform.bands_of_power(power)
         target = self._target(wanted, present, melody, power, source.ratio)
         gain = self._log_gain(target, present, melody.voiced, source.rest[:, None])
         # An empty band's gain is huge, and would spill into the last full one.
-        last = max(int((self.centres <= source.bandwidth_hz).sum()) - 1, 0)
-        gain[:, last:] = gain[:, last : last + 1].clone()
-        above = _ramp(self.hz / source.bandwidth_hz, 1 - CROSSOVER, 1) * source.fill
+        last = ((self.centres <= source.bandwidth_hz).sum() - 1).clamp(min=0)
+        gain = gain.index_select(1, torch.arange(len(self.centres), device=gain.device).minimum(last))
         angle = self.vocoder.minimum_phase(gain.clamp(-PHASE_RANGE, PHASE_RANGE), melody.pitch)
-        size = (gain @ self.vocoder.spread).exp_().mul_(self.vocoder.spread.any(0) * (1 - above).sqrt())
-        spectrum *= torch.complex(angle.cos().mul_(size), angle.sin_().mul_(size))
-        if source.fill:
-            first = int((self.hz < self.centres[max(last - FILL_MARGIN, 0)]).sum())
-            spectrum[:, first:] += self._fill(wanted, melody, position, first) * above[first:].sqrt()
-        return spectrum
+        size = (gain @ self.vocoder.spread).exp_().mul_(self.covered * (1 - self._fill_share(source)).sqrt())
+        return spectrum * torch.complex(angle.cos().mul_(size), angle.sin().mul_(size))
 
-    def _fill(self, wanted: Tensor, melody: Melody, position: Position, first: int) -> Tensor:
-        """Complex [T, bins from `first`]: pulses and noise with the wanted mel."""
-        vocoder = self.vocoder
-        if self.hz[first] > ONLY_NOISE_HZ:
-            spectrum = self.transform.stft(vocoder.noise(len(melody), position))[:, first:]
-        else:
-            spectrum = vocoder.excitation(melody, vocoder.sources(melody.pitch, position), first)
-        return vocoder.fit(spectrum, wanted, first) * (vocoder.dispersion[first:] * 1j).exp()
+    def _fill_share(self, source: Excitation) -> Tensor:
+        """[bins], of the power."""
+        return _ramp(self.hz / source.bandwidth_hz, 1 - CROSSOVER, 1) * source.fill
+
+    def _fill(self, synthetic: Tensor, wanted: Tensor, source: Excitation, first: int) -> Tensor:
+        """Complex [T, bins from `first`]: pulses and noise with the wanted mel, above the bandwidth."""
+        size, angle = self._fill_share(source)[first:].sqrt(), self.vocoder.dispersion[first:]
+        return self.vocoder.fit(synthetic, wanted, first) * torch.complex(size * angle.cos(), size * angle.sin())
 
     def _periodicity(self, powers: list[Tensor], pitch: Tensor) -> list[Tensor]:
         """Each [T, bins] to [T]: the autocorrelation at one period, less the window's own effect on it."""
         comb = (2 * torch.pi * self.hz / pitch[:, None]).cos_()
-        window = torch.fft.rfft(self.transform.window).abs().square()
-        window[0] /= 2
-        of_window = (comb @ window / window.sum()).clamp(min=0.1)
+        of_window = (comb @ self.window_power / self.window_power.sum()).clamp(min=0.1)
         return [torch.linalg.vecdot(power, comb) / (power.sum(1) + 1e-20) / of_window for power in powers]
 
     def _target(self, wanted: Tensor, present: Tensor, melody: Melody, power: Tensor, ratio: Tensor | float) -> Tensor:
@@ -134,7 +149,7 @@ class SourceFilter:
         gain *= torch.where(target > 0, depth, 1)
         reached, aimed = ((present * each.exp()).square() @ self.widths[:, None] for each in (gain, exact))
         gain += smoothed((aimed / reached).log() / 2 * (1 - rest), self.gain_frames)  # each frame keeps its power
-        return gain.lerp(gain.clamp(max=torch.tensor(REST_MARGIN).log().item()), rest)
+        return gain.lerp(gain.clamp(max=math.log(REST_MARGIN)), rest)
 
 
 def _ramp(values: Tensor, low: float, high: float) -> Tensor:

@@ -81,7 +81,7 @@ class WeightlessVocoder(Vocoder):
 
     def excitation(self, melody: Melody, sources: Tensor, first_bin: int = 0) -> Tensor:
         """Complex [T, bins from `first_bin`]: the pulses and the noise, mixed."""
-        pulses, noise = self.transform.stft(sources)[..., first_bin:].unbind(-3)
+        pulses, noise = (self.transform.stft(each)[..., first_bin:] for each in sources.unbind(-2))
         share = torch.where(melody.voiced.to(self.device)[..., None], self.noise_share[first_bin:], 1.0)
         return pulses * (1 - share).sqrt() + noise * share.sqrt()
 

@@ -1,0 +1,74 @@
+"""Microphones and speakers, through sounddevice and PortAudio."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from melisma.errors import MelismaError, first_line, require_extra
+
+Kind = Literal["input", "output"]
+SEE_LIST = "See: melisma live --list-devices"
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: Kind
+    index: int
+    name: str
+    sample_rate: int
+    channels: int
+
+
+def portaudio() -> Any:
+    require_extra("sounddevice", "live", "Singing through audio devices")
+    try:
+        import sounddevice
+    except OSError as error:
+        raise MelismaError(f"{first_line(error)}. On Debian or Ubuntu, install libportaudio2.") from None
+    return sounddevice
+
+
+def device_list() -> str:
+    return str(portaudio().query_devices()) or "There are no audio devices."
+
+
+def find_device(name: str | None, kind: Kind, sample_rate: int | None = None) -> Device:
+    """By its number or a part of its name, or else the system's default. It runs at its own rate unless given one."""
+    library = portaudio()
+    try:
+        found = library.query_devices(int(name) if name and name.isdecimal() else name, kind)
+    except (ValueError, OverflowError, library.PortAudioError) as error:
+        cause = f"Cannot use {name} as the {kind} ({first_line(error)})" if name else f"There is no audio {kind} device"
+        raise MelismaError(f"{cause}.\n{SEE_LIST}") from None
+    rate = sample_rate or round(found["default_samplerate"])
+    return Device(kind, found["index"], found["name"], rate, found[f"max_{kind}_channels"])
+
+
+@contextmanager
+def opened(
+    device: Device, channels: int, seconds: float, callback: Callable[[np.ndarray, bool], None]
+) -> Iterator[Any]:
+    """A running stream, which calls back for each block of `seconds` with [samples, channels] to read or to fill,
+    and with whether the device itself lost audio."""
+    library = portaudio()
+    try:
+        stream = (library.InputStream if device.kind == "input" else library.OutputStream)(
+            samplerate=device.sample_rate,
+            blocksize=round(seconds * device.sample_rate),
+            device=device.index,
+            channels=channels,
+            dtype="float32",
+            latency="low",
+            callback=lambda block, samples, times, flags: callback(block, bool(flags)),
+        )
+        stream.start()
+    except library.PortAudioError as error:
+        cause = f"Cannot open {device.name} at {device.sample_rate} Hz ({first_line(error)})"
+        raise MelismaError(f"{cause}.\nClose other programs that use it, or choose another. {SEE_LIST}") from None
+    try:
+        yield stream
+    finally:
+        stream.close(ignore_errors=True)

@@ -1,0 +1,144 @@
+"""`live`."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from melisma.cli.options import VOICE, Parser, add_device, add_singing, sampling_options
+from melisma.errors import MelismaError
+from melisma.io.console import log, printable
+
+if TYPE_CHECKING:
+    from melisma.inference.live.relay import Status
+    from melisma.inference.live.stream import Stream
+
+PIPE, PIPE_RATE = "-", 44_100
+LOG_SECONDS = 2.0  # between status lines that do not go to a terminal
+MAX_BUFFER_MS = 2000
+TYPING = "Type singer NAME, shift N or formant N, and Enter, to change it. Ctrl-C stops."
+
+
+def live_options(parser: Parser) -> None:
+    parser.add_argument("voice", metavar="VOICE", nargs="?", help=f"{VOICE}; or base, with --reference")
+    parser.option("--list-devices", action="store_true", help="show the audio devices, and stop", shown="off")
+    where = "a number, a part of a name, or - for raw mono PCM"
+    parser.option("--input", metavar="DEVICE", help=f"{where} on stdin", shown="the system's")
+    parser.option("--output", metavar="DEVICE", help=f"{where} on stdout", shown="the system's")
+    parser.option("--channel", type=int, default=1, metavar="N", help="the input's channel that has the microphone")
+    parser.option(
+        "--rate", type=int, metavar="HZ", help="the sample rate", shown=f"each device's own; {PIPE_RATE} for PCM"
+    )
+    parser.option("--pcm", choices=["s16le", "f32le"], default="s16le", help="the format on a pipe")
+    parser.option("--block-ms", type=float, metavar="MS", help="longer blocks take less of the processor", shown="46")
+    parser.option("--lookahead-ms", type=float, metavar="MS", help="more sounds closer to a file", shown="58")
+    parser.option(
+        "--buffer-ms", type=float, metavar="MS", help="the time allowed for converting a block", shown="a block"
+    )
+    add_singing(parser, singer="the voice's only one", shift="0", quick="0")
+    parser.option("--reference", type=Path, metavar="CLIP", help="with base: about 20 s of the voice", shown="none")
+    parser.option("--formant", type=float, default=0, metavar="N", help="move the formants by semitones")
+    parser.option("--gate", type=float, metavar="DB", help="mute where the input is below this dBFS", shown="off")
+    add_device(parser, "cpu", shown="cpu")
+    parser.set_defaults(action=live)
+
+
+def live(args: Namespace) -> None:
+    from melisma.audio.devices import device_list
+
+    if args.list_devices:
+        log.info(device_list())
+    elif not args.voice:
+        raise MelismaError("Name a voice: melisma live VOICE")
+    elif (args.input == PIPE) != (args.output == PIPE):
+        raise MelismaError("A pipe goes at both ends: --input - --output -. To play it, pipe it on to a player.")
+    else:
+        with contextlib.suppress(KeyboardInterrupt):  # which is how it is meant to end
+            (_on_pipes if args.input == PIPE else _on_devices)(args)
+
+
+def _open_stream(args: Namespace, sample_rate: int) -> "Stream":
+    import torch
+
+    from melisma.config import WEIGHTLESS
+    from melisma.inference.voice import Voice
+
+    torch.set_num_threads(1)  # blocks are too small to share out
+    options = sampling_options(args)
+    options.update({"formant": args.formant, "gate": args.gate, "reference": args.reference})
+    voice = Voice.load(args.voice, args.device, WEIGHTLESS)
+    timing = {"block_ms": args.block_ms, "lookahead_ms": args.lookahead_ms}
+    return voice.stream(sample_rate, args.singer, args.shift, **timing, **options)
+
+
+def _on_pipes(args: Namespace) -> None:
+    from melisma.inference.live.session import run_pipe
+
+    if sys.stdout.isatty():
+        raise MelismaError("Raw PCM would go to the terminal. Pipe it on to a player, or into a file.")
+    sink = sys.stdout.buffer
+    with contextlib.redirect_stdout(sys.stderr), open(sys.stdin.fileno(), "rb", 0, closefd=False) as source:
+        stream = _open_stream(args, args.rate or PIPE_RATE)
+        log.info(f"The output is {stream.latency} samples late, at {stream.sample_rate} Hz.")
+        try:
+            run_pipe(stream, source, sink, args.pcm)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sink.fileno())  # or Python would flush it again as it exits
+            log.info("The program that read the output has stopped.")
+
+
+def _on_devices(args: Namespace) -> None:
+    from melisma.audio.devices import find_device
+
+    source, sink = find_device(args.input, "input", args.rate), find_device(args.output, "output", args.rate)
+    if not 1 <= args.channel <= source.channels:
+        raise MelismaError(f"{source.name} has channels 1 to {source.channels}, and no channel {args.channel}.")
+    if args.buffer_ms is not None and not 0 <= args.buffer_ms <= MAX_BUFFER_MS:
+        raise MelismaError(f"--buffer-ms must be from 0 to {MAX_BUFFER_MS}.")
+    from melisma.inference.live.session import run_devices
+
+    stream = _open_stream(args, source.sample_rate)
+    seconds = stream.block_size / stream.sample_rate if args.buffer_ms is None else args.buffer_ms / 1000
+    log.info(f"From {source.name} at {source.sample_rate} Hz to {sink.name} at {sink.sample_rate} Hz. Wear headphones.")
+    log.info(TYPING)
+    threading.Thread(target=_read_changes, args=[stream], daemon=True).start()
+    try:
+        run_devices(stream, source, sink, args.channel - 1, seconds, _StatusLine(stream))
+    finally:
+        print(flush=True)
+
+
+def _read_changes(stream: "Stream") -> None:
+    # Unbuffered, since a thread that waits in sys.stdin holds a lock that Python needs in order to exit.
+    with open(0, "rb", 0, closefd=False) as keys:
+        for line in keys:
+            name, _, value = os.fsdecode(line).strip().partition(" ")
+            try:
+                if name not in {"singer", "shift", "formant"}:
+                    raise MelismaError(TYPING)
+                stream.set(**{name: float(value) if name == "formant" else value.strip()})
+                log.info(f"The {name} is now {value.strip()}.")
+            except (MelismaError, ValueError) as error:
+                log.error(str(error))
+
+
+class _StatusLine:
+    """On a terminal it is drawn in the window's top line, so that it does not run over what is being typed."""
+
+    def __init__(self, stream: "Stream") -> None:
+        self.stream, self.next_line = stream, 0.0
+
+    def __call__(self, status: "Status", latency: float) -> None:
+        line = printable(
+            f"level {status.level_db:4.0f} dBFS | load {status.load:4.0%} | latency {1000 * latency:.0f} ms | "
+            f"dropouts {status.dropouts} | shift {self.stream.shift:+g}"
+        )
+        if sys.stdout.isatty():
+            print(f"\x1b7\x1b[H\x1b[7m{line}\x1b[0m\x1b[K\x1b8", end="", flush=True)
+        elif time.monotonic() >= self.next_line:
+            self.next_line = time.monotonic() + LOG_SECONDS
+            log.info(line)

@@ -1,0 +1,113 @@
+"""A conversion as three networks of plain tensors, for export. They call what the stages call."""
+
+import torch
+from torch import Tensor, nn
+
+from melisma.audio.mel import live_bands
+from melisma.audio.melody import Melody
+from melisma.audio.pulse import pulse_train
+from melisma.errors import MelismaError
+from melisma.features.encoders import WhisperSpeechEncoder
+from melisma.features.extractor import features_of
+from melisma.formats.onnx import Graph
+from melisma.inference.controls import Request
+from melisma.inference.stages import edited
+from melisma.inference.voice import Voice
+from melisma.models.svc.generator import MelGenerator
+from melisma.models.vocoders.source_filter import Excitation, SourceFilter
+from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.modules.inputs import ModelInputs
+from melisma.modules.whisper import HOP, MAX_SAMPLES, encode
+
+EXAMPLE_FRAMES, MIN_FRAMES = 50, 8
+
+
+class ContentGraph(nn.Module):
+    def __init__(self, network: WhisperSpeechEncoder) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, speech: Tensor) -> Tensor:
+        """Whisper's frames at 16 kHz, [F, 320], to their content [F, C]."""
+        log_mel = self.network.log_mel
+        decades = log_mel.decades(speech.flatten())
+        return self.network.finished(encode(self.network.encoder, log_mel.scaled(decades, decades.max())[None]))[0]
+
+
+class AcousticGraph(nn.Module):
+    bandwidths: Tensor
+
+    def __init__(self, voice: Voice, request: Request) -> None:
+        super().__init__()
+        self.transform, self.generator = voice.extractor.mel, MelGenerator(voice.model, request.sampling)
+        self.controls = request.controls
+        self.register_buffer("bandwidths", torch.tensor([float(each.bandwidth_hz) for each in voice.config.singers]))
+
+    def forward(
+        self,
+        audio: Tensor,
+        content: Tensor,
+        pitch: Tensor,
+        voiced: Tensor,
+        rest: Tensor,
+        singer: Tensor,
+        breath: Tensor,
+        noise: Tensor,
+    ) -> Tensor:
+        """To the log-mel [T, M]. docs/onnx.md has the shapes."""
+        mel = self.transform.config
+        clip = features_of(audio.flatten(), Melody(pitch, voiced), content, self.transform, breath.flatten())
+        bands = live_bands(mel, (self.bandwidths * (singer > 0)).max())
+        inputs = ModelInputs.of_clip(clip, bands, self.generator.model.singer(singer[None]))
+        return edited(self.generator(inputs, noise[None])[0], clip, rest, self.generator.sampling, self.controls, mel)
+
+
+class SynthesisGraph(nn.Module):
+    def __init__(self, vocoder: WeightlessVocoder) -> None:
+        super().__init__()
+        self.vocoder, self.filter = vocoder, SourceFilter(vocoder)
+
+    def forward(
+        self,
+        mel: Tensor,
+        shifted: Tensor,
+        pitch: Tensor,
+        voiced: Tensor,
+        rest: Tensor,
+        ratio: Tensor,
+        bandwidth: Tensor,
+        breath: Tensor,
+    ) -> Tensor:
+        """To audio [T, hop]."""
+        source = Excitation(shifted.flatten(), rest, bandwidth, True, ratio)
+        sources = torch.stack([pulse_train(pitch, self.vocoder.mel), breath.flatten()])
+        return self.filter.synthesize(mel, Melody(pitch, voiced), sources, source).view_as(shifted)
+
+
+def conversion_graphs(voice: Voice, request: Request) -> dict[str, Graph]:
+    """With the request's settings built in. The singer stays an input."""
+    if reason := voice.unusual_features():
+        raise MelismaError(f"This voice cannot be exported, since {reason}. Train one with the default features.")
+    if request.sampling.sampler == "ddpm" and request.sampling.steps:
+        raise MelismaError("DDPM draws noise on the way, so it cannot be exported. Use --sampler ddim.")
+    network, mel = voice.extractor.encoders[0].network, voice.config.features.mel
+    assert isinstance(network, WhisperSpeechEncoder)
+    frames = torch.export.Dim("frames", min=MIN_FRAMES)
+
+    def inputs(**shapes: tuple[int, ...]) -> dict[str, Tensor]:
+        return {
+            name: torch.ones(shape, dtype=torch.bool if name == "voiced" else None) for name, shape in shapes.items()
+        }
+
+    curve, audio, bands = (EXAMPLE_FRAMES,), (EXAMPLE_FRAMES, mel.hop), (EXAMPLE_FRAMES, mel.bands)
+    shared = inputs(pitch=curve, voiced=curve, rest=curve, breath=audio)
+    acoustic = inputs(audio=audio, content=(*curve, network.width), singer=(len(voice.singers),), noise=bands)
+    synthesis = inputs(mel=bands, shifted=audio, ratio=curve, bandwidth=())
+    speech_frames = torch.export.Dim("speech_frames", min=2, max=MAX_SAMPLES // HOP)
+    return {
+        "content": Graph(ContentGraph(network), inputs(speech=(*curve, HOP)), "content", speech_frames),
+        "acoustic": Graph(AcousticGraph(voice, request), shared | acoustic, "mel", frames, ("singer",)),
+        "synthesis": Graph(
+            SynthesisGraph(WeightlessVocoder(mel, 0)), shared | synthesis, "audio", frames, ("bandwidth",)
+        ),
+    }

@@ -1,0 +1,1 @@
+"""Converting a voice as it is sung."""

@@ -1,0 +1,100 @@
+"""`Stream`: a voice that sings along, block by block."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from melisma.audio.resampler import Resampler
+from melisma.config import within
+from melisma.errors import MelismaError
+from melisma.features.extractor import FeatureExtractor
+from melisma.inference.controls import Request
+from melisma.inference.live.pipeline import LivePipeline
+from melisma.models.svc.model import SVCModel
+from melisma.models.vocoders.weightless import WeightlessVocoder
+
+LOUDEST = 100.0  # times full scale; a sample beyond it is garbage
+CHANGEABLE = ("singer", "reference", "shift", "formant", "sharpen", "excitation", "gate")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The latency is their sum. Each is rounded to whole mel frames."""
+
+    block_ms: float = within(35.0, 10, 500)  # converted at a time; longer blocks take less of the processor
+    lookahead_ms: float = within(58.0, 30, 500)  # more sounds closer to a converted file
+
+
+class Stream:
+    """Made by `Voice.stream`. Its output is the same however its input is cut into blocks."""
+
+    def __init__(
+        self,
+        extractor: FeatureExtractor,
+        model: SVCModel,
+        pulses: WeightlessVocoder,
+        make_request: Callable[..., Request],
+        settings: dict[str, Any],
+        sample_rate: int,
+        timing: Timing,
+    ) -> None:
+        mel = extractor.config.mel
+        frames, lookahead = (max(round(ms / 1000 * mel.frame_rate), 1) for ms in (timing.block_ms, timing.lookahead_ms))
+        lookahead = max(lookahead, 3)
+        self._make_request, self._settings = make_request, settings
+        self._pipeline = LivePipeline(
+            extractor, model, pulses, make_request(**settings), sample_rate, frames, lookahead
+        )
+        self._to_mel, self._from_mel = Resampler(sample_rate, mel.sample_rate), Resampler(mel.sample_rate, sample_rate)
+        self._size, self._steps, self._taken = frames * mel.hop, 0, 0
+        scale = sample_rate / mel.sample_rate
+        self.sample_rate = sample_rate
+        self.block_size = self._size * scale  # samples that are converted at a time
+        wait = math.ceil(self.block_size + self._from_mel.held * scale) + self._to_mel.held
+        self.latency = wait + round(lookahead * mel.hop * scale)  # samples
+        self.bad_samples = 0  # NaN or infinite, and taken as silence
+        self._input = self._resampled = np.zeros(0, np.float32)
+        self._output = np.zeros(wait, np.float32)
+
+    @property
+    def shift(self) -> float:
+        """In semitones, as it is now. With "auto" it is 0 until the first note."""
+        return self._pipeline.semitones
+
+    def set(self, **changes: Any) -> None:
+        """Glide to another `singer`, `reference`, `shift`, `formant`, `sharpen`, `excitation` or `gate`.
+
+        It may be called from another thread than `process`. If it refuses, nothing has changed.
+        """
+        if fixed := sorted(set(changes) - set(CHANGEABLE)):
+            raise MelismaError(f"A stream cannot change its {fixed[0]}, only its {', '.join(CHANGEABLE)}.")
+        settings = self._settings | changes
+        self._pipeline.request, self._settings = self._make_request(**settings), settings
+
+    def process(self, block: np.ndarray) -> np.ndarray:
+        """Any number of samples, mono or [samples, channels], to as many mono float32, `latency` samples late."""
+        block = self._mono(block)
+        waiting, made = np.concatenate([self._input, block]), [self._output]
+        # The resampler is fed at the same samples whatever the blocks, so that even its rounding is the same.
+        while (due := math.ceil((self._steps + 1) * self.block_size) + self._to_mel.held - self._taken) <= len(waiting):
+            audio, waiting = np.concatenate([self._resampled, self._to_mel(waiting[:due])]), waiting[due:]
+            made.append(self._from_mel(self._pipeline(audio[: self._size])))
+            self._resampled, self._steps, self._taken = audio[self._size :], self._steps + 1, self._taken + due
+        output = np.concatenate(made)
+        self._input, self._output = waiting.copy(), output[len(block) :].copy()
+        return output[: len(block)]
+
+    def _mono(self, block: np.ndarray) -> np.ndarray:
+        block = np.asarray(block)
+        if block.ndim not in {1, 2} or 0 in block.shape[1:] or (block.dtype.kind != "f" and block.dtype != np.int16):
+            raise MelismaError(
+                f"A block is {block.dtype} of shape {block.shape}. Give floats or int16, mono or [samples, channels]."
+            )
+        block = block / 2**15 if block.dtype == np.int16 else block
+        is_sound = np.abs(block) <= LOUDEST
+        self.bad_samples += int(block.size - is_sound.sum())
+        block = np.where(is_sound, block, 0).astype(np.float32)
+        return block.mean(1) if block.ndim == 2 else block

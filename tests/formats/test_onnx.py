@@ -1,0 +1,111 @@
+"""The exported folder, run by ONNX Runtime."""
+
+import importlib.util
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from helpers import BIN, RATE, ROOT, db, finish, phrase, pitch_accuracy, spectrum, start, write
+from throats import band_levels_db
+
+from melisma.audio.seeds import Stream, noise_at
+from melisma.cli import main
+from melisma.inference.stages import AcousticStage, Window
+from melisma.models.vocoders.interface import Position
+
+NO_TORCH = "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'melisma', 'scipy', 'librosa']))"
+
+
+@pytest.fixture(scope="module")
+def exported(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("onnx") / "voice"
+    assert main(["export-onnx", str(run), "-o", str(folder), "--contrast", "0.3", "--steps", "2"]) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def example(exported):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(exported)
+        spec = importlib.util.spec_from_file_location("example", exported / "convert.py")
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+@pytest.mark.parametrize("frames", [8, 37, 200, 3000])
+def test_its_mel_equals_torchs_from_the_same_noise(frames, voice, example):
+    audio = np.resize(phrase(3, 4)[RATE // 2 :], frames * 512)
+    melody, rest = voice.extractor.pitch(audio).shifted(3), np.zeros(frames, np.float32)
+    request = voice.request({"alto": 0.7, "baritone": 0.3}, contrast=0.3, steps=2)
+    stage = AcousticStage(voice.extractor, voice.model, request)
+    wanted = stage(Window(Position(seed=5), melody, melody.pitch, rest), audio)
+
+    made = example.run(
+        "acoustic",
+        audio=audio.reshape(frames, -1),
+        content=example.content_of(audio.reshape(frames, -1)),
+        pitch=melody.pitch.numpy(),
+        voiced=melody.voiced.numpy(),
+        rest=rest,
+        singer=request.shares.numpy(),
+        breath=noise_at(0, Stream.TEMPLATE, 0, len(audio)).reshape(frames, -1),
+        noise=noise_at(5, Stream.SAMPLING, 0, wanted.size).reshape(frames, -1),
+    )
+    assert np.abs(made - wanted).max() < 1e-3
+
+
+def test_the_example_converts_a_file_where_there_is_no_torch(exported, sing, tmp_path):
+    song = phrase(4, 3)
+    program = f"{NO_TORCH}; sys.path[0] = '.'; runpy.run_path('convert.py', run_name='__main__')"
+    arguments = [write(tmp_path / "song.flac", song), tmp_path / "out.wav", "--singer", "alto", "--shift", "12"]
+    finish(start([sys.executable, "-c", program, *arguments], exported, PYTHONPATH="", PYTHONDONTWRITEBYTECODE=1))
+    sung, rate = soundfile.read(tmp_path / "out.wav", dtype="float32")
+    assert (len(sung), rate) == (len(song), RATE)
+    assert pitch_accuracy(song, sung, 12) > 0.9
+    assert db(sung) == pytest.approx(db(song), abs=1.5)
+    own, other = (np.linalg.norm(spectrum(sung) - spectrum(sing(song, RATE, n, 12))) for n in ("alto", "baritone"))
+    assert own < other / 2
+
+
+def test_the_example_fills_the_bands_that_a_song_lacks(example, sing):
+    dull = soxr.resample(soxr.resample(phrase(4, 2), RATE, 8000), 8000, RATE)
+    sung = (dull, example.convert(dull, RATE, np.array([1.0, 0]), 0), sing(dull))
+    source, made, wanted = (band_levels_db(each, (4500, 7000))[0] for each in sung)
+    assert made > source + 20
+    assert made == pytest.approx(wanted, abs=4)
+
+
+@pytest.mark.parametrize("samples", [0, 441, RATE])
+def test_the_example_keeps_the_length_of_silence(samples, example):
+    sung = example.convert(np.zeros(samples, np.float32), RATE, np.array([1.0, 0]), 0)
+    assert len(sung) == samples
+    assert np.abs(sung).max(initial=0) < 1e-4
+
+
+def test_it_carries_the_card_and_no_path_of_this_machine(exported, voice):
+    assert (exported / "README.md").read_bytes() == (voice.folder / "README.md").read_bytes()
+    for graph in exported.glob("*.onnx"):
+        assert not any(bytes(place) in graph.read_bytes() for place in (ROOT, BIN.parent))
+
+
+def test_what_cannot_be_exported_is_refused(cli, run, exported, tmp_path):
+    def refusal(*arguments):
+        return cli("export-onnx", *arguments, succeeds=False)
+
+    assert "already exists" in refusal(run, "-o", exported)
+    assert "DDPM" in refusal(run, "-o", tmp_path / "new", "--sampler", "ddpm")
+    assert "Amphion" in refusal(ROOT / "tests/compat/released/imported", "-o", tmp_path / "new")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_example_runs_on_its_requirements_alone(exported, tmp_path):
+    finish(start([BIN / "python", "-m", "venv", tmp_path / "venv"]))
+    python, wanted = tmp_path / "venv/bin/python", ["-r", exported / "requirements.txt", "-c", ROOT / "constraints.txt"]
+    finish(start([python, "-m", "pip", "install", *wanted], tmp_path, PYTHONPATH=""))
+    assert "torch" not in finish(start([python, "-m", "pip", "list"], tmp_path, PYTHONPATH=""))
+    song = write(tmp_path / "song.wav", phrase(4, 2), 48_000)
+    finish(start([python, exported / "convert.py", song, "out.wav", "--singer", "alto"], tmp_path, PYTHONPATH=""))
+    assert soundfile.info(tmp_path / "out.wav").frames == 2 * RATE
