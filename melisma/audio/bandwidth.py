@@ -25,10 +25,10 @@ def bandwidth_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float
     level = 10 * np.log10(np.bincount(steps, power) / np.maximum(np.bincount(steps), 1) + 1e-30)
     level = np.maximum(level - level.max(), NOTHING_DB - CLIFF_DB - FLAT_DB)[: int(limit / STEP_HZ)]
     for step in range(int(LOWEST_CUTOFF_HZ / STEP_HZ), len(level) - CLIFF_STEPS - 3):
-        below, above = level[step - 5 : step].max(), level[step + CLIFF_STEPS :]
-        if below - np.sort(above)[len(above) // 2] <= CLIFF_DB:  # the usual case, and far quicker than a percentile
+        below, above = level[step - 5 : step].max(), np.sort(level[step + CLIFF_STEPS :])
+        if below - above[len(above) // 2] <= CLIFF_DB:  # the usual case
             continue
-        floor, ceiling = np.percentile(above, [10, 98])
+        floor, ceiling = np.interp(np.array([0.1, 0.98]) * (len(above) - 1), np.arange(len(above)), above)
         if below - ceiling > CLIFF_DB and ceiling < (FLOOR_DB if ceiling - floor < FLAT_DB else NOTHING_DB):
             edge = level[step - 5 : step + CLIFF_STEPS]
             return float(step - 5 + np.flatnonzero(edge > (below + ceiling) / 2)[-1]) * STEP_HZ * CLIFF_TOP

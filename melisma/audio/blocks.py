@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -55,6 +56,16 @@ def overlapped(
             block[:length] = rise * block[:length] + (1 - rise) * tail[:length]
         tail = made[(stop - first) * scale :][: fade * scale]
         yield block
+
+
+def prefetched(blocks: Iterable[np.ndarray]) -> Blocks:
+    """The same blocks. Another thread makes the next while this one is being used."""
+    source = iter(blocks)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, source, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, source, None)
+            yield block
 
 
 def forked(blocks: Iterable[np.ndarray]) -> tuple[Blocks, Blocks]:

@@ -13,7 +13,8 @@ def hz_to_mel(hz: np.ndarray) -> np.ndarray:
 
 def mel_edges_hz(bands: int, low_hz: float, high_hz: float) -> np.ndarray:
     """[bands + 2], evenly spaced in mels."""
-    mels = np.linspace(*hz_to_mel(np.array([low_hz, high_hz], float)), bands + 2)
+    low, high = hz_to_mel(np.array([low_hz, high_hz], float))
+    mels = np.linspace(low, high, bands + 2)
     return np.where(mels < KNEE_MEL, HZ_PER_MEL * mels, KNEE_HZ * np.exp(LOG_STEP * (mels - KNEE_MEL)))
 
 

@@ -1,6 +1,7 @@
 """Keeping decoded audio in a temporary file, so that it can be read again without being decoded again."""
 
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,10 +14,10 @@ IN_MEMORY_BYTES = 1 << 23  # about 45 s
 
 
 class SpooledSource:
-    """A mono `Source` made from blocks. Any number of readers may go through it at their own pace."""
+    """A mono `Source` made from blocks. Any number of readers may go through it at their own pace, in any thread."""
 
     def __init__(self, blocks: Iterable[np.ndarray], name: str, sample_rate: int, folder: Path | None = None) -> None:
-        self.name, self.sample_rate = name, sample_rate
+        self.name, self.sample_rate, self._lock = name, sample_rate, threading.Lock()
         self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=None if folder is None else str(folder))  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         for block in blocks:
@@ -25,8 +26,10 @@ class SpooledSource:
     def blocks(self) -> Iterator[np.ndarray]:
         done = 0
         while True:
-            self._file.seek(done)
-            if not (data := self._file.read(4 * BLOCK_VALUES)):
+            with self._lock:
+                self._file.seek(done)
+                data = self._file.read(4 * BLOCK_VALUES)
+            if not data:
                 return
             done += len(data)
             yield np.frombuffer(data, np.float32)[:, None]

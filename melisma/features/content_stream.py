@@ -11,6 +11,7 @@ from melisma.audio.resampler import Resampler
 from melisma.features.content import ContentEncoder
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.io.devices import upload
+from melisma.modules.packed import packed
 from melisma.modules.whisper import HOP, SAMPLE_RATE, KeyValueCache, convolved
 
 # In the encoder's frames, of 20 ms.
@@ -26,7 +27,7 @@ class ContentStream:
     def __init__(self, encoder: ContentEncoder, frames: int) -> None:
         """`frames` is the most mel frames that are added or read at a time."""
         assert isinstance(encoder.network, WhisperSpeechEncoder)
-        self.network, self.mel, self.device = encoder.network, encoder.mel, encoder.device
+        self.network, self.mel, self.device = packed(encoder.network), encoder.mel, encoder.device
         self.per_mel_frame = SAMPLE_RATE / HOP / self.mel.frame_rate
         kept = math.ceil(frames * self.per_mel_frame) + PROVISIONAL_FRAMES + OVERLAP_FRAMES + CONVOLUTION_FRAMES + 2
         self.resampler, self.speech = Resampler(self.mel.sample_rate, SAMPLE_RATE), History(kept * HOP)

@@ -5,6 +5,8 @@ even harmonics the stronger ones, but never all of them. So the octave above win
 as it does in a rasp, whose weak subharmonics are its texture and not its note.
 """
 
+import functools
+
 import numpy as np
 from scipy import fft
 from scipy.ndimage import median_filter
@@ -29,6 +31,8 @@ def checked_octaves(hz: np.ndarray, audio: np.ndarray, mel: MelConfig) -> tuple[
     """
     levels = np.zeros((len(OCTAVES), len(hz), 2 * HARMONICS + 1))
     for rows, seconds in (((hz > 0) & (hz < LOW_HZ), 2 * WINDOW_SECONDS), (hz >= LOW_HZ, WINDOW_SECONDS)):
+        if not rows.any():
+            continue
         spectra = _spectra(audio, np.flatnonzero(rows), seconds, mel)
         levels[:, rows] = [_half_harmonics(spectra, octave * hz[rows] / mel.sample_rate) for octave in OCTAVES]
     contrasts, gaps = _contrast(levels), _gap(levels)
@@ -64,7 +68,12 @@ def _spectra(audio: np.ndarray, rows: np.ndarray, seconds: float, mel: MelConfig
     """Complex [rows, bins], around the middle of each of these frames."""
     size = 2 * fft.next_fast_len(round(seconds * mel.sample_rate / 2), real=True)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(audio, (size // 2, size)), size)
-    return fft.rfft(windows[rows * mel.hop + mel.hop // 2] * np.hanning(size).astype(np.float32))
+    return fft.rfft(windows[rows * mel.hop + mel.hop // 2] * _hann(size))
+
+
+@functools.cache
+def _hann(size: int) -> np.ndarray:
+    return np.hanning(size).astype(np.float32)
 
 
 def _half_harmonics(spectra: np.ndarray, cycles_per_sample: np.ndarray) -> np.ndarray:

@@ -35,7 +35,9 @@ def refined(hz: np.ndarray, audio: np.ndarray, mel: MelConfig) -> np.ndarray:
     for _ in range(round(EDGE_SECONDS * mel.frame_rate)):
         padded = np.pad(hz, 1)
         beside = np.where(padded[:-2] > 0, padded[:-2], padded[2:]) * (hz == 0) * is_loud
-        hz = hz + _peak_near(beside, correlation, mel.sample_rate)
+        if not beside.any() or not (grown := _peak_near(beside, correlation, mel.sample_rate)).any():
+            break
+        hz = hz + grown
     return hz
 
 

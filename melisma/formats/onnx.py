@@ -64,14 +64,18 @@ def write_onnx(folder: Path, graphs: Mapping[str, Graph], config: VoiceConfig, c
 
 
 def _export(graph: Graph, path: Path) -> None:
+    from onnxscript.optimizer import fold_constants, remove_unused_nodes
+
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()), torch.no_grad():
         shapes = {name: None if name in graph.fixed else {0: graph.length} for name in graph.inputs}
         traced = torch.export.export(graph.network.eval(), (), dict(graph.inputs), dynamic_shapes=shapes)
         traced = traced.run_decompositions(REWRITES)
-        # Its optimiser takes the small constants that guard against silence for zeros, and drops them.
+        # The full optimiser takes the small constants that guard against silence for zeros, and drops them.
         program = torch.onnx.export(traced, output_names=[graph.output], opset_version=OPSET, optimize=False)
     assert program is not None
+    fold_constants(program.model)
+    remove_unused_nodes(program.model)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported it
     program.save(path, external_data=False)

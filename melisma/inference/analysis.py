@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.blocks import Blocks
+from melisma.audio.blocks import Blocks, prefetched, regrouped
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import Source, note_on
 from melisma.config import FeatureConfig
-from melisma.features.pitch import PitchTracker
+from melisma.features.pitch import BLOCK_SECONDS, PitchTracker
 from melisma.features.profile import Profile, Profiler
 from melisma.features.range_check import RangeCheck, lost_glides, merged
 from melisma.io.console import log
@@ -63,6 +63,7 @@ def analyse_song(
     frames, singing_rms = max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES), found.active_rms * gain
     check, profiler = RangeCheck(config.pitch, mel.sample_rate, singing_rms), Profiler(mel, singing_rms)
     blocks = check.tap(profiler.tap(found.mono(mel.sample_rate, gain)))
+    blocks = prefetched(regrouped(blocks, round(BLOCK_SECONDS * mel.sample_rate)))
     melody = tracker.stream(blocks, frames, lambda share: progress(FIRST_PASS_SHARE * share), singing_rms)
     profile = profiler.profile(melody.voiced.numpy(), source.sample_rate)
     if spans := merged(check.spans() + lost_glides(melody, profile.level_db, config.pitch, mel.frame_rate)):

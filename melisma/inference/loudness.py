@@ -84,7 +84,8 @@ class LoudnessStage:
         gain = _matching(made, wanted, np.maximum(quiet, rest))
         # A long window smears a note into the rest beside it, which this ceiling takes out again.
         ceiling = np.minimum(REST_MARGIN * outline / (maximum_filter1d(made.scaled(gain).outline(), 3) + 1e-15), 1)
-        gain *= minimum_filter1d(ceiling**quiet, 3) * self.active
+        # It spares a step that is not quiet itself, or a click between two rests would be lost.
+        gain *= np.maximum(minimum_filter1d(ceiling**quiet, 3), quiet == 0) * self.active
         if self.gate_db is not None:
             gain *= _gating(wanted.scaled(self.active), self.gate_db)
         return _scaled(audio, gain).ravel()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from melisma.audio.blocks import BlockReader, Blocks, overlapped, resampled
+from melisma.audio.blocks import BlockReader, Blocks, overlapped, prefetched, regrouped, resampled
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta
 from melisma.audio.psola import PitchShifter
@@ -38,6 +38,7 @@ def run_stages(
     overlap they are therefore the same waveform, and the join cannot cancel or click.
     """
     mel, frames, phases = song.config.mel, len(melody), start_phases(melody.pitch, song.config.mel)
+    window = round(BLOCK_SECONDS * mel.frame_rate)
 
     def windowed(stage: Any, inputs: list[tuple[Blocks, int]], rows: int, gain: float, report: Progress) -> Blocks:
         """Each input comes with its rows for a frame, and the output has `rows`, which are divided by `gain`."""
@@ -52,13 +53,16 @@ def run_stages(
             report(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * stop / frames)
             return made / gain
 
-        return overlapped(run, frames, round(BLOCK_SECONDS * mel.frame_rate), stage.context, FADE_FRAMES, rows)
+        return overlapped(run, frames, window, stage.context, FADE_FRAMES, rows)
 
-    mels = windowed(mel_stage, [(song.levelled(), mel.hop)], 1, 1.0, progress)
-    shifted = (
-        [(shifted_audio(song.levelled(), song, melody), mel.hop)] if isinstance(synthesis, SourceFilterStage) else []
-    )
-    audio = windowed(synthesis, [(mels, 1), *shifted], mel.hop, song.gain, no_progress)
+    def ahead(blocks: Blocks, rows: int) -> tuple[Blocks, int]:
+        """Each stage has a thread, since none of them keeps two cores busy."""
+        return prefetched(blocks), rows
+
+    inputs = [ahead(windowed(mel_stage, [(song.levelled(), mel.hop)], 1, 1.0, no_progress), 1)]
+    if isinstance(synthesis, SourceFilterStage):
+        inputs.append(ahead(regrouped(shifted_audio(song.levelled(), song, melody), window * mel.hop), mel.hop))
+    audio = windowed(synthesis, inputs, mel.hop, song.gain, progress)
     audio = resampled(audio, mel.sample_rate, song.meta.source.sample_rate)
     return follow_loudness(audio, song.meta, melody.voiced.numpy(), mel.frame_rate, gate_db, song.rest)
 

@@ -9,6 +9,7 @@ again for each window: the pitch, Whisper's keys and values, the pitch shifter's
 
 import math
 from dataclasses import replace
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -54,7 +55,8 @@ class LivePipeline:
         lookahead: int,
     ) -> None:
         config, mel = extractor.config, extractor.config.mel
-        self.extractor, self.pulses, self.mel, self.source_rate = extractor, pulses, mel, source_rate
+        self.extractor, self.pulses, self.mel = extractor, pulses, mel
+        self.source_filter = lru_cache(1)(partial(source_filter_for_band, pulses, source_rate))
         self.request = request  # may be replaced between steps, or during one from another thread
         self.frames, self.lookahead, self.fade = frames, lookahead, round(FADE_SECONDS * mel.sample_rate)
         self.provisional, self.model_past, self.synthesis_past, self.loudness_past = (
@@ -149,7 +151,7 @@ class LivePipeline:
         else:
             tops = self.analysis.bandwidth_hz, request.singer.bandwidth_hz
             shifted = self.shifted[-len(mel) * hop :] * np.float32(gain)
-            audio = source_filter_for_band(self.pulses, self.source_rate, *tops)(window, mel, shifted)
+            audio = self.source_filter(*tops)(window, mel, shifted)
         return audio[self.synthesis_past * hop :] / np.float32(gain)
 
     def _with_loudness(self, audio: np.ndarray, request: Request, rest: np.ndarray) -> np.ndarray:

@@ -87,6 +87,8 @@ class Relay:
             filled += len(part)
             if place + filled >= start + len(audio):
                 self._converted.popleft()
+        if not was_playing and len(self._captured) > 1:  # the model is still catching up, and would stutter
+            output, filled = 0 * output, 0
         self._playing = place + samples if filled == samples else None
         self.dropouts += was_playing and filled < samples
         return output.clip(-1, 1)

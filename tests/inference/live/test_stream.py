@@ -1,0 +1,190 @@
+"""A stream, fed from arrays."""
+
+import gc
+import tracemalloc
+
+import numpy as np
+import pytest
+import soxr
+import torch
+from helpers import RATE, ROOT, db, levels_db, noise, phrase, pitch_accuracy, praat_pitch, silence, spectrum, vowel
+from throats import band_levels_db, glottis, mains, rumble, throat, vibrato
+
+from melisma import MelismaError, Voice
+from melisma.features import content_stream
+from melisma.features.content_stream import ContentStream
+from melisma.modules.packed import packed
+
+
+def live(voice, audio, singer="alto", shift=0, rate=RATE, **options):
+    """In time with the audio."""
+    stream = voice.stream(rate, singer, shift, **options)
+    return stream.process(np.concatenate([audio, np.zeros(stream.latency, np.float32)]))[stream.latency :]
+
+
+def median_hz(audio):
+    return np.median((hz := praat_pitch(audio))[hz > 0])
+
+
+@pytest.mark.parametrize("rate", [RATE, 48_000])
+def test_the_audio_is_the_same_whatever_the_cut(rate, voice):
+    song, whole, cut = phrase(seconds=1), voice.stream(rate, "alto", 5), voice.stream(rate, "alto", 5)
+    edges = np.cumsum(np.random.default_rng(0).choice([0, 1, 64, 441, 4096], 60))
+    blocks = np.split(song, edges[edges < len(song)])
+    made = [cut.process(block) for block in blocks]
+    assert list(map(len, made)) == list(map(len, blocks))
+    assert np.array_equal(np.concatenate(made), whole.process(song))
+    assert db(np.concatenate(made)) > db(song) - 3
+
+
+@pytest.mark.parametrize("rate", [8000, 16_000, RATE, 48_000, 96_000])
+def test_a_click_comes_as_late_as_stated(rate, voice):
+    stream, click = voice.stream(rate, "alto"), np.zeros(rate // 2, np.float32)
+    click[rate // 4] = 0.5
+    assert np.abs(stream.process(click)).argmax() - rate // 4 == pytest.approx(stream.latency, abs=rate / 4000)
+    assert stream.latency < 0.12 * rate
+
+
+@pytest.mark.parametrize(("excitation", "gain"), [("auto", 1), ("auto", 0.02), ("pulses", 1)])
+def test_it_sings_as_a_converted_file_does(excitation, gain, voice, sing):
+    song = gain * phrase(3, 2.5)
+    sung = live(voice, song, "alto", 12, excitation=excitation)
+    assert pitch_accuracy(song, sung, 12) > 0.9
+    assert db(sung) == pytest.approx(db(song), abs=1)
+    files = (sing(song, RATE, singer, 12, excitation=excitation, steps=0, guidance=0) for singer in voice.singers)
+    own, other = (np.linalg.norm(spectrum(sung / gain) - spectrum(each / gain)) for each in files)
+    assert own < other / 2
+
+
+def test_a_16_khz_stream_keeps_its_melody(voice):
+    song = phrase(3, 2)
+    sung = soxr.resample(live(voice, soxr.resample(song, RATE, 16_000), rate=16_000, shift=7), 16_000, RATE)
+    assert pitch_accuracy(song, sung[: len(song)], 7) > 0.9
+
+
+@pytest.mark.parametrize("room", [noise(4, 0.003), rumble(4), mains(50, 4), mains(100, 4, harmonics=8), silence(4)])
+def test_the_room_is_never_raised_or_sung(room, voice):
+    song = np.concatenate([silence(1), phrase(1, 1.5), silence(1.5)])
+    sung = live(voice, song + room, shift=12)
+    for rest in (slice(0, RATE * 9 // 10), slice(3 * RATE, 4 * RATE)):
+        heard, made = (band_levels_db(each[rest]) for each in (room, sung))
+        assert (made < np.maximum(heard + 1, max(heard.max() - 45, -100))).all()
+
+
+def test_feedback_dies_away(voice):
+    stream, delay = voice.stream(RATE, "alto", 3), RATE // 5
+    heard = [np.zeros(delay, np.float32)]
+    for block in np.concatenate([phrase(seconds=1), silence(4)]).reshape(-1, delay):
+        heard.append(stream.process(block + 0.5 * heard[-1]))
+    assert db(heard[3]) > -30
+    assert db(heard[-1]) < db(heard[3]) - 60
+
+
+def test_it_recovers_from_nan(voice):
+    song, stream = phrase(seconds=2), voice.stream(RATE, "alto")
+    damaged = song.copy()
+    damaged[20_000:20_003] = np.nan, np.inf, 1e30
+    sung = stream.process(damaged)
+    assert np.isfinite(sung).all()
+    assert stream.bad_samples == 3
+    assert pitch_accuracy(song[RATE : -stream.latency], sung[RATE + stream.latency :]) > 0.9
+
+
+@pytest.mark.parametrize("change", [{"singer": "baritone"}, {"shift": 4}, {"formant": 4}])
+def test_a_change_takes_effect_without_a_click(change, voice):
+    note, settings = throat(glottis(vibrato(220, 2.2), 2.2)), {"singer": "alto", "shift": 0}
+    stream = voice.stream(RATE, **settings)
+    before = stream.process(note[:RATE])
+    stream.set(**change)
+    sung, changed = np.concatenate([before, stream.process(note[RATE:])]), voice.stream(RATE, **settings | change)
+    wanted, unchanged = changed.process(note)[-RATE // 2 :], before[-RATE // 2 :]
+    assert np.abs(band_levels_db(sung[-RATE // 2 :]) - band_levels_db(wanted))[2:8].max() < 2
+    assert np.abs(band_levels_db(unchanged) - band_levels_db(wanted))[2:8].max() > 3
+    # A click is a burst in the highs, which a third difference brings out.
+    highs, loudness = levels_db(np.diff(sung[RATE // 2 :], 3), 441), levels_db(sung[RATE // 2 :], 882)
+    assert highs[45:85].max() < max(highs[:45].max(), highs[85:].max()) + 3
+    assert np.abs(loudness - np.median(loudness)).max() < 4
+
+
+def test_a_refused_change_changes_nothing(voice):
+    stream = voice.stream(RATE, "alto", 2)
+    for change, cause in [({"singer": "nobody", "shift": 5}, "alto"), ({"shift": 99}, "48"), ({"steps": 2}, "steps")]:
+        with pytest.raises(MelismaError, match=cause):
+            stream.set(**change)
+    stream.set(formant=1)
+    stream.process(silence(0.1))
+    assert stream.shift == 2
+
+
+def test_the_octave_is_steady_from_the_first_phrase_and_mended_only_in_a_pause(voice):
+    home = voice.config.singers[0].median_hz
+    stream = voice.stream(RATE, "alto", "auto")
+    stream.process(silence(0.3))
+    shifts = []
+    for sound in (vowel(home / 2, 0.5), vowel(home / 1.4, 0.6), silence(0.6), vowel(home, 1.6), silence(0.6)):
+        sung = stream.process(sound)
+        shifts.append(stream.shift)
+        if len(shifts) == 1:
+            assert median_hz(sung) == pytest.approx(home, rel=0.03)
+    assert shifts == [12, 12, 12, 12, 0]
+
+
+def test_stereo_and_int16_blocks_are_taken_and_others_refused(voice):
+    song = (phrase(seconds=0.4) * 2**15).astype(np.int16)
+    stereo = voice.stream(RATE, "alto").process(np.stack([song, song], 1))
+    assert np.array_equal(stereo, voice.stream(RATE, "alto").process(song / 2**15))
+    with pytest.raises(MelismaError, match="floats or int16"):
+        voice.stream(RATE, "alto").process([1000, 2000])
+
+
+def test_what_cannot_stream_is_refused(voice):
+    with pytest.raises(MelismaError, match="cannot sing live, since it has Amphion's model"):
+        Voice.load(ROOT / "tests/compat/released/imported").stream(RATE)
+    for settings, cause in [({"sample_rate": 0}, "rate"), ({"sample_rate": RATE, "block_ms": 1}, "block_ms")]:
+        with pytest.raises(MelismaError, match=cause):
+            voice.stream(singer="alto", **settings)
+
+
+@pytest.mark.parametrize(("block_ms", "lookahead_ms"), [(10, 30), (500, 500)])
+def test_the_shortest_and_longest_timings_sing(block_ms, lookahead_ms, voice):
+    song = phrase(seconds=1)
+    assert pitch_accuracy(song, live(voice, song, shift=3, block_ms=block_ms, lookahead_ms=lookahead_ms), 3) > 0.85
+
+
+def test_a_released_voice_streams():
+    released = Voice.load(ROOT / "tests/compat/released/run")
+    assert db(live(released, phrase(seconds=1))) == pytest.approx(db(phrase(seconds=1)), abs=2)
+
+
+def test_streamed_content_is_the_files_as_its_positions_go_round(voice, monkeypatch):
+    monkeypatch.setattr(content_stream, "LAST_POSITION", 90)
+    audio, (encoder,) = phrase(seconds=4)[: 320 * 512], voice.extractor.encoders
+    stream, parts = ContentStream(encoder, 12), []
+    for index, block in enumerate(audio.reshape(-1, 2048), 1):
+        stream.add(block, 1.0)
+        parts.append(stream.on_frames(4 * index - 12, 4 * index - 8))
+    streamed, whole = torch.cat(parts)[8:], encoder(audio)[:-8]
+    early, similarity, late = (torch.cosine_similarity(streamed, whole.roll(lag, 0))[20:-2] for lag in (-2, 0, 2))
+    assert similarity.mean() > max(early.mean(), late.mean(), 0.7)
+    assert similarity.min() > 0.5
+    assert max(cache.held[0].shape[2] for cache in stream.caches) < content_stream.PAST_FRAMES + 12
+
+
+def test_a_packed_network_gives_the_same(voice):
+    network, speech = voice.extractor.encoders[0].network, torch.from_numpy(phrase(seconds=0.2))
+    assert torch.allclose(packed(network)(speech), network(speech), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_nothing_grows_in_a_long_stream(voice):
+    stream, song, sizes = voice.stream(48_000, "alto", "auto", block_ms=200), phrase(seconds=10), []
+    tracemalloc.start()
+    for _ in range(12):
+        stream.process(song)
+        gc.collect()
+        tensors = sum(each.nbytes for each in gc.get_objects() if type(each) is torch.Tensor and not each.is_meta)
+        sizes.append(tracemalloc.get_traced_memory()[0] + tensors)
+    tracemalloc.stop()
+    assert sizes[-1] < max(sizes[3:7]) + 200_000
+    stream.process(np.zeros(48_000, np.float32))
+    assert np.abs(stream.process(np.eye(1, 48_000)[0] / 2)).argmax() == pytest.approx(stream.latency, abs=12)
