@@ -1,0 +1,49 @@
+"""A small classifier that tells what lies over a solo voice. It needs only the lowest 4 kHz."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+KINDS = ("accompaniment", "harmony", "reverb", "noise")
+SAMPLE_RATE, FFT_SIZE, HOP, BINS = 8000, 512, 200, 256
+WINDOW_SAMPLES = 4 * SAMPLE_RATE
+FLOOR = 1e-3  # of magnitude, against the window's RMS
+SHORTEST_PERIOD, LONGEST_PERIOD = 7, 125  # samples
+
+
+def checker_inputs(audio: Tensor) -> Tensor:
+    """[B, samples] to [B, 2, T, BINS]: the log spectrum, and a comb at each frame's strongest period."""
+    audio = audio / (audio.std(1, keepdim=True) + 1e-9)
+    window = torch.hann_window(FFT_SIZE) / FFT_SIZE**0.5
+    magnitude = torch.fft.rfft(audio.unfold(1, FFT_SIZE, HOP) * window).abs()
+    fine = 4  # lags to a sample
+    lags = torch.fft.irfft(magnitude, fine * FFT_SIZE)[..., fine * SHORTEST_PERIOD : fine * LONGEST_PERIOD]
+    period = lags.argmax(-1, keepdim=True) / fine + SHORTEST_PERIOD
+    comb = torch.cos(2 * torch.pi * torch.arange(BINS) / FFT_SIZE * period)
+    return torch.stack([(magnitude[..., :BINS] + FLOOR).log() / 2 + 1.5, comb / 2], 1)
+
+
+class Checker(nn.Module):
+    """[B, 2, T, BINS] to a logit for each of `KINDS`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+        def layer(inputs: int, outputs: int, kernel: tuple[int, int], stride: tuple[int, int]) -> nn.Module:
+            convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel[0] // 2, kernel[1] // 2), bias=False)
+            return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+
+        self.spectrum = nn.Sequential(
+            layer(2, 16, (3, 7), (1, 2)),
+            layer(16, 24, (3, 5), (2, 2)),
+            layer(24, 32, (3, 5), (1, 2)),
+            layer(32, 32, (3, 3), (1, 2)),
+        )
+        self.time = nn.Sequential(layer(32 * 4 * 2, 64, (3, 1), (1, 1)), layer(64, 64, (7, 1), (2, 1)))
+        self.output = nn.Sequential(nn.Linear(2 * 64, 64), nn.ReLU(), nn.Linear(64, len(KINDS)))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        hidden = self.spectrum(inputs.contiguous(memory_format=torch.channels_last))
+        bands = torch.cat([pool(hidden, (1, hidden.shape[3] // 4)) for pool in (F.avg_pool2d, F.max_pool2d)], 1)
+        frames = self.time(bands.transpose(2, 3).flatten(1, 2)[..., None])[..., 0]
+        return self.output(torch.cat([frames.mean(2), frames.amax(2)], 1))
