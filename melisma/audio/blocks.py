@@ -130,3 +130,10 @@ def resampled(blocks: Iterable[np.ndarray], source_rate: int, rate: int, channel
         yield stream.resample_chunk(np.ascontiguousarray(block, np.float32))
     if block is not None:
         yield stream.resample_chunk(np.zeros_like(block[:0], np.float32), last=True)
+
+
+def stereo(block: np.ndarray) -> np.ndarray:
+    """[samples, channels] to [samples, 2]. Channels after the first two go to both sides, at half their power."""
+    if block.shape[1] == 1:
+        return block.repeat(2, 1)
+    return block[:, :2] + block[:, 2:].sum(1, keepdims=True) * np.float32(0.5**0.5)

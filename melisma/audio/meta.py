@@ -37,6 +37,7 @@ class AudioMeta:
     clipped_share: float  # of samples that sit in a flat run at the peak
     digest: str  # of the decoded samples
     is_duet: bool = False  # two singers are panned apart
+    peak: float = 0.0  # of any channel
 
     @property
     def seconds(self) -> float:
@@ -100,7 +101,16 @@ def scan_audio(source: Source) -> AudioMeta:
     offset = float(means @ weights)
     is_dc = abs(offset) > 1e-3 and samples > source.sample_rate // 2  # a short sound has a mean of its own
     return AudioMeta(
-        source, samples, weights, offset * is_dc, levels, frame, clipped / samples, digest.hexdigest(), duet is not None
+        source,
+        samples,
+        weights,
+        offset * is_dc,
+        levels,
+        frame,
+        clipped / samples,
+        digest.hexdigest(),
+        duet is not None,
+        peak,
     )
 
 

@@ -14,9 +14,12 @@ IN_MEMORY_BYTES = 1 << 23  # about 45 s
 
 
 class SpooledSource:
-    """A mono `Source` made from blocks. Any number of readers may go through it at their own pace, in any thread."""
+    """A `Source` made from blocks. Any number of readers may go through it at their own pace, in any thread."""
 
-    def __init__(self, blocks: Iterable[np.ndarray], name: str, sample_rate: int, folder: Path | None = None) -> None:
+    def __init__(
+        self, blocks: Iterable[np.ndarray], name: str, sample_rate: int, folder: Path | None = None, channels: int = 1
+    ) -> None:
+        self._channels = channels
         self.name, self.sample_rate, self._lock = name, sample_rate, threading.Lock()
         self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=None if folder is None else str(folder))  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -32,4 +35,4 @@ class SpooledSource:
             if not data:
                 return
             done += len(data)
-            yield np.frombuffer(data, np.float32)[:, None]
+            yield np.frombuffer(data, np.float32).reshape(-1, self._channels)

@@ -5,17 +5,21 @@ import tempfile
 from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
+from melisma.audio.blocks import resampled
 from melisma.audio.broadcast import write_time_reference
 from melisma.errors import MelismaError, first_line
 from melisma.io.atomic import atomic
 from melisma.io.console import log
 from melisma.io.paths import real_path
 
-OUTPUT_SUFFIXES = (".wav", ".flac")
+LOSSY = {".mp3": ("MP3", "MPEG_LAYER_III"), ".ogg": ("OGG", "VORBIS"), ".m4a": ("M4A", "AAC")}
+OUTPUT_SUFFIXES = (".wav", ".flac", *LOSSY)
+LOSSY_RATES = (8000, 11_025, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 CHUNK_FRAMES = 1 << 18
 WAV_MAX_BYTES = 2**32 - 2**20
 FLAC_CEILING = 0.999
@@ -26,7 +30,11 @@ def check_output(path: Path, *inputs: Path) -> None:
     if any(is_same_file(path, given) for given in inputs):
         raise MelismaError(f"The output {path} is also an input, which would be lost. Choose another name.")
     if path.is_dir() or path.suffix.lower() not in OUTPUT_SUFFIXES:
-        raise MelismaError(f"The output {path} must be a file name that ends in .wav or .flac.")
+        raise MelismaError(f"The output {path} must be a file name that ends in .wav, .flac, .mp3, .m4a or .ogg.")
+
+
+def is_lossy(path: Path) -> bool:
+    return path.suffix.lower() in LOSSY
 
 
 def is_same_file(first: Path, second: Path) -> bool:
@@ -36,7 +44,7 @@ def is_same_file(first: Path, second: Path) -> bool:
 def write_audio(
     path: Path, blocks: Iterable[np.ndarray], sample_rate: int, comment: str = "", start: Fraction | None = None
 ) -> None:
-    """Write 24-bit wav or flac. Peaks above full scale make a wav floating-point and turn a flac down, with a warning.
+    """By the name's extension. Peaks above full scale make a wav floating-point and turn others down, with a warning.
 
     The blocks are spooled to disk first, since the peak is known only at the end. `start` is a time reference.
     """
@@ -48,34 +56,58 @@ def write_audio(
                 raise MelismaError(f"The audio for {path} came out as NaN, so the voice is damaged. Train it again.")
             peak, channels = max(peak, float(np.abs(block).max(initial=0))), math.prod(block.shape[1:])
             spool.write(block.astype(np.float32).tobytes())
-        container = "FLAC" if path.suffix.lower() == ".flac" else "RF64" if spool.tell() > WAV_MAX_BYTES else "WAV"
-        subtype, gain = "PCM_24", 1.0
+        wave = "RF64" if spool.tell() > WAV_MAX_BYTES else "WAV"
+        container, subtype = ({".wav": (wave, "PCM_24"), ".flac": ("FLAC", "PCM_24")} | LOSSY)[path.suffix.lower()]
+        gain = 1.0
         if peak > 1:
             over = f"{path} peaks {20 * math.log10(peak):.1f} dB above full scale"
-            if container == "FLAC":
-                gain = FLAC_CEILING / peak
-                log.warning(f"{over}, so all of it is turned down by that much. A .wav would keep the level.")
-            else:
+            if container == wave:
                 subtype = "FLOAT"
                 log.warning(f"{over}. It is stored as floating point, so nothing is lost; turn it down to play it.")
+            else:
+                gain = FLAC_CEILING / peak
+                log.warning(f"{over}, so all of it is turned down by that much. A .wav would keep the level.")
+        if start and container != wave:
+            log.warning(f"{path} cannot hold the source's time reference, which places it in a DAW. A .wav can.")
         spool.seek(0)
-        try:
-            with (
-                scratch.open("wb+") as file,
-                soundfile.SoundFile(
-                    file.fileno(), "w", sample_rate, channels, subtype, None, container, False
-                ) as sound,
-            ):
-                sound.software = "Melisma"
-                if comment:
-                    sound.comment = comment.encode("utf-8", "replace").decode()
-                if start is not None and container != "FLAC":
-                    write_time_reference(sound, start)
-                elif start:
-                    log.warning(
-                        f"{path} cannot hold the source's time reference, which places it in a DAW. A .wav can."
-                    )
-                while data := spool.read(4 * channels * CHUNK_FRAMES):
-                    sound.write(np.frombuffer(data, np.float32).reshape(-1, channels) * gain)
-        except soundfile.LibsndfileError as error:
-            raise MelismaError(f"Cannot write {path} ({first_line(error)}). Check the disk, or try .wav.") from None
+        chunks = iter(lambda: spool.read(4 * channels * CHUNK_FRAMES), b"")
+        audio: Iterable[np.ndarray] = (np.frombuffer(data, np.float32).reshape(-1, channels) * gain for data in chunks)
+        comment = comment.encode("utf-8", "replace").decode()
+        if is_lossy(path):
+            rate = next((each for each in LOSSY_RATES if each >= sample_rate), LOSSY_RATES[-1])
+            audio, sample_rate, comment = (
+                resampled(audio, sample_rate, rate, channels),
+                rate,
+                comment or "Made with Melisma.",
+            )
+        with scratch.open("wb+") as file:
+            if container == "M4A":
+                _write_aac(file, audio, sample_rate, channels, comment)
+                return
+            quality = {"compression_level": 0.1} if is_lossy(path) else {}
+            settings = (sample_rate, channels, subtype, None, container, False)
+            try:
+                with soundfile.SoundFile(file.fileno(), "w", *settings, **quality) as sound:
+                    sound.software = "Melisma"
+                    if comment:
+                        sound.comment = comment
+                    if start is not None and container == wave:
+                        write_time_reference(sound, start)
+                    for block in audio:
+                        sound.write(block)
+            except soundfile.LibsndfileError as error:
+                raise MelismaError(f"Cannot write {path} ({first_line(error)}). Check the disk, or try .wav.") from None
+
+
+def _write_aac(file: BinaryIO, blocks: Iterable[np.ndarray], rate: int, channels: int, comment: str) -> None:
+    import av
+
+    layout, done = "mono" if channels == 1 else "stereo", 0
+    with av.open(file, "w", "ipod") as container:
+        container.metadata["comment"] = comment
+        stream = container.add_stream("aac", rate, layout=layout, bit_rate=min(128_000, 3 * rate) * channels)
+        for block in filter(len, blocks):
+            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(block.T, np.float32), "fltp", layout)
+            frame.sample_rate, frame.pts, done = rate, done, done + len(block)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))

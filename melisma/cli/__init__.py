@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from melisma import __version__
 from melisma.cli.conversion import convert_options, resynthesize_options
 from melisma.cli.evaluation import evaluate_options
+from melisma.cli.inspection import check_options, info_options
 from melisma.cli.live import live_options
 from melisma.cli.options import Parser
 from melisma.cli.sharing import app_options, export_onnx_options, export_space_options, import_amphion_options
@@ -19,10 +20,12 @@ INTERRUPTED = 130
 
 
 COMMANDS = {
+    "check": (check_options, "say what is wrong with a vocal, and what to do about it"),
     "train": (train_options, "learn a voice, or what the config names, from a folder of recordings"),
     "prepare": (prepare_options, "extract features and report on the recordings; train does this when needed"),
     "convert": (convert_options, "sing a recording, or a folder of them, in a voice"),
     "live": (live_options, "sing into a microphone, and hear a voice"),
+    "info": (info_options, "show a voice's singers, ranges, training, licence and consent"),
     "resynthesize": (resynthesize_options, "pass audio through the vocoder alone"),
     "evaluate": (evaluate_options, "score voices on recordings, and write a report"),
     "app": (app_options, "open a web page that converts uploads"),

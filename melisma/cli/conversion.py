@@ -1,44 +1,92 @@
 """`convert` and `resynthesize`."""
 
+import shlex
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from melisma.cli.options import VOICE, Parser, add_singing, add_vocoder, load_voice, sampling_options
+from melisma.cli.options import (
+    VOICE,
+    Parser,
+    add_shaping,
+    add_singing,
+    add_vocoder,
+    load_voice,
+    with_defaults,
+)
 from melisma.errors import AudioError, MelismaError
 from melisma.io.console import advance, log, progress_bar
 from melisma.io.ownership import check_replaceable
 from melisma.io.paths import real_path
 
-if TYPE_CHECKING:
-    from melisma.inference.controls import Options
-
 RESYNTHESIS_ROUNDS = 32
+ONE_SONG = ("backing", "pitch", "pitch_out")
 
 
 def convert_options(parser: Parser) -> None:
     parser.add_argument("voice", metavar="VOICE", help=f"{VOICE}; or base, with --reference")
     _add_files(parser)
     add_singing(parser, singer="the voice's only one")
-    parser.option("--reference", type=Path, metavar="CLIP", help="with base: about 20 s of the voice", shown="none")
-    parser.option("--formant", type=float, default=0, metavar="N", help="move the formants by semitones")
-    parser.option("--gate", type=float, metavar="DB", help="mute where the source is below this dBFS", shown="off")
+    add_shaping(parser)
+    parser.option(
+        "--pitch", type=Path, metavar="FILE", help="sing the melody of a CSV or MIDI file", shown="the song's"
+    )
+    parser.option("--pitch-out", type=Path, metavar="FILE.csv", help="write the melody, to be edited", shown="none")
     parser.option("--backing", type=Path, metavar="FILE", help="also write <name>.mix with this track", shown="none")
+    parser.flag("--separate", help="take the vocal and the backing from a full song")
+    parser.option("--vocal-db", type=float, default=0, metavar="DB", help="raise or lower the vocal in the mix")
+    parser.option("--reverb", type=float, default=0, metavar="X", help="0 to 1: reverb on the vocal in the mix")
+    parser.flag("--keep-backing", help="leave the backing in its key when the shift changes the vocal's")
+    parser.option("--preset", type=Path, metavar="FILE", help="saved settings, which options override", shown="none")
+    parser.option("--save-preset", type=Path, metavar="FILE.json", help="save these settings", shown="none")
     add_vocoder(parser)
     parser.set_defaults(action=convert)
 
 
 def convert(args: Namespace) -> None:
-    if args.backing and args.input.is_dir():
-        raise MelismaError("--backing goes with one song, not with a folder. Convert that song alone.")
-    jobs = _jobs(args.input, args.output)
-    voice = load_voice(args.voice, args)
-    options: Options = {**sampling_options(args), "formant": args.formant, "gate": args.gate}
-    options["reference"] = args.reference
-    voice.request(args.singer, args.shift, **options)
-    _each(jobs, partial(voice.convert_file, singer=args.singer, shift=args.shift, backing=args.backing, **options))
+    from melisma.formats import preset
+    from melisma.inference.controls import Options
+    from melisma.inference.mixing import mix_path
+
+    args = with_defaults(args, convert_options)
+    if args.input.is_dir() and (name := next((n for n in ONE_SONG if getattr(args, n)), None)):
+        flag = name.replace("_", "-")
+        raise MelismaError(f"--{flag} goes with one song, not with a folder. Convert that song alone.")
+    if args.save_preset:
+        if args.save_preset.suffix != ".json":
+            raise MelismaError(f"The preset {args.save_preset} must be a file name that ends in .json.")
+        check_replaceable([args.save_preset], "Choose another name for the preset.")
+    saved = preset.load_preset(args.preset) if args.preset else {}
+    settings = {
+        key: getattr(args, key) if key in args.given else saved.get(key, getattr(args, key)) for key in preset.KEYS
+    }
+    jobs = _jobs(args.input, args.output, args.format)
+    if settings["separate"] or settings["reverb"] or settings["vocal_db"]:
+        outputs = {output for _, output in jobs}
+        if clashes := outputs & set(map(mix_path, outputs)):
+            raise MelismaError(f"{min(clashes)} would be both a vocal and a mix. Rename its song.")
+    voice, files = load_voice(args.voice, args), {key: getattr(args, key) for key in ("reference", *ONE_SONG)}
+    options: Any = {key: value for key, value in (settings | files).items() if key in Options.__annotations__}
+    voice.request(settings["singer"], settings["shift"], **options)
+    shift, shifts = settings["shift"], dict[float, Path]()
+    if shift == "shared":
+        shift = voice.shared_shift([song for song, _ in jobs], settings["singer"], args.reference, settings["separate"])
+        log.info(f"Automatic shift for all the files: {shift:+g} semitones")
+
+    def work(source: Path, output: Path, progress: Callable[[float], None]) -> None:
+        done = voice.convert_file(source, output, progress=progress, **settings | files | {"shift": shift})
+        if done.melody.voiced.any():
+            shifts.setdefault(done.shift, source)
+
+    _each(jobs, work)
+    if len(shifts) > 1:
+        examples = ", ".join(f"{source.name} {each:+g}" for each, source in shifts.items())
+        log.warning(f"The files got different octaves ({examples}). If they are takes of one song, add --shift shared.")
+    if args.save_preset:
+        preset.save_preset(args.save_preset, settings)
+        log.info(f"Saved the settings. To use them again: --preset {shlex.quote(str(args.save_preset))}")
 
 
 def resynthesize_options(parser: Parser) -> None:
@@ -51,7 +99,7 @@ def resynthesize(args: Namespace) -> None:
     from melisma.config import WEIGHTLESS, VocoderConfig
     from melisma.config.validation import build
 
-    jobs = _jobs(args.input, args.output)
+    jobs = _jobs(args.input, args.output, getattr(args, "format", "wav"))
     name = args.vocoder or WEIGHTLESS
     rounds = RESYNTHESIS_ROUNDS * (name == WEIGHTLESS) if args.rounds is None else args.rounds
     vocoder = build(VocoderConfig, {"name": name, "rounds": rounds}, "vocoder.")
@@ -63,10 +111,13 @@ def resynthesize(args: Namespace) -> None:
 
 def _add_files(parser: Parser) -> None:
     parser.add_argument("input", type=Path, metavar="INPUT", help="a dry solo vocal, or a folder of them")
-    parser.option("-o", "--output", type=Path, required=True, help="a .wav or .flac, or a folder for a folder")
+    parser.option(
+        "-o", "--output", type=Path, required=True, help="a .wav, .flac, .mp3, .m4a or .ogg, or a folder for a folder"
+    )
+    parser.option("--format", choices=["wav", "flac", "mp3", "m4a", "ogg"], default="wav", help="of a folder's files")
 
 
-def _jobs(source: Path, output: Path) -> list[tuple[Path, Path]]:
+def _jobs(source: Path, output: Path, extension: str) -> list[tuple[Path, Path]]:
     """Each input file with its output."""
     from melisma.audio.folders import audio_files, flat_names
     from melisma.audio.reading import open_audio
@@ -81,7 +132,7 @@ def _jobs(source: Path, output: Path) -> list[tuple[Path, Path]]:
     if output.is_file():
         raise MelismaError(f"The output of a folder is a folder, but {output} is a file. Choose another name.")
     files = audio_files(source, skip=output)
-    outputs = [output / f"{name}.wav" for name in flat_names(files, source)]
+    outputs = [output / f"{name}.{extension}" for name in flat_names(files, source)]
     if lost := set(map(real_path, files)) & set(map(real_path, outputs)):
         raise MelismaError(f"The output {min(lost)} is also an input, which would be lost. Choose another folder.")
     check_replaceable(outputs, "Choose another folder.")

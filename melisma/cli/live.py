@@ -6,10 +6,9 @@ import sys
 import threading
 import time
 from argparse import Namespace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from melisma.cli.options import VOICE, Parser, add_device, add_singing, sampling_options
+from melisma.cli.options import VOICE, Parser, add_device, add_shaping, add_singing, sampling_options
 from melisma.errors import MelismaError
 from melisma.io.console import log, printable
 
@@ -20,12 +19,12 @@ if TYPE_CHECKING:
 PIPE, PIPE_RATE = "-", 44_100
 LOG_SECONDS = 2.0  # between status lines that do not go to a terminal
 MAX_BUFFER_MS = 2000
-TYPING = "Type singer NAME, shift N or formant N, and Enter, to change it. Ctrl-C stops."
+TYPING = "Type singer NAME, shift N, tune KEY or formant N, and Enter, to change it. Ctrl-C stops."
 
 
 def live_options(parser: Parser) -> None:
     parser.add_argument("voice", metavar="VOICE", nargs="?", help=f"{VOICE}; or base, with --reference")
-    parser.option("--list-devices", action="store_true", help="show the audio devices, and stop", shown="off")
+    parser.flag("--list-devices", help="show the audio devices, and stop")
     where = "a number, a part of a name, or - for raw mono PCM"
     parser.option("--input", metavar="DEVICE", help=f"{where} on stdin", shown="the system's")
     parser.option("--output", metavar="DEVICE", help=f"{where} on stdout", shown="the system's")
@@ -40,9 +39,7 @@ def live_options(parser: Parser) -> None:
         "--buffer-ms", type=float, metavar="MS", help="the time allowed for converting a block", shown="a block"
     )
     add_singing(parser, singer="the voice's only one", shift="0", quick="0")
-    parser.option("--reference", type=Path, metavar="CLIP", help="with base: about 20 s of the voice", shown="none")
-    parser.option("--formant", type=float, default=0, metavar="N", help="move the formants by semitones")
-    parser.option("--gate", type=float, metavar="DB", help="mute where the input is below this dBFS", shown="off")
+    add_shaping(parser)
     add_device(parser, "cpu", shown="cpu")
     parser.set_defaults(action=live)
 
@@ -69,7 +66,7 @@ def _open_stream(args: Namespace, sample_rate: int) -> "Stream":
 
     torch.set_num_threads(1)  # blocks are too small to share out
     options = sampling_options(args)
-    options.update({"formant": args.formant, "gate": args.gate, "reference": args.reference})
+    options.update({"formant": args.formant, "gate": args.gate, "reference": args.reference, "tune": args.tune})
     voice = Voice.load(args.voice, args.device, WEIGHTLESS)
     timing = {"block_ms": args.block_ms, "lookahead_ms": args.lookahead_ms}
     return voice.stream(sample_rate, args.singer, args.shift, **timing, **options)
@@ -118,7 +115,7 @@ def _read_changes(stream: "Stream") -> None:
         for line in keys:
             name, _, value = os.fsdecode(line).strip().partition(" ")
             try:
-                if name not in {"singer", "shift", "formant"}:
+                if name not in {"singer", "shift", "tune", "formant"}:
                     raise MelismaError(TYPING)
                 stream.set(**{name: float(value) if name == "formant" else value.strip()})
                 log.info(f"The {name} is now {value.strip()}.")

@@ -1,6 +1,8 @@
 """The parser, and the options that several commands share."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
@@ -11,6 +13,14 @@ VOICE = "a voice's folder, a run's folder or a hub id"
 OWN = "the voice's own"
 
 
+class _Given(Action):
+    """Stores a value, and its name in `given`, which tells it from a default that is equal to it."""
+
+    def __call__(self, parser: Any, namespace: Namespace, values: Any, option_string: str | None = None) -> None:
+        setattr(namespace, self.dest, self.const if self.nargs == 0 else values)
+        namespace.given = {*getattr(namespace, "given", ()), self.dest}
+
+
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"Error: {message}.\nSee: {self.prog} --help\n")
@@ -18,7 +28,17 @@ class Parser(ArgumentParser):
     def option(self, *flags: str, help: str, shown: str | None = None, **settings: Any) -> None:  # noqa: A002
         """An option whose help ends with its default, or with `shown` where that takes words."""
         note = "required" if settings.get("required") else f"default: {shown or settings['default']}"
+        settings.setdefault("action", _Given)
         self.add_argument(*flags, help=f"{help} ({note})", **settings)
+
+    def flag(self, name: str, help: str) -> None:  # noqa: A002
+        self.option(name, help=help, shown="off", nargs=0, const=True, default=False)
+
+
+def with_defaults(args: Namespace, add_options: Callable[[Parser], None]) -> Namespace:
+    """A program that makes its own `Namespace` knows only the options of its day."""
+    add_options(parser := Parser())
+    return Namespace(**{"given": set(), **{each.dest: each.default for each in parser._actions}, **vars(args)})
 
 
 def add_device(parser: Parser, default: str | None = "auto", shown: str = "auto") -> None:
@@ -36,11 +56,24 @@ def add_vocoder(parser: Parser, name: str = OWN, rounds: str = OWN) -> None:
 
 def add_singing(parser: Parser, singer: str, shift: str = "auto", quick: str = OWN) -> None:
     parser.option("--singer", metavar="NAME", help="a singer, or a blend such as a:0.7,b:0.3", shown=singer)
-    parser.option("--shift", default=shift, metavar="N|auto", help="semitones, or whole octaves into the range")
+    parser.option(
+        "--shift",
+        default=shift,
+        metavar="N|auto",
+        help="semitones, or whole octaves into the range; shared gives a folder one",
+    )
     add_sampling(parser, quick)
     kinds = ["auto", "source", "pulses"]
     parser.option("--excitation", choices=kinds, default="auto", help="the song's own waveform, or synthetic pulses")
     parser.option("--seed", type=int, default=0, metavar="N", help="the same seed gives the same audio")
+
+
+def add_shaping(parser: Parser) -> None:
+    parser.option("--reference", type=Path, metavar="CLIP", help="with base: about 20 s of the voice", shown="none")
+    keys = "pull the notes to a key, such as A-minor:0.8, F#-major, chromatic or auto"
+    parser.option("--tune", metavar="KEY[:STRENGTH]", help=keys, shown="off")
+    parser.option("--formant", type=float, default=0, metavar="N", help="move the formants by semitones")
+    parser.option("--gate", metavar="DB|auto", help="mute where the source is below this dBFS", shown="off")
 
 
 def add_sampling(parser: Parser, quick: str = OWN) -> None:

@@ -63,6 +63,7 @@ def _add_run_options(parser: Parser) -> None:
     parser.option("--config", type=Path, metavar="FILE", help="JSON or YAML settings, or Amphion's", shown="none")
     parser.option("--singer", metavar="NAME", help="take the whole folder for one singer", shown="a singer a folder")
     parser.option("--from", dest="init_from", metavar="base|scratch|VOICE", help="where to start", shown="base")
+    parser.flag("--separate", help="the recordings are full songs: learn from their vocals")
     add_device(parser, default=None)
 
 
@@ -81,6 +82,7 @@ def _run_config(args: Namespace, exp_name: str | None = None, minutes: str | Non
     flags = {
         "data.recordings": folders[0] if folders else None,
         "data.singer": args.singer,
+        "data.separate": getattr(args, "separate", None) or None,
         "run.dir": args.out,
         "train.init_from": args.init_from,
         "train.device": args.device,

@@ -25,6 +25,7 @@ class DataConfig(HasOldNames):
     # the singer's throat. If null: 2.5 for a voice from a base, and otherwise 0.
     content_warp: float | None = within(None, 0, 6)
     content_versions: int = within(3, 1, 32)  # of each clip, if it is warped
+    separate: bool = False  # the recordings are full songs, whose vocals Demucs takes out
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,12 @@ from melisma.audio.blocks import BlockReader
 from melisma.audio.mel import MelTransform
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import note_on, open_audio
+from melisma.audio.separation import Separator
 from melisma.audio.slicer import MIN_SECONDS, find_slices
 from melisma.config import FeatureConfig
 from melisma.errors import AudioError
+from melisma.features.check import QUIETEST_RMS as QUIETEST_RMS
+from melisma.features.check import check_vocal
 from melisma.features.extractor import loudness
 from melisma.features.pitch import PitchTracker
 from melisma.io.text import read_json, write_json
@@ -28,7 +31,6 @@ BANDS = "bands.f32"  # for each slice [3, M]: the sum of the mel less its loudne
 SUMMARY = "summary.json"
 
 MIN_VOICED_SECONDS = 0.05
-QUIETEST_RMS = 1e-4
 NOISE_PERCENTILE = 10
 NOISE_BIAS = 0.08  # what the percentiles in `_noise_power` leave of white noise's power
 NOISE_SMOOTHING_HZ = 700
@@ -45,24 +47,35 @@ class Summary:
     snr_db: float = 0.0
     is_duet: bool = False
     note: str = ""  # on how it was read
+    problems: tuple[tuple[str, str], ...] = ()  # the kind of each that the check found, and its words
 
     @classmethod
     def read(cls, folder: Path) -> "Summary":
         stored = read_json(folder / SUMMARY)
-        return cls(**{**stored, "slices": tuple(stored["slices"])})
+        return cls(
+            **{**stored, "slices": tuple(stored["slices"]), "problems": tuple(map(tuple, stored.get("problems", ())))}
+        )
 
 
 class Analyser:
     """May be called from several threads at once."""
 
-    def __init__(self, config: FeatureConfig, slice_seconds: float, threads: int) -> None:
+    def __init__(
+        self,
+        config: FeatureConfig,
+        slice_seconds: float,
+        threads: int,
+        separator: Callable[[], Separator] | None = None,
+    ) -> None:
+        self.separator = separator
         self.config, self.slice_seconds = config, slice_seconds
         self.transform = MelTransform(config.mel)
         self.tracker = PitchTracker(config.pitch, config.mel, threads)
 
     def __call__(self, path: Path, folder: Path, progress: Callable[[float], None]) -> None:
         try:
-            summary = self._slice(scan_audio(open_audio(path)), folder, progress)
+            audio = self.separator().vocal(open_audio(path), folder) if self.separator else open_audio(path)
+            summary = self._slice(scan_audio(audio), folder, progress)
         except AudioError as error:
             summary = Summary(problem=error.reason)
         write_json(folder / SUMMARY, dataclasses.asdict(summary))
@@ -106,6 +119,7 @@ class Analyser:
             snr_db=float(10 * np.log10(np.median(ratios) + 1e-12)),
             is_duet=found.is_duet,
             note=note_on(found.source),
+            problems=tuple((problem.kind, str(problem)) for problem in check_vocal(found)),
         )
 
     def _noise_power(self, power: np.ndarray) -> float:

@@ -4,12 +4,14 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache as cache_once
 from functools import partial
 from pathlib import Path
 
 import torch
 
 from melisma.audio.reading import open_audio
+from melisma.audio.separation import Separator, require_separator
 from melisma.config import DataConfig, FeatureConfig
 from melisma.data.analysis import Analyser, Summary
 from melisma.data.cache import Cache, Job
@@ -47,6 +49,8 @@ class Listing:
 
     @classmethod
     def of(cls, config: DataConfig) -> "Listing":
+        if config.separate:
+            require_separator()
         train = find_recordings(Path(config.recordings), config.singer) if config.recordings else []
         if strays := sorted(set(config.layouts) - set(config.collections)):
             raise MelismaError(f"data.layouts names {strays[0]}, which is not among data.collections.")
@@ -105,7 +109,9 @@ class Preparer:
         self.config, self.features, self.cache, self.extractor = config, features, cache, extractor
         encoders = extractor.encoders if extractor else []
         self.row = frame_row(features.mel.bands, sum(each.width for each in encoders))
-        self.slicing = (features.mel, features.pitch, features.level, config.slice_seconds)
+        self.slicing = (features.mel, features.pitch, features.level, config.slice_seconds, config.separate)
+        device = extractor.device if extractor else torch.device("cpu")
+        self.separator = cache_once(partial(Separator, device)) if config.separate else None
         self.encoders = [(replace(each.config, model=""), each.fingerprint) for each in encoders]
         self.warps = (config.content_warp, config.content_versions) if config.content_warp else None
 
@@ -122,8 +128,10 @@ class Preparer:
         return takes
 
     def _analyse(self, recordings: Sequence[Recording]) -> list[Take]:
-        threads = min(torch.get_num_threads(), len(recordings))
-        analyser = Analyser(self.features, self.config.slice_seconds, torch.get_num_threads() // threads)
+        threads = 1 if self.separator else min(torch.get_num_threads(), len(recordings))
+        analyser = Analyser(
+            self.features, self.config.slice_seconds, torch.get_num_threads() // threads, self.separator
+        )
         jobs, refused = {}, {}
         for recording in recordings:
             try:

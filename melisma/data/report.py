@@ -14,14 +14,15 @@ from melisma.data.clips import Clip, Take
 from melisma.data.corpus import HELD_OUT, Corpus, by_singer
 from melisma.data.singers import Singer, note_range
 from melisma.data.statistics import BINS_PER_SEMITONE, pitch_histogram
+from melisma.features.check import ADVICE, SEVERE
+from melisma.features.check import CLIPPED_SHARE as CLIPPED_SHARE
 from melisma.io.console import duration_text, log
 from melisma.io.pages import figure_url, write_page
 from melisma.io.text import write_json
 
-ENOUGH_SECONDS = 150.0
+LEAST_SECONDS, ENOUGH_SECONDS = 20.0, 150.0
 ENOUGH_SEMITONES = 12
 DULL_HZ = 14_000.0
-CLIPPED_SHARE = 1e-4
 NOISY_DB = 20.0
 LARGE_HELD_OUT_SHARE = 0.25
 MAX_SINGERS_SHOWN, MAX_NOTES_SHOWN = 24, 50  # on the console, and in pictures
@@ -60,6 +61,8 @@ def report_data(corpus: Corpus, folder: Path) -> None:
     groups = by_singer(corpus.takes).items()
     singers = [_singer_report(name, takes, trained.get(name), held_out[name]) for name, takes in groups]
     notes = list(file_notes(corpus.takes))
+    notes.sort(key=lambda note: note.kind == "band-limited")  # a whole collection may be, and would hide the rest
+    log.info(verdict := _verdict(singers, notes))
     for singer in singers[:MAX_SINGERS_SHOWN]:
         minutes = ", ".join(f"{getattr(singer, part) / 60:.2f} {part}" for part in ("found", "kept", "dropped"))
         log.info(f"{singer.name}: {singer.files} files; minutes {minutes}; {singer.range}; up to {singer.bandwidth}")
@@ -71,10 +74,30 @@ def report_data(corpus: Corpus, folder: Path) -> None:
         log.info(f"That is the start of {len(singers)} singers and {len(notes)} notes on files. The report has all.")
     shown = set(list(corpus.train)[:MAX_SINGERS_SHOWN])
     pictures = [_range_picture(corpus.train[s.name]) if s.name in shown else None for s in singers]
-    write_page(folder / "data_report.html", "data.html", singers=singers, notes=notes, pictures=pictures)
+    write_page(
+        folder / "data_report.html", "data.html", singers=singers, notes=notes, pictures=pictures, verdict=verdict
+    )
     listed = {"singers": [dataclasses.asdict(s) for s in singers], "files": [dataclasses.asdict(n) for n in notes]}
-    write_json(folder / "data_report.json", {"format_version": 1, **listed})
+    write_json(folder / "data_report.json", {"format_version": 1, "verdict": verdict, **listed})
     log.info(f"The data report is in {folder / 'data_report.html'}")
+
+
+def _verdict(singers: Sequence[SingerReport], notes: Sequence[FileNote]) -> str:
+    """What the recordings are good for, and the next thing to do."""
+    files, least = sum(singer.files for singer in singers), min(singers, key=lambda singer: singer.kept)
+    if spoilt := {note.file for note in notes if note.kind in {*SEVERE, "duet"}}:
+        return (
+            f"These recordings need work: {len(spoilt)} of {files} have instruments, other voices or reverb, which the "
+            "voice will learn too. Replace or remove the files named below, and train again."
+        )
+    if least.kept < LEAST_SECONDS:
+        return (
+            f"These recordings are too short: {least.name} has {duration_text(least.kept)}. Add half a minute or more."
+        )
+    if flawed := {note.file for note in notes if note.kind not in {"track", "duplicate"}}:
+        return f"These recordings will do, though {len(flawed)} of {files} have flaws. Train, and mend any you hear."
+    more = f" For a closer voice, add more of {least.name}." * (least.kept < ENOUGH_SECONDS)
+    return f"These recordings are good to train on. Train, and then convert a song.{more}"
 
 
 def _singer_report(name: str, takes: list[Take], singer: Singer | None, held_out: float) -> SingerReport:
@@ -116,9 +139,15 @@ def file_notes(takes: Sequence[Take]) -> Iterator[FileNote]:
         if (first := owners.setdefault(summary.digest, take)) is not take:
             yield FileNote("duplicate", name, f"the same audio as {first.recording.name}; remove the wrong singer's")
         if summary.clipped_share > CLIPPED_SHARE:
-            yield FileNote("clipped", name, f"{summary.clipped_share:.2%} of its samples; the voice may learn the rasp")
+            yield FileNote(
+                "clipped",
+                name,
+                f"{summary.clipped_share:.2%} of its samples; the voice may learn the rasp. {ADVICE['clipping']}",
+            )
         if summary.snr_db < NOISY_DB:
             yield FileNote("noisy", name, f"noise is {summary.snr_db:.0f} dB below the singing; the voice may learn it")
+        said = {"clipping", *["noise"] * (summary.snr_db < NOISY_DB), *["harmony"] * summary.is_duet}
+        yield from (FileNote(kind, name, words) for kind, words in summary.problems if kind not in said)
         if summary.note:
             yield FileNote("track", name, summary.note)
         if summary.is_duet:

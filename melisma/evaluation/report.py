@@ -12,6 +12,7 @@ from melisma.evaluation import excerpts
 from melisma.evaluation.evaluator import Evaluation, Row
 from melisma.evaluation.scorer import MEASURES, Measure
 from melisma.evaluation.signals import Scores
+from melisma.evaluation.verdict import verdict
 from melisma.io.console import log
 from melisma.io.ownership import check_replaceable
 from melisma.io.pages import write_page
@@ -44,10 +45,19 @@ def write_report(result: Evaluation, folder: Path, settings: dict[str, Any]) -> 
         return f"{value:.3f}" if value is not None else "not measured" if measure.group in result.not_measured else "-"
 
     cases = _cases(result.rows)
+    verdicts = [f"{label}: {verdict(summary['converted'])}" for label, summary in voices.items()]
+    log.info("\n".join(verdicts))
     page = {"voices": voices, "columns": COLUMNS, "measures": MEASURES, "shown": shown, "seconds": excerpts.SECONDS}
     drawn = [(rows, _picture(rows)) for rows in cases[:MAX_CASES]]
     write_page(
-        folder / "report.html", "evaluation.html", cases=drawn, total=len(cases), settings=settings, **page, **facts
+        folder / "report.html",
+        "evaluation.html",
+        cases=drawn,
+        total=len(cases),
+        settings=settings,
+        verdicts=verdicts,
+        **page,
+        **facts,
     )
     for label, summary in voices.items():
         log.info(f"{label}\n{'':32}{''.join(f'{title:>20}' for title in COLUMNS.values())}")

@@ -10,6 +10,8 @@ EXACT, NEAR = 0.01, 0.04  # of the frequency
 HELD_SECONDS = 0.3
 QUIET_DB = -9.0  # against the singing
 STEADY_DB = 3.0
+HIGHEST_HUM_HZ = 400
+LINE_DB, FAINTEST_DB = 12.0, -52.0  # above what lies beside it, and against the singing
 
 
 def is_hum(hz: np.ndarray, level_db: np.ndarray, frame_rate: float) -> np.ndarray:
@@ -33,6 +35,17 @@ def is_hum(hz: np.ndarray, level_db: np.ndarray, frame_rate: float) -> np.ndarra
 def may_be_hum(hz: np.ndarray, level_db: np.ndarray) -> np.ndarray:
     """[T] bool: soft, and near the mains' pitch."""
     return (np.minimum(*(_distance(hz, mains) for mains in MAINS_HZ)) < NEAR) & (level_db < QUIET_DB)
+
+
+def mains_line(powers: np.ndarray) -> tuple[int, float] | None:
+    """The frequency and level of the loudest hum, from the spectrum of each second [T, Hz] against the singing."""
+    if len(powers) < 2:
+        return None
+    steady = 10 * np.log10(np.percentile(powers, 20, 0) + 1e-20)
+    lines = [hz for mains in map(int, MAINS_HZ) for hz in range(mains, HIGHEST_HUM_HZ - 10, mains)]
+    clear = [hz for hz in lines if steady[hz] > max(steady[hz - 4], steady[hz + 4]) + LINE_DB]
+    loudest = max(clear, key=lambda hz: steady[hz], default=None)
+    return (loudest, float(steady[loudest])) if loudest and FAINTEST_DB < steady[loudest] < QUIET_DB else None
 
 
 def _distance(hz: np.ndarray, mains: float) -> np.ndarray:

@@ -25,6 +25,7 @@ FLOOR_MARGIN_DB = 3.0  # by which a steady noise exceeds its floor
 NOTE_DB = -15.0
 QUICK_SECONDS, SLOW_SECONDS = 0.09, 0.5
 DRY_FALL_DB, RINGING_DB = 16.0, 6.0  # some note of a dry song falls by over 20 dB in the quick time
+GATE_MARGIN_DB, GATE_RANGE_DB = 6.0, (-50.0, -12.0)
 BLOCK_FRAMES = 128
 
 
@@ -35,6 +36,16 @@ class Profile:
     background_db: float  # what fills the pauses: noise, hum, echo or other instruments
     bandwidth_hz: float
     is_reverberant: bool
+
+    @property
+    def gate_db(self) -> float:
+        """A level that lies just above the rests."""
+        rests = self.level_db[self.rest > 0.9]
+        return automatic_gate_db(float(np.percentile(rests, 75)) if len(rests) else SILENT_DB)
+
+
+def automatic_gate_db(background_db: float) -> float:
+    return float(np.clip(background_db + GATE_MARGIN_DB, *GATE_RANGE_DB))
 
 
 def pauses_db(held_db: np.ndarray) -> float:

@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from melisma.config import CardConfig
 from melisma.data.singers import Singer, note_range
@@ -86,6 +87,11 @@ def summarise_card(folder: Path, singers: Sequence[Singer]) -> str:
     lines += [f"{ORIGIN} {origin}" for origin in _origins(text)]
     lines += [f"{s.name}: {s.minutes:.1f} minutes of training audio, {note_range(s)}" for s in singers]
     return "\n".join(lines)
+
+
+def card_terms(folder: Path) -> dict[str, Any]:
+    """Its `licence`, its `consent`, and what it is `built_on`."""
+    return {**_terms(text := _read_card(folder)), "built_on": _origins(text)}
 
 
 def _read_card(folder: Path) -> str:

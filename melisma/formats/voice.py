@@ -33,7 +33,7 @@ from melisma.models.svc.model import SVCModel
 FORMAT_VERSION = 1
 BASE, BASE_FOLDER = "base", Path(__file__).parent / "base_model"  # the base model that comes with Melisma
 STORED_KEYS = {"loud_band_weight": "emphasis"}  # format 1's spelling, so that every release reads a shared voice
-OWN_FILES = (CONFIG, WEIGHTS, "README.md", f"{VOCODER_PLACE}/{CONFIG}", f"{VOCODER_PLACE}/{WEIGHTS}")
+OWN_FILES = (CONFIG, WEIGHTS, "README.md", "training.json", f"{VOCODER_PLACE}/{CONFIG}", f"{VOCODER_PLACE}/{WEIGHTS}")
 FILES = (*OWN_FILES, "encoders/*/*.json", f"encoders/*/{WEIGHTS}")
 
 

@@ -1,6 +1,7 @@
 """The first pass over a song: its level, melody, rests, background and bandwidth."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import Source, note_on
 from melisma.config import FeatureConfig
+from melisma.features.check import MAX_TIMES_LISTED as MAX_TIMES_LISTED
+from melisma.features.check import Problem, check_vocal, spans_text
 from melisma.features.pitch import BLOCK_SECONDS, PitchTracker
 from melisma.features.profile import Profile, Profiler
 from melisma.features.range_check import RangeCheck, lost_glides, merged
@@ -19,7 +22,6 @@ from melisma.io.console import log
 Progress = Callable[[float], None]
 MIN_FRAMES = 8
 FIRST_PASS_SHARE = 0.2  # of the time, for progress
-MAX_TIMES_LISTED = 8
 
 
 def no_progress(share: float) -> None:
@@ -35,6 +37,7 @@ class Song:
     gain: float  # that brings it to the level that the voice was trained at
     melody: Melody
     profile: Profile | None = None
+    problems: tuple[Problem, ...] = ()
 
     @property
     def rest(self) -> np.ndarray:
@@ -64,11 +67,22 @@ def analyse_song(
     check, profiler = RangeCheck(config.pitch, mel.sample_rate, singing_rms), Profiler(mel, singing_rms)
     blocks = check.tap(profiler.tap(found.mono(mel.sample_rate, gain)))
     blocks = prefetched(regrouped(blocks, round(BLOCK_SECONDS * mel.sample_rate)))
-    melody = tracker.stream(blocks, frames, lambda share: progress(FIRST_PASS_SHARE * share), singing_rms)
+    with ThreadPoolExecutor(1) as pool:
+        checked = pool.submit(check_vocal, found)
+        melody = tracker.stream(blocks, frames, lambda share: progress(FIRST_PASS_SHARE * share), singing_rms)
+    for problem in checked.result():
+        log.warning(f"{source.name}: {problem}.")
     profile = profiler.profile(melody.voiced.numpy(), source.sample_rate)
     if spans := merged(check.spans() + lost_glides(melody, profile.level_db, config.pitch, mel.frame_rate)):
-        times = ", ".join(f"{start:.1f} to {stop:.1f} s" for start, stop in spans[:MAX_TIMES_LISTED])
-        more = f" and {len(spans) - MAX_TIMES_LISTED} more places" if len(spans) > MAX_TIMES_LISTED else ""
         limits = f"{config.pitch.low_hz:.0f} to {config.pitch.high_hz:.0f} Hz"
-        log.warning(f"{source.name} goes beyond the pitch tracker's range ({limits}) at {times}{more}. Check there.")
-    return Song(found, config, gain, melody, profile)
+        log.warning(
+            f"{source.name} goes beyond the pitch tracker's range ({limits}) at {spans_text(spans)}. Check there."
+        )
+    return Song(found, config, gain, melody, profile, tuple(checked.result()))
+
+
+def melody_of(found: AudioMeta, config: FeatureConfig, tracker: PitchTracker) -> Melody:
+    """The first pass's melody alone."""
+    gain, mel = found.gain_to(config.level), config.mel
+    frames = max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES)
+    return tracker.stream(found.mono(mel.sample_rate, gain), frames, singing_rms=found.active_rms * gain)

@@ -14,6 +14,8 @@ from melisma.audio.melody import Melody
 from melisma.config import SamplingConfig, within
 from melisma.data.singers import Singer
 from melisma.errors import MelismaError
+from melisma.formats.pitch_curve import PitchCurve
+from melisma.inference.tuning import Tuning
 from melisma.io.text import composed
 from melisma.modules.singers import SingerRecord
 
@@ -35,6 +37,7 @@ class Controls:
     gate: float | None = within(None, -120, 0)  # dBFS
     excitation: ExcitationChoice = "auto"
     sharpen: float | None = within(None, 0, 2)  # None leaves it to the voice and its vocoder
+    auto_gate: bool = False  # just above the song's own background
 
 
 def singer_shares(choice: SingerChoice, singers: Sequence[Singer]) -> Tensor:
@@ -86,8 +89,8 @@ def blended(shares: Tensor, singers: Sequence[Singer]) -> Singer:
 
 
 def read_shift(shift: float | str) -> float | None:
-    """Semitones, or None for "auto"."""
-    if shift == "auto":
+    """Semitones, or None for "auto", and for "shared", which is the same to a single song."""
+    if shift in ("auto", "shared"):
         return None
     try:
         if abs(semitones := float(shift)) <= MAX_SHIFT:
@@ -119,7 +122,9 @@ class Options(TypedDict, total=False):
     contrast: float | None  # from 0 to 2: deepens the changes from one sound to the next
     formant: float | None  # semitones
     seed: int | None
-    gate: float | None  # dBFS: mute the output where the source is quieter
+    gate: float | str | None  # dBFS, or "auto": mute the output where the source is quieter
+    tune: str | None  # a key, "chromatic" or "auto", with an optional strength: "A-minor:0.8"
+    pitch: str | Path | None  # a CSV or MIDI file with the melody to sing
     excitation: ExcitationChoice | None  # what is filtered into the voice: auto, source or pulses
     sharpen: float | None  # from 0 to 2: deepens the peaks and valleys of the generated spectrum
     reference: Reference | None  # for a base model, in place of a singer
@@ -135,3 +140,5 @@ class Request:
     sampling: SamplingConfig
     controls: Controls
     record: SingerRecord | None = field(default=None, repr=False)  # what the model is given; `Voice.request` sets it
+    tuning: Tuning | None = None
+    curve: PitchCurve | None = field(default=None, repr=False)

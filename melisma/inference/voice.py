@@ -1,8 +1,12 @@
 """`Voice`: a trained model, ready to sing."""
 
+import contextlib
 import copy
 import dataclasses
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack, cast
 
@@ -11,24 +15,25 @@ import torch
 from torch import Tensor
 
 from melisma.audio.blocks import Blocks
+from melisma.audio.ffmpeg_filters import limited
 from melisma.audio.melody import Melody
 from melisma.audio.meta import scan_audio
-from melisma.audio.reading import ArraySource, Source, open_audio, start_seconds
-from melisma.audio.writing import check_output, write_audio
+from melisma.audio.reading import ArraySource, Source, open_audio
+from melisma.audio.separation import Separator
 from melisma.config import SamplingConfig, VocoderConfig
 from melisma.config.validation import build
 from melisma.data.singers import Singer
-from melisma.errors import MelismaError
+from melisma.errors import AudioError, MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import FeatureExtractor
+from melisma.formats.pitch_curve import read_curve
+from melisma.formats.provenance import read_provenance
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.formats.voice import Bundle, load_bundle
-from melisma.inference import mixing
-from melisma.inference.analysis import Progress, analyse_song, no_progress
+from melisma.inference.analysis import Progress, Song, analyse_song, melody_of, no_progress
 from melisma.inference.controls import (
     SHARPEN,
     Controls,
-    ExcitationChoice,
     Options,
     Reference,
     Request,
@@ -38,14 +43,17 @@ from melisma.inference.controls import (
     read_shift,
     singer_shares,
 )
+from melisma.inference.cover import Conversion as Conversion
+from melisma.inference.cover import Cover
 from melisma.inference.excitation import automatic_excitation, check_excitation, source_filter_for
+from melisma.inference.mixing import MixSettings
 from melisma.inference.pipeline import run_stages
+from melisma.inference.ranges import range_warning
 from melisma.inference.reference import analyse_reference
 from melisma.inference.stages import AcousticStage, SourceFilterStage, VocoderStage
+from melisma.inference.tuning import Tuning, edited_melody
 from melisma.io.console import log
 from melisma.io.devices import pick_device
-from melisma.io.ownership import check_replaceable
-from melisma.io.paths import nearest_folder
 from melisma.models.svc.sampling import check_steps
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.singers import SingerRecord
@@ -53,21 +61,12 @@ from melisma.modules.singers import SingerRecord
 if TYPE_CHECKING:
     from melisma.inference.live.stream import Stream
 
+VOCAL_CEILING = 0.99
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
 REFERENCE_NOTE = (
     "A reference gives a rough likeness. Training on the same recording gives a closer voice: melisma train FOLDER\n"
     "Use only voices that you have the right to use, and say that what you publish is a converted voice."
 )
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """What a conversion did."""
-
-    singer: Singer
-    shift: float  # semitones
-    melody: Melody = field(repr=False)  # the source's, on the voice's mel frames
-    excitation: ExcitationChoice = "pulses"  # never auto
 
 
 class Voice:
@@ -115,7 +114,7 @@ class Voice:
         `reference` in place of a singer: a file, or samples with their rate.
         """
         request = self.request(singer, shift, **options)
-        return np.concatenate(list(self._sing(ArraySource(samples, sample_rate), request, progress)[1]))
+        return np.concatenate(list(self._sing(request, ArraySource(samples, sample_rate), progress)[2]))
 
     def convert_file(
         self,
@@ -125,29 +124,48 @@ class Voice:
         shift: float | str = "auto",
         *,
         backing: str | Path | None = None,
+        separate: bool = False,
+        vocal_db: float = 0.0,
+        reverb: float = 0.0,
+        keep_backing: bool = False,
+        pitch_out: str | Path | None = None,
         progress: Progress = no_progress,
         **options: Unpack[Options],
     ) -> Conversion:
-        """As `convert`, from any audio file to a wav or flac, in memory that does not grow with its length.
+        """As `convert`, from any audio file to a wav, flac, mp3, m4a or ogg, in bounded memory.
 
-        With `backing`, the mix of the two is written beside the output as `<name>.mix.<extension>`.
+        With a `backing` track, or with one that `separate` takes from the song, the mix is written beside the output
+        as `<name>.mix.<extension>`. `pitch_out` names a CSV for the melody.
         """
-        source, output, request = Path(source), Path(output), self.request(singer, shift, **options)
-        inputs = [Path(each) for each in (source, backing, options.get("reference")) if isinstance(each, str | Path)]
-        check_output(output, *inputs)
-        audio, band = open_audio(source), None
-        if backing:
-            check_output(mixing.mix_path(output), *inputs)
-            check_replaceable([mixing.mix_path(output)], "Choose another name for the output.")
-            band = scan_audio(open_audio(Path(backing)))
-            if mixing.changes_key(request.shift or 0):
-                log.warning(f"A shift of {request.shift:+g} puts the vocal in a different key from the backing track.")
-        conversion, blocks = self._sing(audio, request, progress, nearest_folder(output))
-        comment = f"A converted voice, made with Melisma: sung as {conversion.singer.name}. Not a real performance."
-        write_audio(output, blocks, audio.sample_rate, comment, start_seconds(audio))
-        if band:
-            log.info(f"Wrote the mix to {mixing.write_mix(output, band, comment)}")
-        return conversion
+        request = self.request(singer, shift, **options)
+        mix = build(MixSettings, {"vocal_db": vocal_db, "reverb": reverb, "keep_backing": keep_backing})
+        track, curve = (Path(each) if each else None for each in (backing, pitch_out))
+        cover = Cover(Path(source), Path(output), track, separate, curve, mix)
+        inputs = [
+            Path(each) for each in (options.get("reference"), options.get("pitch")) if isinstance(each, str | Path)
+        ]
+        cover.check(inputs, request.shift)
+        return cover.write(partial(self._sing, request), lambda: self._separator, progress)
+
+    def shared_shift(
+        self,
+        files: Iterable[str | Path],
+        singer: SingerChoice | SingerRecord = None,
+        reference: Reference | None = None,
+        separate: bool = False,
+    ) -> float:
+        """One automatic shift for all the takes of a song. Files that cannot be read are left out."""
+        target, notes = self.request(singer, reference=reference).singer, [torch.zeros(0)]
+        for file in files:
+            with contextlib.suppress(AudioError):
+                audio = self._separator.vocal(open_audio(Path(file))) if separate else open_audio(Path(file))
+                melody = melody_of(scan_audio(audio), self.config.features, self.extractor.pitch)
+                notes.append(melody.pitch[melody.voiced])
+        return octave_shift(Melody(pitch := torch.cat(notes), pitch > 0), target) if any(map(len, notes)) else 0.0
+
+    @cached_property
+    def _separator(self) -> Separator:
+        return Separator(self.device)
 
     def stream(
         self,
@@ -183,8 +201,11 @@ class Voice:
         """Check a conversion's settings without converting anything."""
         if unknown := sorted(set(options) - set(Options.__annotations__)):
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
-        reference = options.pop("reference", None)
+        reference, tune, pitch = options.pop("reference", None), options.pop("tune", None), options.pop("pitch", None)
+        edits = Tuning.parse(tune) if tune else None, read_curve(Path(pitch)) if pitch else None
         given = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items() if v is not None}
+        if given.get("gate") == "auto":
+            given |= {"gate": None, "auto_gate": True}
         own = dataclasses.asdict(self.config.sampling)
         sampling = build(SamplingConfig, own | {key: value for key, value in given.items() if key in own})
         controls = build(Controls, {key: value for key, value in given.items() if key not in own})
@@ -196,12 +217,14 @@ class Voice:
             if singer is not None:
                 raise MelismaError("A reference takes the place of a singer. Give one of the two.")
             described, record = self._from_reference(reference)
-            return Request(None, described, read_shift(shift), sampling, controls, record)
+            return Request(None, described, read_shift(shift), sampling, controls, record, *edits)
         if isinstance(singer, SingerRecord):
-            return Request(None, self._described(singer), read_shift(shift), sampling, controls, singer)
+            return Request(None, self._described(singer), read_shift(shift), sampling, controls, singer, *edits)
         self.config.check_has_singers()
         shares, record = singer_shares(singer, self.config.singers), self.singer_record(singer)
-        return Request(shares, blended(shares, self.config.singers), read_shift(shift), sampling, controls, record)
+        return Request(
+            shares, blended(shares, self.config.singers), read_shift(shift), sampling, controls, record, *edits
+        )
 
     @torch.no_grad()
     def singer_record(self, singer: SingerChoice = None, reference: Reference | None = None) -> SingerRecord:
@@ -253,21 +276,35 @@ class Voice:
         """Amphion's voices and neural vocoders keep their own sound, unless asked for sharpening or the source."""
         return self.config.model.encoder == "prior" and isinstance(self.vocoder, WeightlessVocoder)
 
+    def _knows_only_speech(self, request: Request) -> bool:
+        known = (
+            provenance.singers if (provenance := read_provenance(self.folder)) and request.shares is not None else {}
+        )
+        shares = [] if request.shares is None else zip(self.singers, request.shares, strict=True)
+        return bool(known) and all(name in known and known[name].is_speech for name, share in shares if share)
+
     def _sing(
-        self, source: Source, request: Request, progress: Progress, scratch: Path | None = None
-    ) -> tuple[Conversion, Blocks]:
-        singer, shift, controls = request.singer, request.shift, request.controls
-        song = analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch)
+        self, request: Request, source: Source, progress: Progress, scratch: Path | None = None
+    ) -> tuple[Conversion, Song, Blocks]:
+        singer, shift, controls, features = request.singer, request.shift, request.controls, self.config.features
+        song = analyse_song(source, features, self.extractor.pitch, progress, scratch)
+        melody, key = edited_melody(song.melody, request.curve, request.tuning, features.mel.frame_rate, source.name)
         if shift is None:
-            shift = octave_shift(song.melody, singer)
+            shift = octave_shift(melody, singer)
             log.info(f"Automatic shift for {source.name} as {singer.name}: {shift:+g} semitones")
+        if warning := range_warning(sung := melody.shifted(shift), singer, self._knows_only_speech(request)):
+            log.warning(f"{source.name} {warning}.")
         if (excitation := controls.excitation) == "auto":
-            excitation = automatic_excitation(song, shift) if self._is_native else "pulses"
+            moved = round(12 * math.log2((sung.pitch / song.melody.pitch).median()), 2) if request.curve else shift
+            excitation = automatic_excitation(song, moved) if self._is_native else "pulses"
         synthesis: VocoderStage | SourceFilterStage = VocoderStage(self.vocoder)
         if excitation == "source":
             synthesis = source_filter_for(song, cast(WeightlessVocoder, self.vocoder), singer.bandwidth_hz)
-        acoustic = AcousticStage(self.extractor, self.model, request)
-        blocks = run_stages(
-            song, song.melody.shifted(shift), acoustic, synthesis, controls.seed, controls.gate, progress
-        )
-        return Conversion(singer, shift, song.melody, excitation), blocks
+        acoustic, gate = AcousticStage(self.extractor, self.model, request), controls.gate
+        if controls.auto_gate and song.profile:
+            gate = song.profile.gate_db + 20 * math.log10(song.meta.active_rms + 1e-12)
+            log.info(f"Automatic gate for {source.name}: {gate:.0f} dBFS")
+        blocks = run_stages(song, sung, acoustic, synthesis, controls.seed, gate, progress)
+        if song.meta.peak <= 1:
+            blocks = limited(blocks, source.sample_rate, VOCAL_CEILING)
+        return Conversion(singer, shift, song.melody, excitation, melody, key, song.problems), song, blocks

@@ -16,6 +16,8 @@ HEAD_BYTES = 4096
 SIGNATURES = {
     ".wav": rb"ISFT....Melisma",
     ".flac": rb"(?i)software=Melisma",
+    **dict.fromkeys((".mp3", ".m4a", ".ogg"), rb"(?i)made with Melisma"),
+    ".json": rb'\A\{\s*"format_version": \d+,\s*"preset"',
     "report.html": rb"default-src 'none'; img-src data:; media-src data:;.*<title>Evaluation",
     "metrics.json": rb'\A\{\s*"format_version": \d+,\s*"settings"',
     "files.csv": rb"\A\xef\xbb\xbfvoice,file,singer,shift,",
@@ -45,6 +47,8 @@ def is_ours(file: Path) -> bool:
     if not file.is_file() or not (signature := SIGNATURES.get(file.name) or SIGNATURES.get(file.suffix.lower())):
         return False
     with file.open("rb") as data:
+        if file.suffix.lower() == ".m4a":  # which has its tags at the end
+            data.seek(max(file.stat().st_size - HEAD_BYTES, 0))
         return re.search(signature, data.read(HEAD_BYTES), re.DOTALL) is not None
 
 

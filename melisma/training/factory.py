@@ -47,7 +47,8 @@ def with_folders(config: Config) -> Config:
     stored = stored_data(run)
     if stored and not named:
         data = replace(
-            data, **{key: getattr(stored, key) for key in ("recordings", "singer", "collections", "layouts")}
+            data,
+            **{key: getattr(stored, key) for key in ("recordings", "singer", "collections", "layouts", "separate")},
         )
         if data.recordings:
             log.info(f"Using the recordings that this run had before: {data.recordings}")

@@ -224,17 +224,6 @@ def test_a_file_matches_the_array_and_says_what_it_is(voice, sing, tmp_path, suf
         np.testing.assert_allclose(file.read(), sing(SONG), atol=1e-6)
 
 
-@pytest.mark.parametrize(("shift", "warns"), [(-12, False), (3, True)])
-def test_the_mix_is_the_vocal_plus_the_backing(voice, tmp_path, said, shift, warns):
-    band = np.stack([vowel(330, 4, 48_000), -vowel(110, 4, 48_000)], 1)
-    song, backing = write(tmp_path / "in.wav", SONG), write(tmp_path / "band.flac", band, 48_000)
-    voice.convert_file(song, tmp_path / "out.wav", "alto", shift, backing=backing)
-    (mix, rate), vocal = soundfile.read(tmp_path / "out.mix.wav"), soundfile.read(tmp_path / "out.wav")[0]
-    assert (mix.shape, rate) == (band.shape, 48_000)
-    np.testing.assert_allclose((mix - band)[:144_000, 1], soxr.resample(vocal, RATE, 48_000), atol=1e-3)
-    assert any("different key" in message for message in said) == warns
-
-
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [({"singer": 0}, "by name, not by 0"), ({"singer": {0: 1}}, "no singer 0"), ({"rate": None}, "sample rate")],

@@ -1,5 +1,7 @@
 """The running form of a song's first pass: its level, melody, rests and bandwidth, from what has been sung so far."""
 
+import math
+
 import numpy as np
 from scipy import fft
 from scipy.ndimage import maximum_filter1d
@@ -68,6 +70,12 @@ class RunningAnalysis:
             floor = len(sounding) * profile.FLOOR_PERCENTILE // 100
             background_db = min(background_db, np.partition(sounding, floor)[floor] + profile.FLOOR_MARGIN_DB)
         return profile.rest_shares(upper_db[-frames:], voiced[-frames:], background_db)
+
+    def gate_db(self) -> float:
+        """In dBFS, just above the quietest stretches so far."""
+        levels = smoothed_rms(self._powers[-self._powers.count :][:, 0], self.mel)
+        background_db = float(self._db(np.percentile(levels, profile.FLOOR_PERCENTILE))) + profile.FLOOR_MARGIN_DB
+        return profile.automatic_gate_db(background_db) + 20 * math.log10(self.singing_rms)
 
     def _db(self, levels: np.ndarray) -> np.ndarray:
         return 20 * np.log10(levels / self.singing_rms + 1e-9)

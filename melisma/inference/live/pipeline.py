@@ -27,6 +27,7 @@ from melisma.inference.excitation import MAX_SOURCE_SHIFT, source_filter_for_ban
 from melisma.inference.live.analysis import RunningAnalysis
 from melisma.inference.live.centring import RunningCentring
 from melisma.inference.live.octave import RunningOctave
+from melisma.inference.live.tuning import RunningTuning
 from melisma.inference.loudness import LoudnessStage
 from melisma.inference.stages import AcousticStage, VocoderStage, Window
 from melisma.models.svc.model import SVCModel
@@ -67,6 +68,7 @@ class LivePipeline:
         self.rumble = HighPass(mel.sample_rate, RUMBLE_HZ)
         self.analysis = RunningAnalysis(config, extractor.pitch, source_rate, self.provisional)
         self.octave, self.centring = RunningOctave(mel.frame_rate), RunningCentring(mel, extractor.device)
+        self.tuning = RunningTuning(mel.frame_rate)
         self.content = ContentStream(extractor.encoders[0], kept)
         self.shifter = PitchShifter(mel, config.pitch.low_hz)
         self.acoustic = AcousticStage(
@@ -99,7 +101,8 @@ class LivePipeline:
         self.semitones = self.octave.shift_for(request.singer) if request.shift is None else request.shift
         last = self.pitch[-self.provisional - 1]
         pitch = continuous(np.append(last, hz)).pitch.numpy()[1:]
-        ratio = np.full(changed, 2 ** (self.semitones / 12))
+        corrections = np.pad(self.tuning(hz[:frames], request.tuning), (0, self.provisional), "edge")
+        ratio = 2 ** ((self.semitones + corrections) / 12)
         cycles = np.append(last * self.ratio[-self.provisional - 1], pitch * ratio)[:-1] / self.mel.frame_rate
         self.phase.add((self.phase[-self.provisional - 1] + np.cumsum(cycles)) % 1, self.provisional)
         self.pitch.add(pitch, self.provisional)
@@ -158,7 +161,8 @@ class LivePipeline:
         """The output and the fade after it."""
         hop = self.mel.hop
         self.made.add(audio, self.lookahead * hop)
-        stage = LoudnessStage(self.mel.sample_rate, self.analysis.singing_rms, request.controls.gate)
+        gate = self.analysis.gate_db() if request.controls.auto_gate else request.controls.gate
+        stage = LoudnessStage(self.mel.sample_rate, self.analysis.singing_rms, gate)
         # Its steps keep their place in the stream, and it leaves out the newest hop, which is the least certain.
         first = -self.made.count + len(self.made.values)
         starts = np.arange(first % stage.step, len(self.made.values) - hop - stage.step, stage.step)

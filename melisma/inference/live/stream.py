@@ -17,7 +17,7 @@ from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders.weightless import WeightlessVocoder
 
 LOUDEST = 100.0  # times full scale; a sample beyond it is garbage
-CHANGEABLE = ("singer", "reference", "shift", "formant", "sharpen", "excitation", "gate")
+CHANGEABLE = ("singer", "reference", "shift", "tune", "formant", "sharpen", "excitation", "gate")
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,7 @@ class Stream:
         frames, lookahead = (max(round(ms / 1000 * mel.frame_rate), 1) for ms in (timing.block_ms, timing.lookahead_ms))
         lookahead = max(lookahead, 3)
         self._make_request, self._settings = make_request, settings
-        self._pipeline = LivePipeline(
-            extractor, model, pulses, make_request(**settings), sample_rate, frames, lookahead
-        )
+        self._pipeline = LivePipeline(extractor, model, pulses, self._request(settings), sample_rate, frames, lookahead)
         self._to_mel, self._from_mel = Resampler(sample_rate, mel.sample_rate), Resampler(mel.sample_rate, sample_rate)
         self._size, self._steps, self._taken = frames * mel.hop, 0, 0
         scale = sample_rate / mel.sample_rate
@@ -65,14 +63,14 @@ class Stream:
         return self._pipeline.semitones
 
     def set(self, **changes: Any) -> None:
-        """Glide to another `singer`, `reference`, `shift`, `formant`, `sharpen`, `excitation` or `gate`.
+        """Glide to another `singer`, `reference`, `shift`, `tune`, `formant`, `sharpen`, `excitation` or `gate`.
 
         It may be called from another thread than `process`. If it refuses, nothing has changed.
         """
         if fixed := sorted(set(changes) - set(CHANGEABLE)):
             raise MelismaError(f"A stream cannot change its {fixed[0]}, only its {', '.join(CHANGEABLE)}.")
         settings = self._settings | changes
-        self._pipeline.request, self._settings = self._make_request(**settings), settings
+        self._pipeline.request, self._settings = self._request(settings), settings
 
     def process(self, block: np.ndarray) -> np.ndarray:
         """Any number of samples, mono or [samples, channels], to as many mono float32, `latency` samples late."""
@@ -86,6 +84,12 @@ class Stream:
         output = np.concatenate(made)
         self._input, self._output = waiting.copy(), output[len(block) :].copy()
         return output[: len(block)]
+
+    def _request(self, settings: dict[str, Any]) -> Request:
+        request = self._make_request(**settings)
+        if request.curve or (request.tuning and not request.tuning.key):
+            raise MelismaError("A stream cannot follow a pitch file or find a key. Name the key, as in A-minor.")
+        return request
 
     def _mono(self, block: np.ndarray) -> np.ndarray:
         block = np.asarray(block)

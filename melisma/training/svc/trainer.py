@@ -9,8 +9,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 
+from melisma.audio.notes import held_share
 from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
 from melisma.data.clips import Clip
@@ -19,11 +21,12 @@ from melisma.data.statistics import average_singer, mel_statistics
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.formats.card import credit_base, inherit_terms
+from melisma.formats.provenance import Provenance, SingerData, read_provenance, write_provenance
 from melisma.formats.vocoder_choice import ChosenVocoder
-from melisma.formats.voice import BASE, VoiceConfig, check_rebuilt, save_bundle, stored_model_settings
+from melisma.formats.voice import BASE, VoiceConfig, check_rebuilt, is_voice, save_bundle, stored_model_settings
 from melisma.inference.reference import record_of
 from melisma.io.atomic import remove_partials
-from melisma.io.console import log
+from melisma.io.console import duration_text, log
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.sampling import check_steps
 from melisma.modules.losses import Losses
@@ -50,6 +53,7 @@ if TYPE_CHECKING:
 
 ENOUGH_STEPS, ENOUGH_TUNING_STEPS = 500, 200  # see docs/figures.md; the built-in singers are as quick as fine-tuning
 ENOUGH_BASE_STEPS, BUILT_IN_TUNING_MINUTES = 50, 0.5
+JUDGED_CLIPS = 40  # of a singer's, to tell singing from speech
 VALIDATION_FRAMES = 8192  # in a batch on an accelerator, padding included
 
 
@@ -197,13 +201,38 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         features, vocoder = self.extractor.store_in(self.voice_folder), self.vocoder.store_in(self.voice_folder)
         voice = replace(self.voice_config(), features=features, vocoder=vocoder)
         save_bundle(self.voice_folder, voice, self.averaged_model, self.config.card)
+        origin = "the base model" if self.is_from_base_model else "another voice" if self.base else "scratch"
+        steps, minutes = self.progress.best_step or self.progress.step, round(self.progress.seconds / 60, 2)
+        write_provenance(self.voice_folder, Provenance(origin, steps, minutes, self._singer_data))
         if self.base and self.is_from_base_model:
             credit_base(self.voice_folder, self.base.folder)
         elif self.base:
             inherit_terms(self.voice_folder, self.singers, self.base.folder, self.base.config.singers)
 
+    @cached_property
+    def _singer_data(self) -> dict[str, SingerData]:
+        """With that of the voice being fine-tuned. A singer who has ever sung is not taken for a speaker."""
+        earlier = read_provenance(self.base.folder) if self.base and not self.is_from_base_model else None
+        data = dict(earlier.singers) if earlier else {}
+        for name, clips in () if self.config.model.is_base else self.corpus.train.items():
+            some = np.concatenate([np.append(clip.pitch(), 0) for clip in clips[:: len(clips) // JUDGED_CLIPS + 1]])
+            share = round(held_share(some, self.config.features.mel.frame_rate), 3)
+            files = sum(take.recording.singer == name and bool(take.clips) for take in self.corpus.takes)
+            data[name] = SingerData(files, max(share, data[name].held_share if name in data else 0))
+        return data
+
+    def before_training(self) -> None:
+        super().before_training()
+        train, is_there = self.config.train, is_voice(self.voice_folder)
+        first = f"after {min(train.save_every, train.valid_every)} steps or {duration_text(60 * train.save_minutes)}"
+        log.info(f"The voice can be tried {'now' if is_there else first}, while it goes on training:")
+        log.info(f"  {self._convert_command()}")
+
     def closing_lines(self) -> list[str]:
+        return [f"The voice is in {self.voice_folder}. To convert a song:", f"  {self._convert_command()}"]
+
+    def _convert_command(self) -> str:
         command = ["melisma", "convert", str(self.voice_folder), str(self.example_song), "-o", "converted.wav"]
         if len(self.singers) > 1:
             command.append(f"--singer={self.corpus.singers[0].name}")
-        return [f"The voice is in {self.voice_folder}. To convert a song:", f"  {shlex.join(command)}"]
+        return shlex.join(command)

@@ -1,0 +1,135 @@
+"""What is wrong with a vocal, and what to do about it."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import fft
+
+from melisma.audio.bandwidth import bandwidth_hz
+from melisma.audio.blocks import Blocks, regrouped, resampled
+from melisma.audio.meta import AudioMeta
+from melisma.audio.slicer import true_runs
+from melisma.features.hum import HIGHEST_HUM_HZ, mains_line
+from melisma.io.tensors import WEIGHTS, load_tensors, with_weights
+from melisma.models.checker import KINDS, SAMPLE_RATE, WINDOW_SAMPLES, Checker, checker_inputs
+
+FOLDER = Path(__file__).parent / "checker"
+QUIETEST_RMS = 1e-4
+SUNG_SHARE = 0.3  # of the active RMS, that a window needs to be judged
+# A fault is found if its mean probability passes the first, or that of some windows in a row the second.
+LIKELY, SURE, SURE_WINDOWS = 0.5, 0.9, 2
+CLIPPED_SHARE, DULL_HZ = 1e-4, 11_500.0
+SPECTRUM_SECONDS, MAX_TIMES_LISTED = 0.046, 8
+FINDINGS = {
+    "accompaniment": "instruments play behind the voice",
+    "harmony": "more than one voice is singing",
+    "reverb": "it has reverb or echo",
+    "noise": "it has loud background noise",
+}
+SEVERE = ("accompaniment", "harmony", "reverb", "silent")  # the others carry over, but do not ruin a conversion
+ADVICE = {
+    "accompaniment": "Use the vocal track alone, or add --separate",
+    "harmony": "A voice follows one melody, so convert each part from its own track",
+    "reverb": "Use the take from before the effect, or record closer to the microphone. --reverb adds it afterwards",
+    "noise": "Record in a quieter place, or denoise it first. --gate auto silences the rests",
+    "hum": "Check the cables and the earthing, or use an editor's hum remover. --gate auto silences the rests",
+    "clipping": "Record it again with less gain, or use an editor's declipper",
+    "band-limited": "Use the original recording if you have it, and not a call or a small compressed file",
+    "silent": "Check that the right track was exported",
+}
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    finding: str
+    advice: str
+    times: tuple[Span, ...] = ()  # in seconds, if it is only in places
+
+    def __str__(self) -> str:
+        return f"{self.finding}{f' at {spans_text(self.times)}' * bool(self.times)}. {self.advice}"
+
+
+def spans_text(spans: list[Span] | tuple[Span, ...]) -> str:
+    more = f" and {len(spans) - MAX_TIMES_LISTED} more places" * (len(spans) > MAX_TIMES_LISTED)
+    return ", ".join(f"{start:.1f} to {stop:.1f} s" for start, stop in spans[:MAX_TIMES_LISTED]) + more
+
+
+def check_vocal(meta: AudioMeta) -> list[Problem]:
+    """It reads the recording once more, in bounded memory."""
+
+    def problem(kind: str, finding: str, times: tuple[Span, ...] = ()) -> Problem:
+        return Problem(kind, finding, ADVICE[kind], times)
+
+    if (singing := meta.active_rms) < QUIETEST_RMS:
+        return [problem("silent", "it is silent")]
+    rate, spectrum, spans, chances, seconds = meta.source.sample_rate, _Spectrum(meta.source.sample_rate), [], [], []
+    for end, window, new in _windows(resampled(spectrum.tap(meta.mono(gain=1 / singing)), rate, SAMPLE_RATE)):
+        frames = window[-new:][: new // SAMPLE_RATE * SAMPLE_RATE].reshape(-1, SAMPLE_RATE)
+        seconds.append(_powers(frames)[:, :HIGHEST_HUM_HZ].copy())
+        if len(window) >= SAMPLE_RATE and window.std() > SUNG_SHARE:
+            spans.append(((end - len(window)) / SAMPLE_RATE, end / SAMPLE_RATE))
+            chances.append(_chances(window))
+    found = {kind: _places(each, spans) for kind, each in zip(KINDS, np.transpose(chances), strict=bool(chances))}
+    if meta.is_duet:
+        found["harmony"] = found.get("harmony") or ()
+    problems = [problem(kind, FINDINGS[kind], times) for kind, times in found.items() if times is not None]
+    if seconds and (line := mains_line(np.concatenate(seconds))):
+        problems.append(problem("hum", f"it has a {line[0]} Hz hum, {-line[1]:.0f} dB below the singing"))
+    if meta.clipped_share > CLIPPED_SHARE:
+        problems.append(problem("clipping", f"{meta.clipped_share:.2%} of its samples are clipped"))
+    if (top := bandwidth_hz(spectrum.power, rate, rate)) < DULL_HZ:
+        problems.append(problem("band-limited", f"it stops at {top / 1000:.1f} kHz"))
+    return problems
+
+
+def _places(chances: np.ndarray, spans: list[Span]) -> tuple[Span, ...] | None:
+    """None if a fault is absent, and no times if it is nearly everywhere."""
+    is_local = any(stop - start >= SURE_WINDOWS for start, stop in true_runs(chances > SURE))
+    if chances.mean() <= LIKELY and not is_local:
+        return None
+    runs = true_runs(chances > LIKELY) if (chances > LIKELY).mean() < 0.75 else []
+    return tuple((spans[start][0], spans[stop - 1][1]) for start, stop in runs)
+
+
+def _windows(blocks: Blocks) -> Iterator[tuple[int, np.ndarray, int]]:
+    """Each window's end, its samples, and how many of them are new. The last one reaches back to be whole."""
+    end, window = 0, np.zeros(0, np.float32)
+    for block in regrouped(blocks, WINDOW_SAMPLES):
+        end, window = end + len(block), np.concatenate([window, block])[-WINDOW_SAMPLES:]
+        yield end, window, len(block)
+
+
+@torch.no_grad()
+def _chances(window: np.ndarray) -> np.ndarray:
+    return _checker()(checker_inputs(torch.from_numpy(window)[None]))[0].sigmoid().numpy()
+
+
+@functools.cache
+def _checker() -> Checker:
+    return with_weights(Checker, load_tensors(FOLDER / WEIGHTS), FOLDER / WEIGHTS)
+
+
+def _powers(frames: np.ndarray) -> np.ndarray:
+    """[T, samples] to [T, bins]. A sine's peak is its power."""
+    window = np.hanning(frames.shape[1]).astype(np.float32)
+    return 2 * np.square(np.abs(fft.rfft(frames * window)) / window.sum())
+
+
+class _Spectrum:
+    """The long-term spectrum of what passes through `tap`."""
+
+    def __init__(self, rate: int) -> None:
+        self.size = 2 ** round(np.log2(SPECTRUM_SECONDS * rate))
+        self.power = np.zeros(self.size // 2 + 1)
+
+    def tap(self, blocks: Blocks) -> Blocks:
+        for block in regrouped(blocks, 128 * self.size):
+            self.power += _powers(block[: len(block) // self.size * self.size].reshape(-1, self.size)[::2]).sum(0)
+            yield block

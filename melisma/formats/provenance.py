@@ -1,0 +1,43 @@
+"""What a voice was learnt from, and for how long. It lies beside the config, and the voice sings without it."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from melisma.config import within
+from melisma.config.stored import pop_version, stored_settings
+from melisma.config.validation import build
+from melisma.io.text import write_json
+
+FILE_NAME, FORMAT_VERSION = "training.json", 1
+SPEECH_SHARE = 0.3  # of held notes: most speakers have under 0.2, and singers over 0.45
+
+
+@dataclass(frozen=True)
+class SingerData:
+    files: int = within(0, 0)
+    held_share: float = within(1.0, 0, 1)  # of the voiced frames, in long notes
+
+    @property
+    def is_speech(self) -> bool:
+        return self.held_share < SPEECH_SHARE
+
+
+@dataclass(frozen=True)
+class Provenance:
+    started_from: str
+    steps: int = within(0, 0)
+    minutes: float = within(0.0, 0)
+    singers: dict[str, SingerData] = field(default_factory=dict)
+
+
+def write_provenance(folder: Path, provenance: Provenance) -> None:
+    write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **asdict(provenance)})
+
+
+def read_provenance(folder: Path) -> Provenance | None:
+    """Imported voices, and those of the first release, have none."""
+    if not (folder / FILE_NAME).is_file():
+        return None
+    with stored_settings(folder / FILE_NAME, "voice") as tree:
+        pop_version(tree, FORMAT_VERSION)
+        return build(Provenance, tree)

@@ -1,0 +1,119 @@
+"""From a song's file to a cover's: the vocal, the mix and the pitch curve."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from melisma.audio.blocks import Blocks
+from melisma.audio.effects import require_transposer
+from melisma.audio.ffmpeg_filters import limited, loudness_lufs
+from melisma.audio.melody import Melody
+from melisma.audio.meta import AudioMeta, scan_audio
+from melisma.audio.notes import Key
+from melisma.audio.reading import Source, open_audio, start_seconds
+from melisma.audio.separation import Separator, require_separator
+from melisma.audio.spool import SpooledSource
+from melisma.audio.writing import check_output, is_lossy, is_same_file, write_audio
+from melisma.data.singers import Singer
+from melisma.errors import MelismaError
+from melisma.features.check import Problem
+from melisma.formats.pitch_curve import write_curve
+from melisma.inference.analysis import Progress, Song
+from melisma.inference.controls import ExcitationChoice
+from melisma.inference.mixing import MixSettings, changes_key, key_change, mix_path, write_audio_mix
+from melisma.io.console import log
+from melisma.io.ownership import check_replaceable
+from melisma.io.paths import nearest_folder
+
+SEPARATION_SHARE = 0.8  # of the time, for progress
+LOSSY_CEILING = 0.8  # leaves room for a codec's overshoot
+MAX_BALANCE_DB = 6.0
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What a conversion did."""
+
+    singer: Singer
+    shift: float  # semitones
+    melody: Melody = field(repr=False)  # the source's, on the voice's mel frames
+    excitation: ExcitationChoice = "pulses"  # never auto
+    edited: Melody | None = field(default=None, repr=False)  # after a pitch file and tuning, and before the shift
+    key: Key | None = None  # that it was tuned to
+    problems: tuple[Problem, ...] = ()  # of the source
+
+    @property
+    def sung(self) -> Melody:
+        return (self.edited or self.melody).shifted(self.shift)
+
+
+Sing = Callable[[Source, Progress, Path], tuple[Conversion, Song, Blocks]]
+
+
+@dataclass(frozen=True)
+class Cover:
+    """The files of one conversion."""
+
+    source: Path
+    output: Path
+    backing: Path | None
+    separate: bool
+    pitch_out: Path | None
+    mix: MixSettings
+
+    @property
+    def has_mix(self) -> bool:
+        return bool(self.backing or self.separate or self.mix.reverb or self.mix.vocal_db)
+
+    def check(self, other_inputs: Sequence[Path], shift: float | None) -> None:
+        """Refuse, before any work, what would fail or lose a file."""
+        inputs = [self.source, *filter(None, [self.backing]), *other_inputs]
+        check_output(self.output, *inputs)
+        if self.backing and self.separate:
+            raise MelismaError("--separate takes the backing from the song itself. Leave out that or --backing.")
+        if self.separate:
+            require_separator()
+        if self.has_mix:
+            check_output(mix_path(self.output), *inputs)
+            check_replaceable([mix_path(self.output)], "Choose another name for the output.")
+        if self.pitch_out and (self.pitch_out.suffix.lower() != ".csv" or self.pitch_out.is_dir()):
+            raise MelismaError(f"The pitch curve {self.pitch_out} must be a file name that ends in .csv.")
+        if self.pitch_out and any(is_same_file(self.pitch_out, each) for each in inputs):
+            raise MelismaError(f"The pitch curve {self.pitch_out} is also an input, and would be lost. Choose another.")
+        if (self.backing or self.separate) and changes_key(shift or 0):
+            if self.mix.keep_backing:
+                log.warning(f"A shift of {shift:+g} puts the vocal in a different key from the backing track.")
+            else:
+                require_transposer()
+
+    def write(self, sing: Sing, separator: Callable[[], Separator], progress: Progress) -> Conversion:
+        audio, scratch = open_audio(self.source), nearest_folder(self.output)
+        start, rate, done = start_seconds(audio), audio.sample_rate, SEPARATION_SHARE * self.separate
+        backing = scan_audio(open_audio(self.backing)) if self.backing else None
+        if self.separate:
+            audio, rest = separator().split(audio, scratch, lambda share: progress(done * share))
+            backing = scan_audio(rest)
+        conversion, song, blocks = sing(audio, lambda share: progress(done + (1 - done) * share), scratch)
+        comment = f"A converted voice, made with Melisma: sung as {conversion.singer.name}. Not a real performance."
+        vocal = SpooledSource(blocks, str(self.output), rate, scratch) if self.has_mix else None
+        blocks = (block[:, 0] for block in vocal.blocks()) if vocal else blocks
+        blocks = limited(blocks, rate, LOSSY_CEILING) if is_lossy(self.output) else blocks
+        write_audio(self.output, blocks, rate, comment, start)
+        if self.pitch_out:
+            edited = conversion.edited or conversion.melody
+            write_curve(self.pitch_out, (edited.pitch * edited.voiced).numpy(), song.config.mel.frame_rate)
+            log.info(f"Wrote the pitch curve to {self.pitch_out}")
+        if vocal:
+            sung = scan_audio(vocal)
+            gain_db = self.mix.vocal_db + _balance_db(sung, song.meta)
+            if semitones := 0 if self.mix.keep_backing or not backing else key_change(conversion.shift):
+                log.info(f"Moving the backing track by {semitones:+g} semitones, into the vocal's key.")
+            write_audio_mix(mix_path(self.output), sung, backing, comment, gain_db, self.mix.reverb, semitones, start)
+            log.info(f"Wrote the mix to {mix_path(self.output)}")
+        return conversion
+
+
+def _balance_db(vocal: AudioMeta, source: AudioMeta) -> float:
+    """The two have the same power, but another timbre and octave are heard as louder or softer."""
+    made, wanted = (loudness_lufs(each.mono(), each.source.sample_rate) for each in (vocal, source))
+    return max(-MAX_BALANCE_DB, min(wanted - made, MAX_BALANCE_DB))
