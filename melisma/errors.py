@@ -12,7 +12,7 @@ class AudioError(MelismaError):
 
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(f"Cannot use {name}: {reason}.")
-        self.reason = reason
+        self.name, self.reason = name, reason
 
 
 def first_line(error: BaseException) -> str:

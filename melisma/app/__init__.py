@@ -1,4 +1,4 @@
-"""A web page, and through it an API, for converting uploads with one voice. It needs the `app` extra."""
+"""A web page for making voices and converting with them, and through it an API. It needs the `app` extra."""
 
 from melisma.app.converter import Limits
 from melisma.app.server import serve

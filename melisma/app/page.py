@@ -1,95 +1,104 @@
-"""The page's layout. Names and the card go only into components that show plain text."""
+"""The page's tabs, and its one public endpoint. Users' text goes only where it is shown as plain text."""
 
-import html
 from pathlib import Path
+from typing import Any
 
 import gradio as gr
 import numpy as np
 
-from melisma.app.converter import Converter, Decorator
+from melisma.app.controls import MAX_STEPS as MAX_STEPS
+from melisma.app.controls import NOBODY, blend, voice_settings
+from melisma.app.converter import Converter, Decorator, Limits
+from melisma.app.converting import QUEUED, ConvertTab
+from melisma.app.library import Library
+from melisma.app.making import MakeTab
+from melisma.app.managing import VoicesTab
+from melisma.app.messages import CONSENT, errors_shown, in_page_words, refusal
 from melisma.app.uploads import UploadsOnly
-from melisma.data.synthetic import write_example
-from melisma.errors import AudioError, MelismaError
-from melisma.formats.card import summarise_card
-from melisma.models.svc.sampling import step_range
+from melisma.formats.voice import read_voice_config
 
-MAX_STEPS = 50  # so that one visitor cannot hold the queue for long
 QUEUE_LENGTH = 32
 SHIFTS = [("auto octave", "auto"), *((f"{n:+d} semitones" if n else "none", n) for n in range(-24, 25))]
-NOBODY = ""
+CSS = """
+.gradio-container .main { max-width: 62rem !important; margin-inline: auto !important; }
+.line { margin: .15rem 0 !important; overflow-wrap: anywhere; }
+.line.title { font-weight: 600; font-size: 1.1rem; }
+.line.quiet { color: var(--body-text-color-subdued) !important; }
+.line.warning { background: #e6a70022; border-left: 4px solid #e6a700; padding: .4rem .8rem; }
+.column:has(> #stale .warning) .result { opacity: .55; }
+progress { width: 100%; }
+@media (max-width: 480px) { .gradio-container .main.app { padding-inline: .6rem !important; } }
+"""
 
 
 def build_page(converter: Converter, on_gpu: Decorator | None = None) -> gr.Blocks:
-    """`on_gpu` wraps the conversion, for a host that lends a GPU call by call."""
-    voice, limits = converter.voice, converter.limits
-    singers, own_steps = voice.singers, voice.config.sampling.steps
-    allowed = step_range(voice.config.model, voice.config.sampling.sampler)
-    most_steps = min(max(MAX_STEPS, own_steps), allowed[-1])
+    """A page that only converts, with one voice."""
+    return build_studio(Library({"voice": converter.voice}), converter.limits, converter.folder, False, on_gpu)
 
-    example = converter.folder / "example" / "synthesised-phrase.wav"
+
+def build_studio(
+    library: Library, limits: Limits, folder: Path, can_manage: bool, on_gpu: Decorator | None = None
+) -> gr.Blocks:
+    """Unless it `can_manage`, it has no event that trains, packs or imports.
+
+    `on_gpu` wraps a conversion, for a host that lends a GPU call by call.
+    """
+    private = {"api_visibility": "private", "show_progress": "hidden"}
+    with UploadsOnly(title="Melisma", analytics_enabled=False) as page:
+        gr.Markdown(f"# Melisma\n**{CONSENT}**")
+        with gr.Tab("Convert") as converting_tab:
+            converting = ConvertTab(library, limits, folder, on_gpu)
+        if can_manage:
+            with gr.Tab("Make a voice"):
+                making = MakeTab(library, folder)
+            page.load(making.listing, None, making.job, **private)
+        with gr.Tab("Voices") as voices_tab:
+            voices = VoicesTab(library, folder, can_manage)
+        _add_endpoint(library, limits, folder, on_gpu)
+
+        def listing(chosen: str | None) -> Any:
+            names = list(library.folders())
+            return gr.update(choices=names, value=chosen if chosen in names else names[0])
+
+        for tab, choice in ((converting_tab, converting.voice), (voices_tab, voices.voice)):
+            page.load(lambda: listing(None), None, choice, **private)
+            tab.select(listing, choice, choice, preprocess=False, **private)
+        voices_tab.select(voices.describe, voices.voice, voices.card, **private)
+    return page.queue(max_size=QUEUE_LENGTH)
+
+
+def _add_endpoint(library: Library, limits: Limits, folder: Path, on_gpu: Decorator | None) -> None:
+    """`/convert`, for programs. It sings in the first voice, if that has singers."""
+    name = next(iter(library.folders()))
+    if (config := read_voice_config(library.folder(name))).model.is_base:
+        return
+    own = voice_settings(config)
 
     def convert(
         song: str | None,
-        singer: str = singers[0],
+        singer: str = own["singer"]["value"],
         shift: int | str = "auto",
-        steps: int = own_steps,
+        steps: int = config.sampling.steps,
         blend_with: str = NOBODY,
         blend_share: float = 0.5,
         progress: gr.Progress = gr.Progress(),  # noqa: B008  (Gradio finds it by this default)
     ) -> tuple[str, np.ndarray, str]:
         """Sing a recording in this voice. Returns the audio, a picture of it and notes on it."""
         if not song:
-            raise gr.Error("Upload or record a song first.", print_exception=False)
-        blend = {singer: 1 - blend_share, blend_with: blend_share} if blend_with and blend_with != singer else singer
-        try:
-            result = converter(Path(song), blend, shift, steps, lambda share: progress(share, "Converting"))
-        except MelismaError as error:
-            message = f"Cannot use that file: {error.reason}." if isinstance(error, AudioError) else str(error)
-            raise gr.Error(html.escape(message), print_exception=False) from None
-        return str(result.audio), result.picture, result.notes
+            raise refusal("Upload or record a song first.")
+        with errors_shown(folder):
+            converter, choice = Converter(library.voice(name), limits, folder), blend(singer, blend_with, blend_share)
+            result = converter(Path(song), choice, shift, steps, lambda share: progress(share, "Converting"))
+        return str(result.audio), result.picture, in_page_words(result.notes)
 
-    convert = on_gpu(convert) if on_gpu else convert
-    with UploadsOnly(title="Melisma", analytics_enabled=False) as page:
-        gr.Markdown(
-            "# Melisma\nGive it a dry solo vocal, with no backing or reverb, and it sings it back in this voice. "
-            f"Up to {limits.max_minutes:g} minutes and {limits.max_megabytes:g} MB."
-        )
-        with gr.Row(equal_height=True):
-            song = gr.Audio(
-                label="Source", type="filepath", sources=["upload", "microphone"], buttons=[], elem_id="source"
-            )
-            result = gr.Audio(label="Converted", interactive=False, buttons=["download"], elem_id="result")
-        with gr.Row():
-            singer = gr.Dropdown(singers, value=singers[0], label="Singer")
-            shift = gr.Dropdown(SHIFTS, value="auto", label="Shift")
-            steps = gr.Slider(allowed[0], most_steps, own_steps, step=1, label="Quality (steps)")
-        with gr.Row(visible=len(singers) > 1):
-            other = gr.Dropdown(
-                [("nobody", NOBODY), *((name, name) for name in singers)], value=NOBODY, label="Blend with"
-            )
-            share = gr.Slider(0, 1, 0.5, step=0.05, label="That singer's share")
-        with gr.Row():
-            button = gr.Button("Convert", variant="primary", scale=3)
-            try_example = gr.Button("Try an example", scale=1)
-        notes = gr.Textbox(label="Notes", interactive=False, elem_id="notes")
-        picture = gr.Image(
-            label="Spectrograms and pitch",
-            show_label=False,
-            interactive=False,
-            format="png",
-            buttons=[],
-            elem_id="picture",
-        )
-        gr.Textbox(
-            summarise_card(voice.folder, voice.config.singers),
-            label="About this voice",
-            interactive=False,
-            max_lines=30,
-            elem_id="card",
-        )
-        inputs, outputs = [song, singer, shift, steps, other, share], [result, picture, notes]
-        queued = {"concurrency_limit": 1, "concurrency_id": "convert", "show_progress_on": result}
-        button.click(convert, inputs, outputs, api_name="convert", **queued)
-        loaded = try_example.click(lambda: str(write_example(example)), None, song, api_visibility="private")
-        loaded.then(convert, inputs, outputs, api_visibility="private", **queued)
-    return page.queue(max_size=QUEUE_LENGTH)
+    with gr.Column(visible=False):
+        inputs = [
+            gr.Audio(type="filepath"),
+            gr.Dropdown(**own["singer"]),
+            gr.Dropdown(SHIFTS, value="auto"),
+            gr.Slider(step=1, **own["steps"]),
+            gr.Dropdown(**own["blend_with"]),
+            gr.Slider(0, 1, 0.5),
+        ]
+        outputs = [gr.Audio(), gr.Image(format="png"), gr.Textbox()]
+        gr.Button().click(on_gpu(convert) if on_gpu else convert, inputs, outputs, api_name="convert", **QUEUED)

@@ -1,13 +1,15 @@
 """Serving the page, and leaving none of the visitors' audio behind."""
 
 import contextlib
+import ipaddress
 import os
 import signal
 import tempfile
 import time
 from pathlib import Path
 
-from melisma.app.converter import Converter, Decorator, Limits
+from melisma.app.converter import Decorator, Limits
+from melisma.app.library import Library
 from melisma.errors import MelismaError, first_line
 from melisma.inference.voice import Voice
 from melisma.io.console import log
@@ -20,15 +22,30 @@ SWEEP_SECONDS = 60.0
 def serve(
     voice: Voice, limits: Limits, host: str = "127.0.0.1", port: int = 7860, on_gpu: Decorator | None = None
 ) -> None:
+    """Conversion alone, with one voice."""
+    voice.config.check_has_singers()
+    serve_studio(Library({"voice": voice}), limits, host, port, False, on_gpu)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return False
+
+
+def serve_studio(
+    library: Library, limits: Limits, host: str, port: int, can_manage: bool, on_gpu: Decorator | None = None
+) -> None:
     """Run until Ctrl-C or SIGTERM. Uploads and results live in a private folder, for an hour at the most."""
     with tempfile.TemporaryDirectory(prefix="melisma-") as folder:
         os.environ.update(GRADIO_TEMP_DIR=folder, GRADIO_ANALYTICS_ENABLED="False")  # read when Gradio is imported
         import gradio as gr
 
-        from melisma.app.page import build_page
+        from melisma.app.page import CSS, build_studio
         from melisma.app.uploads import SERVER_SETTINGS
 
-        page = build_page(Converter(voice, limits, Path(folder)), on_gpu)
+        page = build_studio(library, limits, Path(folder), can_manage, on_gpu)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             page.launch(
@@ -41,6 +58,7 @@ def serve(
                 app_kwargs=dict(SERVER_SETTINGS),
                 enable_monitoring=False,
                 run_history=False,
+                css=CSS,
                 ssr_mode=False,
                 footer_links=["api"],
                 theme=gr.themes.Soft(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]),

@@ -1,13 +1,32 @@
 """Keeping to uploads. Gradio downloads whatever is given as a URL, and its size limit does not cover that."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
 from fastapi import Depends, HTTPException
 from fastapi.requests import HTTPConnection
+from gradio.utils import get_upload_folder
 from gradio_client.utils import is_file_obj, is_http_url_like, traverse
 
+from melisma.io.paths import real_path
+
 REFUSAL = "This app fetches nothing from a URL. Upload the file itself."
+EXPIRED = "That upload has expired. Remove it, and upload it again."
+
+
+def audio_inputs(label: str, name: str) -> dict[str, Any]:
+    """Files of any type, since Melisma reads more than a browser calls audio; and a microphone."""
+    files = gr.File(label=label, file_count="multiple", height=150, elem_id=name)
+    with gr.Accordion("Or record", open=False):
+        recording = gr.Audio(show_label=False, type="filepath", sources=["microphone"], buttons=[])
+    return {"files": files, "recording": recording}
+
+
+def uploaded(values: Mapping[str, Any]) -> list[Path]:
+    """From the values of `audio_inputs`."""
+    return [Path(each) for each in [*(values["files"] or []), values["recording"]] if each]
 
 
 class UploadsOnly(gr.Blocks):
@@ -17,6 +36,9 @@ class UploadsOnly(gr.Blocks):
         def check(file: dict[str, Any]) -> None:
             if is_http_url_like(file["path"]):
                 raise gr.Error(REFUSAL, print_exception=False)
+            path = real_path(Path(file["path"]))
+            if path.is_relative_to(real_path(Path(get_upload_folder()))) and not path.exists():
+                raise gr.Error(EXPIRED, print_exception=False)
 
         traverse(inputs, check, is_file_obj)
         return await super().preprocess_data(block_fn, inputs, *arguments, **options)

@@ -11,7 +11,14 @@ from melisma.cli.evaluation import evaluate_options
 from melisma.cli.inspection import check_options, info_options
 from melisma.cli.live import live_options
 from melisma.cli.options import Parser
-from melisma.cli.sharing import app_options, export_onnx_options, export_space_options, import_amphion_options
+from melisma.cli.sharing import (
+    app_options,
+    export_onnx_options,
+    export_space_options,
+    export_voice_options,
+    import_amphion_options,
+    import_voice_options,
+)
 from melisma.cli.training import prepare_options, train_options
 from melisma.errors import MelismaError
 from melisma.io.console import log, show_log
@@ -28,9 +35,11 @@ COMMANDS = {
     "info": (info_options, "show a voice's singers, ranges, training, licence and consent"),
     "resynthesize": (resynthesize_options, "pass audio through the vocoder alone"),
     "evaluate": (evaluate_options, "score voices on recordings, and write a report"),
-    "app": (app_options, "open a web page that converts uploads"),
+    "app": (app_options, "open a studio in the browser: make voices, and convert with them"),
     "export-onnx": (export_onnx_options, "write a folder that converts with ONNX Runtime, without PyTorch"),
     "export-space": (export_space_options, "write a folder that is ready to upload as a Hugging Face Space"),
+    "export-voice": (export_voice_options, "pack a voice into one zip file"),
+    "import-voice": (import_voice_options, "unpack such a file, safely"),
     "import-amphion": (import_amphion_options, "make a voice from an Amphion DiffWaveNetSVC experiment"),
 }
 

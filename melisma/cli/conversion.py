@@ -47,7 +47,7 @@ def convert_options(parser: Parser) -> None:
 
 def convert(args: Namespace) -> None:
     from melisma.formats import preset
-    from melisma.inference.controls import Options
+    from melisma.inference.controls import Options, shift_offset
     from melisma.inference.mixing import mix_path
 
     args = with_defaults(args, convert_options)
@@ -71,8 +71,9 @@ def convert(args: Namespace) -> None:
     options: Any = {key: value for key, value in (settings | files).items() if key in Options.__annotations__}
     voice.request(settings["singer"], settings["shift"], **options)
     shift, shifts = settings["shift"], dict[float, Path]()
-    if shift == "shared":
+    if str(shift).startswith("shared"):
         shift = voice.shared_shift([song for song, _ in jobs], settings["singer"], args.reference, settings["separate"])
+        shift += shift_offset(settings["shift"])
         log.info(f"Automatic shift for all the files: {shift:+g} semitones")
 
     def work(source: Path, output: Path, progress: Callable[[float], None]) -> None:

@@ -1,16 +1,20 @@
-"""`app`, `export-onnx`, `export-space` and `import-amphion`."""
+"""`app`, and the commands that export and import voices."""
 
 import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from melisma.cli.options import VOICE, Parser, add_sampling, add_vocoder, load_voice, sampling_options
+from melisma.cli.options import VOICE, Parser, add_sampling, add_vocoder, load_voice, sampling_options, with_defaults
 from melisma.errors import MelismaError, require_extra
 from melisma.io.console import log
 
 
 def app_options(parser: Parser) -> None:
-    parser.add_argument("voice", metavar="VOICE", help=VOICE)
+    parser.add_argument("voice", metavar="VOICE", nargs="*", help=f"{VOICE} (default: the runs in this folder)")
+    parser.flag(
+        "--manage", help="let visitors train, download and import voices, even on another address than loopback"
+    )
+    parser.flag("--convert-only", help="never let them")
     parser.option("--port", type=int, default=7860, metavar="N", help="the port to listen on")
     parser.option("--host", default="127.0.0.1", help="the address to listen on")
     parser.option("--max-minutes", type=float, default=6, metavar="N", help="the longest upload")
@@ -23,11 +27,23 @@ def app(args: Namespace) -> None:
     require_extra("gradio", "app", "The app")
     if not 0 < args.port < 2**16:
         raise MelismaError(f"The port must be from 1 to 65535, not {args.port}.")
-    from melisma.app import Limits, serve
+    from melisma.app.converter import Limits
+    from melisma.app.library import Library
+    from melisma.app.server import is_loopback, serve_studio
     from melisma.config.validation import build
 
     limits = build(Limits, {"max_minutes": args.max_minutes, "max_megabytes": args.max_megabytes})
-    serve(load_voice(args.voice, args), limits, args.host, args.port)
+    args = with_defaults(args, app_options)
+    names = [args.voice] if isinstance(args.voice, str | Path) else args.voice
+    can_manage = not args.convert_only and (args.manage or is_loopback(args.host))
+    given, root = (
+        {str(name): load_voice(str(name), args) for name in names},
+        Path.cwd() if can_manage or not names else None,
+    )
+    if not can_manage and not args.convert_only:
+        log.info(f"Others can reach {args.host}, so training and managing voices are off. --manage turns them on.")
+    library = Library(given, root, lambda folder: load_voice(str(folder), args))
+    serve_studio(library, limits, args.host, args.port, can_manage)
 
 
 def export_space_options(parser: Parser) -> None:
@@ -89,3 +105,29 @@ def export_onnx(args: Namespace) -> None:
     graphs = conversion_graphs(voice, voice.request(voice.singers[0], **sampling_options(args)))
     write_onnx(args.output, graphs, voice.config, voice.folder / "README.md")
     log.info(f"Wrote {args.output}. In it, run: pip install -r requirements.txt && python convert.py song.wav out.wav")
+
+
+def export_voice_options(parser: Parser) -> None:
+    parser.add_argument("voice", metavar="VOICE", help=VOICE)
+    parser.option("-o", "--output", type=Path, required=True, metavar="FILE.zip", help="a new file")
+    parser.set_defaults(action=export_voice)
+
+
+def export_voice(args: Namespace) -> None:
+    from melisma.formats.archive import pack_voice
+
+    pack_voice(args.voice, args.output)
+    log.info(f"Wrote {args.output}")
+
+
+def import_voice_options(parser: Parser) -> None:
+    parser.add_argument("archive", type=Path, metavar="FILE.zip", help="what export-voice or the app wrote")
+    parser.option("-o", "--output", type=Path, required=True, metavar="VOICE", help="a new or empty folder")
+    parser.set_defaults(action=import_voice)
+
+
+def import_voice(args: Namespace) -> None:
+    from melisma.formats.archive import unpack_voice
+
+    unpack_voice(args.archive, args.output)
+    log.info(f"Imported it. For its licence and consent: {shlex.join(['melisma', 'info', str(args.output)])}")

@@ -70,7 +70,7 @@ class TrainConfig(HasOldNames):
     keep_checkpoints: int = within(3, 1)  # the newest, beside the best
     max_skips: int = within(20, 1)  # skipped steps in a row that stop the run
     timeout_minutes: float = within(60.0, 0.1)  # that a process waits for the others
-    base_lr_ratio: float = within(0.5, 0, 1)  # of the learning rate, for a base model's weights; singers have all of it
+    base_lr_ratio: float | None = within(None, 0, 10)  # of a base's shared weights; if null, by the amount of audio
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
@@ -25,13 +26,13 @@ class Panel:
     melody: Melody | None
 
 
-def draw(panels: Sequence[Panel], config: MelConfig, singer: Singer | None = None) -> Figure:
+def draw(panels: Sequence[Panel], config: MelConfig, singer: Singer | None = None, inches: float = 9) -> Figure:
     """One above the other, on one colour scale. With a `singer`, a last panel sets the curves against their range."""
     rows = len(panels) + bool(singer)
-    figure = Figure(figsize=(9, 0.5 + 1.9 * rows), layout="constrained")
+    figure = Figure(figsize=(inches, 0.5 + min(1.9, inches / 3) * rows), layout="constrained")
     axes = figure.subplots(rows, sharex=True, squeeze=False)[:, 0]
     centres, top = band_edges_hz(config)[1:-1].numpy(), max(float(panel.mel.max()) for panel in panels)
-    ticks = [hz for hz in TICKS_HZ if hz < centres[-1]]
+    ticks = [hz for hz in TICKS_HZ if hz < centres[-1]][:: 1 if inches > 6 else 2]
 
     def band(hz: np.ndarray | list[int]) -> np.ndarray:
         return np.asarray(np.interp(hz, centres, np.arange(len(centres)))) + 0.5
@@ -46,22 +47,36 @@ def draw(panels: Sequence[Panel], config: MelConfig, singer: Singer | None = Non
         axis.set_title(panel.title, loc="left", fontsize=10, parse_math=False)
         axis.set_ylabel("Hz")
     if singer:
-        axis = axes[-1]
-        axis.axhspan(singer.low_hz, singer.high_hz, color="#2fb170", alpha=0.2, label="the singer's range")
-        for panel, colour in zip(panels, ("#999999", "#5b3fd6", "#d6603f"), strict=False):
-            axis.plot(*_curve(panel.melody, config), color=colour, linewidth=1.2, label=panel.title)
-        axis.set_yscale("log")
-        low, high = axis.get_ylim()
-        axis.set_yticks(list(NOTE_TICKS.values()), list(NOTE_TICKS))
-        axis.set_ylim(low / 1.3, high * 1.8)
-        axis.minorticks_off()
-        axis.legend(loc="upper left", ncols=rows, frameon=False, fontsize=9)
+        _plot_range(axes[-1], panels, config, singer)
     axes[-1].set_xlabel("seconds")
     return figure
 
 
-def pixels(figure: Figure) -> np.ndarray:
+def draw_range(panels: Sequence[Panel], config: MelConfig, singer: Singer, inches: float) -> Figure:
+    """The panels' curves against a singer's range, alone."""
+    figure = Figure(figsize=(inches, 0.78 * inches), layout="constrained")
+    _plot_range(axis := figure.subplots(), panels, config, singer)
+    axis.set_xlabel("seconds")
+    return figure
+
+
+def _plot_range(axis: Axes, panels: Sequence[Panel], config: MelConfig, singer: Singer) -> None:
+    axis.axhspan(singer.low_hz, singer.high_hz, color="#2fb170", alpha=0.2, label="singer's range")
+    for panel, colour in zip(panels, ("#999999", "#5b3fd6", "#d6603f"), strict=False):
+        axis.plot(*_curve(panel.melody, config), color=colour, linewidth=1.2, label=panel.title)
+    axis.set_yscale("log")
+    low, high = axis.get_ylim()
+    axis.set_yticks(list(NOTE_TICKS.values()), list(NOTE_TICKS))
+    axis.set_ylim(low / 1.3, high * 1.8)
+    axis.minorticks_off()
+    axis.legend(
+        loc="upper left", ncols=len(panels) + 1, frameon=False, fontsize=10, columnspacing=0.8, handlelength=1.2
+    )
+
+
+def pixels(figure: Figure, dpi: int = 100) -> np.ndarray:
     """[height, width, 3] bytes."""
+    figure.set_dpi(dpi)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]

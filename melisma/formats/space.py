@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from melisma.formats.voice import load_bundle, voice_files
+from melisma.formats.voice import BASE_FOLDER, load_bundle, voice_files
 from melisma.io.atomic import new_folder
 from melisma.io.tensors import WEIGHTS
 from melisma.io.text import read_text, write_text
@@ -39,7 +39,7 @@ def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> Non
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         shutil.copytree(
-            PACKAGE, scratch / "melisma", ignore=shutil.ignore_patterns("__pycache__", ".*", "*.safetensors")
+            PACKAGE, scratch / "melisma", ignore=shutil.ignore_patterns("__pycache__", ".*", BASE_FOLDER.name)
         )
         shutil.copyfile(TEMPLATE / "app.py", scratch / "app.py")
         pins = (f"{name}=={version}" if (version := _version(name)) else name for name in requirements)

@@ -1,6 +1,7 @@
 """What a user asks of one conversion, and how it is read."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,7 @@ from melisma.modules.singers import SingerRecord
 SingerChoice = str | Mapping[str, float] | None
 Reference = str | Path | tuple[np.ndarray, int]  # a file, or samples with their rate
 ExcitationChoice = Literal["auto", "source", "pulses"]
+AUTOMATIC = re.compile(r"(?:auto|shared)([+-]\d+(?:\.\d+)?)?")
 MAX_SHIFT = 48.0  # semitones
 MAX_AUTO_OCTAVES = 3
 SHARPEN = 0.5  # more gains naturalness, and loses likeness
@@ -90,7 +92,7 @@ def blended(shares: Tensor, singers: Sequence[Singer]) -> Singer:
 
 def read_shift(shift: float | str) -> float | None:
     """Semitones, or None for "auto", and for "shared", which is the same to a single song."""
-    if shift in ("auto", "shared"):
+    if AUTOMATIC.fullmatch(str(shift)) and abs(shift_offset(shift)) <= MAX_SHIFT:
         return None
     try:
         if abs(semitones := float(shift)) <= MAX_SHIFT:
@@ -98,6 +100,11 @@ def read_shift(shift: float | str) -> float | None:
     except (TypeError, ValueError):
         pass
     raise MelismaError(f"The shift must be auto, or semitones from -{MAX_SHIFT:g} to {MAX_SHIFT:g}, not {shift!r}.")
+
+
+def shift_offset(shift: float | str) -> float:
+    """The semitones that are added to an automatic octave, as in "auto-2"."""
+    return float(found[1] or 0) if (found := AUTOMATIC.fullmatch(str(shift))) else 0.0
 
 
 def octave_shift(melody: Melody, singer: Singer) -> float:
@@ -142,3 +149,4 @@ class Request:
     record: SingerRecord | None = field(default=None, repr=False)  # what the model is given; `Voice.request` sets it
     tuning: Tuning | None = None
     curve: PitchCurve | None = field(default=None, repr=False)
+    offset: float = 0.0  # semitones, on top of an automatic shift

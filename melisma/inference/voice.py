@@ -41,6 +41,7 @@ from melisma.inference.controls import (
     blended,
     octave_shift,
     read_shift,
+    shift_offset,
     singer_shares,
 )
 from melisma.inference.cover import Conversion as Conversion
@@ -110,8 +111,8 @@ class Voice:
         """Sing `samples` in this voice. The result is mono float32 of the same sample rate, length and loudness.
 
         `singer` is a name or a blend, such as "idil:0.7,safiye:0.3". `shift` is in semitones, and "auto" moves the
-        song by whole octaves into the singer's range. `progress` is called with the share done. A base model takes a
-        `reference` in place of a singer: a file, or samples with their rate.
+        song by whole octaves into the singer's range, to which "auto-2" adds semitones. `progress` is called with the
+        share done. A base model takes a `reference` in place of a singer: a file, or samples with their rate.
         """
         request = self.request(singer, shift, **options)
         return np.concatenate(list(self._sing(request, ArraySource(samples, sample_rate), progress)[2]))
@@ -144,7 +145,7 @@ class Voice:
         inputs = [
             Path(each) for each in (options.get("reference"), options.get("pitch")) if isinstance(each, str | Path)
         ]
-        cover.check(inputs, request.shift)
+        cover.check(inputs, request.shift or request.offset)
         return cover.write(partial(self._sing, request), lambda: self._separator, progress)
 
     def shared_shift(
@@ -202,7 +203,7 @@ class Voice:
         if unknown := sorted(set(options) - set(Options.__annotations__)):
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
         reference, tune, pitch = options.pop("reference", None), options.pop("tune", None), options.pop("pitch", None)
-        edits = Tuning.parse(tune) if tune else None, read_curve(Path(pitch)) if pitch else None
+        edits = Tuning.parse(tune) if tune else None, read_curve(Path(pitch)) if pitch else None, shift_offset(shift)
         given = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items() if v is not None}
         if given.get("gate") == "auto":
             given |= {"gate": None, "auto_gate": True}
@@ -290,7 +291,7 @@ class Voice:
         song = analyse_song(source, features, self.extractor.pitch, progress, scratch)
         melody, key = edited_melody(song.melody, request.curve, request.tuning, features.mel.frame_rate, source.name)
         if shift is None:
-            shift = octave_shift(melody, singer)
+            shift = octave_shift(melody, singer) + request.offset
             log.info(f"Automatic shift for {source.name} as {singer.name}: {shift:+g} semitones")
         if warning := range_warning(sung := melody.shifted(shift), singer, self._knows_only_speech(request)):
             log.warning(f"{source.name} {warning}.")

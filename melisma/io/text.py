@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from bs4 import UnicodeDammit
 
 
+MAX_NAME_BYTES = 80
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         # A file name that is not valid UTF-8 holds lone surrogates; this writes them as JSON would.
@@ -67,3 +70,11 @@ def as_text(words: str) -> str:
     return re.sub(
         r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", lambda sign: f"&#{ord(sign[0])};", " ".join(words.split())
     )
+
+
+def plain_file_name(words: str) -> str:
+    """Anyone's words as part of a file name that is harmless on every system."""
+    kept = (
+        each if each.isalnum() or each in "+-,()_" or unicodedata.combining(each) else " " for each in composed(words)
+    )
+    return " ".join("".join(kept).split()).lstrip("- ").encode()[:MAX_NAME_BYTES].decode(errors="ignore") or "untitled"

@@ -11,7 +11,9 @@ from torch.utils.tensorboard import SummaryWriter
 from melisma.config.trees import flatten
 from melisma.io.atomic import atomic
 from melisma.io.console import advance, duration_text, log, progress_bar
+from melisma.io.text import write_json
 from melisma.training.distributed import ProcessGroup
+from melisma.training.jobs import PROGRESS
 from melisma.training.optim import Update
 from melisma.training.progress import Limits, Progress
 
@@ -61,6 +63,7 @@ class Reporter:
             "minutes": progress.seconds / 60,
         }
         self.scalars(progress.step, values)
+        self.publish(progress)
 
         def joined(prefix: str, form: str) -> str:
             return "/".join(format(value, form) for name, value in values.items() if name.startswith(prefix)) or "-"
@@ -73,6 +76,14 @@ class Reporter:
             f"{duration_text(self.limits.seconds_left(progress))} left"
         )
         self._reset()
+
+    def publish(self, progress: Progress, is_finished: bool = False) -> None:
+        """How far the run is, for a program that watches it."""
+        if self.group.is_main:
+            share, left = min(self.limits.share_done(progress), 1), self.limits.seconds_left(progress)
+            write_json(
+                self.metrics.parent / PROGRESS, {"share_done": share, "seconds_left": left, "is_finished": is_finished}
+            )
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
         if not self.group.is_main:

@@ -273,6 +273,7 @@ class BaseTrainer(Task[Loaded, B]):
         scores = progress.best_scores
         if self.group.on_main(self._return_to_best) and self._rates and not interrupted:
             scores = scores | self._preview(progress.best_step or progress.step)
+        self.reporter.publish(progress, is_finished=not interrupted)
         ending = "Stopped" if interrupted else "Finished"
         again = "The same command goes on from here." if interrupted else "Raise the limit to go on."
         log.info(f"{ending} at step {progress.step}, after {duration_text(progress.seconds)}. {again}")

@@ -1,47 +1,25 @@
 import json
 import os
 import shutil
-import signal
-import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import av
 import httpx
 import numpy as np
 import psutil
 import pytest
 import soundfile
 import yaml
+from browsing import MARKUP, PHONE, choose, download, needs_chromium, press, serving, upload, visiting
 from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
 from helpers import BIN, RATE, finish, free_port, noise, phrase, pitch_accuracy, start, vowel, write
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from melisma.app.server import sweep
 from melisma.app.uploads import REFUSAL
-
-MARKUP = "<img src=x onerror=document.title='ran'>"
-
-
-@contextmanager
-def serving(command, port, scratch, **settings):
-    scratch.mkdir()
-    process, address = start(command, TMPDIR=scratch, **settings), f"http://127.0.0.1:{port}"
-    try:
-        for _ in range(600):
-            assert process.poll() is None, process.communicate()[0]
-            try:
-                urllib.request.urlopen(address, timeout=5).close()
-                break
-            except OSError:
-                time.sleep(0.3)
-        yield address, process
-    finally:
-        process.send_signal(signal.SIGTERM)
-    finish(process)
-    assert list(scratch.glob("melisma-*")) + list(scratch.rglob("*.wav")) == []
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +31,20 @@ def app(run, tmp_path_factory):
     config["singers"][1]["name"] = MARKUP
     (voice / "config.json").write_text(json.dumps(config))
     (voice / "README.md").write_text(card.replace("Consent: not stated", f"Consent: {MARKUP}"))
-    command = [BIN / "melisma", "app", voice, "--port", port, "--max-minutes", 0.2, "--max-megabytes", 2]
+    command = [
+        BIN / "melisma",
+        "app",
+        voice,
+        "--port",
+        port,
+        "--max-minutes",
+        0.2,
+        "--max-megabytes",
+        2,
+        "--convert-only",
+    ]
     with serving(command, port, home / "scratch") as served:
-        yield served
+        yield *served, home / "scratch"
 
 
 def request(address, song, downloads, **settings):
@@ -65,7 +54,7 @@ def request(address, song, downloads, **settings):
 
 
 def test_it_listens_on_loopback_alone_with_analytics_off(app):
-    address, process = app
+    address, process, _ = app
     listening = {c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == psutil.CONN_LISTEN}
     assert listening == {"127.0.0.1"}
     assert json.load(urllib.request.urlopen(f"{address}/config"))["analytics_enabled"] is False
@@ -132,37 +121,61 @@ def test_old_files_are_swept_and_new_ones_kept(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["new"]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_a_visitor_uploads_converts_and_downloads_in_a_browser(app, tmp_path):
-    song = phrase(6)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-            viewport={"width": 390, "height": 800}
-        )
-        page.route(
-            "**/*",
-            lambda route: route.continue_() if route.request.url.startswith((app[0], "blob:")) else route.abort(),
-        )
-        page.goto(app[0])
-        notes = page.locator("#notes").get_by_role("textbox")
-        page.locator("#source input[type=file]").set_input_files(write(tmp_path / "my song.wav", song))
-        expect(page.locator("#source").get_by_label("Play", exact=True)).to_be_visible(timeout=60_000)
-        page.get_by_role("button", name="Convert", exact=True).click()
-        expect(notes).to_have_value("Sung as alto, shifted by +12 semitones.", timeout=60_000)
-        with page.expect_download() as download:
-            page.locator("#result a[download]").click()
-        converted = soundfile.read(download.value.path(), dtype="float32")[0]
-        assert len(converted) == len(song)
-        assert pitch_accuracy(song, converted, 12) > 0.9
-        expect(page.locator("#picture img")).to_be_visible()
+def test_an_app_that_only_converts_has_no_event_that_manages(app):
+    config = json.load(urllib.request.urlopen(f"{app[0]}/config"))
+    events = {event["api_name"] for event in config["dependencies"]}
+    assert "convert" in events
+    assert not events & {"train", "resume", "pack", "unpack"}
 
-        page.get_by_label("Singer", exact=True).click()
-        page.get_by_role("option", name=MARKUP).click()
-        page.get_by_role("button", name="Try an example").click()
-        expect(notes).to_have_value(f"Sung as {MARKUP}, shifted by +0 semitones.", timeout=60_000)
-        assert f"Consent: {MARKUP}" in page.locator("#card").get_by_role("textbox").input_value()
-        assert (page.title(), page.locator("img[src=x]").count()) == ("Melisma", 0)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+@needs_chromium
+def test_a_visitor_converts_and_compares_on_a_phone(app, tmp_path):
+    song = phrase(6)
+    with av.open(tmp_path / "my song.webm", "w") as video:
+        frame, stream = (
+            av.AudioFrame.from_ndarray(song[None], "flt", "mono"),
+            video.add_stream("libopus", layout="mono"),
+        )
+        frame.sample_rate = RATE
+        video.mux([*stream.encode(frame), *stream.encode(None)])
+    (tmp_path / "lyrics.txt").write_text("la la")
+    with visiting(app[0], PHONE) as page:
+        results, status = page.locator(".result"), page.locator("#status")
+        expect(page.get_by_text("Train only on voices that you have the right to use")).to_be_visible()
+        upload(page, "source", tmp_path / "lyrics.txt")
+        expect(status).to_contain_text("Cannot use that file: it is not audio")
+        upload(page, "source", tmp_path / "my song.webm", write(tmp_path / "nothing.wav", 0 * song))
+        page.get_by_role("button", name="Convert", exact=True).dblclick()
+        expect(status.get_by_text("Converting")).to_be_in_viewport()
+        expect(results.first).to_contain_text("Sung as alto, shifted by +12 semitones.")
+        expect(status).to_contain_text("it is silent")
+        press(page, "Convert")
+        expect(status).to_contain_text("Nothing has changed")
+        assert results.count() == 1
+        file = download(page, page.locator(".converted a[download]"))
+        assert file.suggested_filename == "my song - alto - +12.wav"
+        assert pitch_accuracy(song, soundfile.read(file.path(), dtype="float32")[0][: len(song)], 12) > 0.9
+        assert results.locator("img").first.bounding_box()["width"] > 280
+
+        page.get_by_label("Shift", exact=True).fill("-2")
+        expect(page.locator("#stale")).to_contain_text("what follows is old")
+        page.get_by_label("Shift", exact=True).press("Enter")
+        expect(results.first).to_contain_text("That is your -2, and an automatic +12")
+        expect(page.locator("#stale .warning")).to_have_count(0)
+
+        page.get_by_label("Shift", exact=True).fill("0")
+        choose(page, "Singer", MARKUP)
+        press(page, "Try an example")
+        expect(results.first).to_contain_text(f"Sung as {MARKUP}, with no shift.")
+        expect(page.locator("#source")).to_contain_text("my song")
+        expect(results).to_have_count(3)
+
+        for uploaded in app[2].rglob("my song.webm"):
+            uploaded.unlink()
+        press(page, "Convert")
+        expect(page.get_by_text("upload it again").first).to_be_visible()
+        press(page, "Voices", "tab")
+        expect(page.locator("#card")).to_contain_text(f"Consent: {MARKUP}")
 
 
 def test_a_space_has_its_front_matter_and_overwrites_nothing(cli, run, tmp_path):

@@ -98,7 +98,9 @@ class LivePipeline:
         frames, hop, changed = self.frames, self.mel.hop, self.frames + self.provisional
         hz = self.analysis.hz[-changed:]
         self.octave.add(hz[:frames])
-        self.semitones = self.octave.shift_for(request.singer) if request.shift is None else request.shift
+        self.semitones = (
+            self.octave.shift_for(request.singer) + request.offset if request.shift is None else request.shift
+        )
         last = self.pitch[-self.provisional - 1]
         pitch = continuous(np.append(last, hz)).pitch.numpy()[1:]
         corrections = np.pad(self.tuning(hz[:frames], request.tuning), (0, self.provisional), "edge")

@@ -53,9 +53,9 @@ class DiffusionTrainer(SVCTrainer):
         )
         log.info(f"Parameters: ConditionEncoder {encoder:,}, DiffusionWrapper {wrapper:,}, total {total:,}.")
         objective = DiffusionObjective(model)
-        if self.is_from_base_model:
-            tables = {f"model.{name}.": 1.0 for name, layer in model.named_modules() if isinstance(layer, SingerTable)}
-            objective.rate_shares = tables | {"": self.config.train.base_lr_ratio}
+        if self.is_from_base_model and (ratio := self.config.train.base_lr_ratio) is not None:
+            tables = (f"model.{name}." for name, layer in model.named_modules() if isinstance(layer, SingerTable))
+            objective.rate_shares = dict.fromkeys(tables, max(ratio, 1.0)) | {"": ratio}
         return {PART: (objective, self.config.train.optimizer)}
 
     @property

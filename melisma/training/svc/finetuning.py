@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
-from melisma.config import Config, ReferenceEncoderConfig, SamplingConfig, VocoderConfig
+from melisma.config import Config, PriorEncoderConfig, ReferenceEncoderConfig, SamplingConfig, VocoderConfig
 from melisma.data.singers import Singer
 from melisma.formats.voice import BASE, BASE_FOLDER, Bundle, load_bundle
 from melisma.models.svc.model import SVCModel
@@ -17,6 +18,8 @@ from melisma.training.starting import SCRATCH, has_begun
 
 MIN_MINUTES, MAX_MINUTES, MINUTES_PER_MINUTE = 1.0, 10.0, 0.5
 CONTENT_WARP, CONTRAST = 2.5, 0.3
+# From little audio to plenty. Hard tuning gives a closer voice, and on little audio forgets the sounds that it lacks.
+AUDIO_MINUTES, LR_RATIOS, CONTENT_DROPOUTS = (3.0, 15.0), (0.5, 2.4), (PriorEncoderConfig.content_dropout, 0.85)
 
 
 def tuning_minutes(audio_minutes: float) -> float:
@@ -27,11 +30,24 @@ def tuning_minutes(audio_minutes: float) -> float:
 def with_base_defaults(config: Config) -> Config:
     """The settings that were left open, for a voice that is built on a base model."""
     data, sampling = config.data, config.sampling
+    sampling = replace(sampling, guidance=0.0) if sampling.guidance == SamplingConfig.guidance else sampling
     return replace(
         config,
         data=replace(data, content_warp=CONTENT_WARP) if data.content_warp is None else data,
         sampling=replace(sampling, contrast=CONTRAST) if sampling.contrast is None else sampling,
     )
+
+
+def with_tuning_strength(config: Config, audio_minutes: float) -> Config:
+    """How hard a base model is tuned, unless the user has set `train.base_lr_ratio`."""
+    if config.train.base_lr_ratio is not None:
+        return config
+    ratio, dropout = (
+        round(float(np.interp(audio_minutes, AUDIO_MINUTES, each)), 2) for each in (LR_RATIOS, CONTENT_DROPOUTS)
+    )
+    prior = config.model.prior
+    prior = replace(prior, content_dropout=dropout) if prior.content_dropout == CONTENT_DROPOUTS[0] else prior
+    return replace(config, train=replace(config.train, base_lr_ratio=ratio), model=replace(config.model, prior=prior))
 
 
 def starting_voice(config: Config) -> Bundle | None:

@@ -44,6 +44,7 @@ from melisma.training.svc.finetuning import (
     starting_voice,
     tuning_minutes,
     with_base_defaults,
+    with_tuning_strength,
 )
 from melisma.training.svc.references import ReferenceSampler
 from melisma.training.validation import ClipScores
@@ -105,7 +106,8 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             inherited = self.base.config.singers if self.base and not self.is_from_base_model else ()
             self.singers, references = joined_singers(inherited, self.corpus.singers), None
         if self.is_from_base_model:
-            minutes = tuning_minutes(sum(singer.minutes for singer in self.corpus.singers))
+            audio_minutes = sum(singer.minutes for singer in self.corpus.singers)
+            config, minutes = with_tuning_strength(config, audio_minutes), tuning_minutes(audio_minutes)
             self.default_minutes = BUILT_IN_TUNING_MINUTES if self.is_built_in else minutes
         self.loader = Collator(config.data, self.extractor, self.singers, references)
         self.validation_digest += f" {config.sampling.plain()}"

@@ -42,7 +42,7 @@ def plain_tone(rng: Generator) -> np.ndarray:
     hz = np.repeat(rng.uniform(70, 700) * 2 ** (rng.integers(-4, 5, rng.choice([1, 2, 6])) / 12), 6 * MEL_RATE)
     hz = hz[:: len(hz) // (6 * MEL_RATE)]
     phase, tilt = 2 * np.pi * np.cumsum(hz) / MEL_RATE, rng.uniform(0.5, 2)
-    return sum(np.sin(k * phase) / k**tilt for k in range(1, rng.choice([2, 5, 9, 20]))).astype(np.float32) / 10
+    return np.sum([np.sin(k * phase) / k**tilt for k in range(1, rng.choice([2, 5, 9, 20]))], 0).astype(np.float32) / 10
 
 
 def crop(voice: Voice, rng: Generator) -> Voice:
@@ -64,7 +64,7 @@ def example(pools: list[list[Voice]], bands: list[np.ndarray], rng: Generator) -
         second = np.roll(harmonies[rng.integers(len(harmonies))], rng.integers(RATE // 20))
         audio = degrade.added(audio, second if rng.random() < 0.5 else any_voice()[0], rng.uniform(-1, 10), RATE)
     if has[2] and rng.random() < 0.2:
-        audio = degrade.echoed(audio, rng.uniform(0.12, 0.5), rng.uniform(4, 11), RATE, rng.integers(1, 5))
+        audio = degrade.echoed(audio, rng.uniform(0.12, 0.5), rng.uniform(4, 11), RATE, int(rng.integers(1, 5)))
     elif has[2]:
         audio = degrade.reverberated(audio, 0.65 * 5 ** rng.random(), rng.uniform(-8, 13), RATE, rng)
     elif rng.random() < 0.4:

@@ -1,0 +1,120 @@
+"""A training in a process of its own, which outlives whoever started it. All that is known of it lies in its run."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+from filelock import FileLock, Timeout
+
+from melisma.audio.reading import AUDIO_SUFFIXES
+from melisma.config.loader import configure
+from melisma.config.trees import Tree, merge
+from melisma.io.ownership import claim_run
+from melisma.io.text import plain_file_name, read_json, read_text, write_json
+
+SETTINGS, TAKES = "job.json", "takes"
+PROCESS, CONSOLE, PROGRESS = "logs/process.json", "logs/console.log", "logs/progress.json"
+# Someone is watching, so it reports, saves and previews often.
+WATCHED = {
+    "train": {"log_every": 5, "save_minutes": 0.5},
+    "preview": {"every": 50, "clips": 1, "recognizer": None},
+}
+
+State = Literal["preparing", "training", "stopped", "failed", "finished"]
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    state: State
+    share_done: float = 0.0
+    seconds_left: float | None = None
+    error: str = ""
+    preview: Path | None = None  # the newest
+
+
+class Job:
+    def __init__(self, run: Path) -> None:
+        self.run = run.absolute()
+
+    @classmethod
+    def create(cls, run: Path, recordings: Sequence[Path], settings: Tree) -> "Job":
+        """The run gets its own copy of the recordings, so it can always be resumed."""
+        tree = merge(merge(WATCHED, settings), {"format_version": 1})
+        configure(tree)
+        claim_run(run, [SETTINGS, TAKES])
+        (run / TAKES).mkdir()
+        for number, file in enumerate(recordings, 1):
+            suffix = file.suffix if file.suffix.lower() in AUDIO_SUFFIXES else ".wav"  # its bytes tell its format
+            shutil.copyfile(file, run / TAKES / f"{number:03} {plain_file_name(file.stem)}{suffix}")
+        write_json(run / SETTINGS, tree)
+        return cls(run)
+
+    @property
+    def singer(self) -> str:
+        return str(read_json(self.run / SETTINGS).get("data", {}).get("singer"))
+
+    def start(self) -> None:
+        """Or resume."""
+        arguments = ["train", self.run / TAKES, "--config", self.run / SETTINGS, "--out", self.run]
+        (self.run / "logs").mkdir(exist_ok=True)
+        with (self.run / CONSOLE).open("wb") as console:
+            process = psutil.Popen(
+                [sys.executable, "-P", "-m", "melisma", *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=subprocess.STDOUT,
+                env=os.environ | {"PYTHONIOENCODING": "utf-8"},
+                start_new_session=True,
+            )
+        write_json(self.run / PROCESS, {"pid": process.pid})
+
+    def stop(self) -> None:
+        """It saves after the step that it is in."""
+        if process := self._process():
+            process.send_signal(signal.SIGTERM)
+
+    @property
+    def is_running(self) -> bool:
+        return self._process() is not None
+
+    def status(self) -> JobStatus:
+        is_running, path = self.is_running, self.run / PROGRESS
+        progress = read_json(path) if path.is_file() else {}
+        share, preview = progress.get("share_done", 0.0), max(self.run.glob("samples/*/*-generated.wav"), default=None)
+        console = read_text(self.run / CONSOLE) if (self.run / CONSOLE).is_file() else ""
+        if is_running:
+            is_training = bool(progress) and path.stat().st_mtime > (self.run / PROCESS).stat().st_mtime
+            return JobStatus(
+                "training" if is_training else "preparing", share, progress.get("seconds_left"), "", preview
+            )
+        if error := console.partition("Error: ")[2].strip():
+            return JobStatus("failed", share, None, error, preview)
+        return JobStatus("finished" if progress.get("is_finished") else "stopped", share, None, "", preview)
+
+    def _process(self) -> psutil.Process | None:
+        """A process id is used again, so the process must also be training this run."""
+        try:
+            process = psutil.Process(read_json(self.run / PROCESS)["pid"])
+            return process if process.cmdline()[-2:] == ["--out", str(self.run)] else None
+        except (FileNotFoundError, psutil.Error):
+            return None
+
+
+def is_training(run: Path) -> bool:
+    """As a job, or from a terminal."""
+    if Job(run).is_running:
+        return True
+    if (run / ".lock").is_file():
+        try:
+            with FileLock(run / ".lock", timeout=0):
+                pass
+        except Timeout:
+            return True
+    return False
