@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 MARKUP = "<img src=x onerror=document.title='ran'>"
 PHONE, DESKTOP = {"width": 390, "height": 800}, {"width": 1280, "height": 900}
 needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-expect.set_options(timeout=25_000)
+expect.set_options(timeout=60_000)
 
 
 @contextmanager

@@ -22,7 +22,12 @@ def test_the_example_of_the_model_alone_runs(voice):
 
 
 def test_every_link_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("egs/[rv]*/*.md"), ROOT / "egs/svc/README.md"):
+    for page in (
+        ROOT / "README.md",
+        *ROOT.glob("docs/*.md"),
+        *ROOT.glob("egs/[bcrv]*/*.md"),
+        ROOT / "egs/svc/README.md",
+    ):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             assert (page.parent / file).exists(), (page, file)
             text = (page.parent / file if file else page).read_text(encoding="utf-8") if anchor else ""

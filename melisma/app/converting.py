@@ -11,7 +11,7 @@ import numpy as np
 from melisma.app import controls
 from melisma.app.converter import Converter, Decorator, Limits, Result
 from melisma.app.library import Library
-from melisma.app.messages import errors_shown, in_page_words, paragraphs, refusal
+from melisma.app.messages import errors_shown, in_page_words, paragraphs, refusal, warning
 from melisma.app.uploads import audio_inputs, uploaded
 from melisma.audio.reading import open_audio, refuse_longer
 from melisma.data.synthetic import write_example
@@ -23,7 +23,6 @@ from melisma.io.tensors import WEIGHTS
 
 MAX_FILES, KEPT_RESULTS = 20, 40
 QUEUED = {"concurrency_limit": 1, "concurrency_id": "convert"}
-SHOW_STATUS = "() => document.getElementById('status').scrollIntoView({block: 'nearest'})"
 OLD = "The song or the settings have changed, so what follows is old. Press Convert for a new result."
 
 
@@ -32,6 +31,7 @@ class Entry:
     result: Result
     settings: str  # in words
     inputs: str  # all that it was made from, to tell whether it is still current
+    failures: str = ""  # as HTML, why other songs that came with it have no result
 
 
 class ConvertTab:
@@ -60,7 +60,6 @@ class ConvertTab:
         outputs = [self.entries, self.status]
         gr.on([self.button.click, self.inputs["shift"].submit], self.convert_songs, everything, outputs, **running)
         example.click(self.convert_example, everything, outputs, **running)
-        gr.on([self.button.click, example.click], js=SHOW_STATUS, fn=None, **private)
         quiet = {"show_progress": "hidden", **private}
         changes = [each.change for each in everything]
         gr.on(changes, self.staleness, everything, stale, trigger_mode="always_last", **quiet)
@@ -79,7 +78,7 @@ class ConvertTab:
                 for file in files or []:
                     open_audio(Path(file))
         except gr.Error as error:
-            return f'<p class="line warning">{error.message}</p>'
+            return warning(error)
         return ""
 
     def staleness(self, data: dict[Any, Any]) -> str:
@@ -113,16 +112,14 @@ class ConvertTab:
 
     def _add(self, data: dict[Any, Any], songs: list[Path], progress: gr.Progress) -> tuple[list[Entry], str]:
         values, kept = self._values(data), [each for each in data[self.entries] if each.result.audio.exists()]
-        if kept and kept[0].inputs == self._fingerprint(values, songs):
-            return kept, paragraphs("Nothing has changed. The result is below.")
+        if kept and kept[0].inputs == self._fingerprint(values, songs):  # as after a double tap
+            return kept, paragraphs("Done. Nothing has changed since the result below.") + kept[0].failures
         progress(0, "Converting")
         made, failures = self._sing(values, songs, progress)
         done = paragraphs(f"Done. The {'results are' if made[1:] else 'result is'} below.") if made else ""
-        return [*made, *kept][:KEPT_RESULTS], done + "".join(f'<p class="line warning">{each}</p>' for each in failures)
+        return [*(replace(each, failures=failures) for each in made), *kept][:KEPT_RESULTS], done + failures
 
-    def _converted(
-        self, values: dict[str, Any], songs: list[Path], progress: gr.Progress
-    ) -> tuple[list[Entry], list[str]]:
+    def _converted(self, values: dict[str, Any], songs: list[Path], progress: gr.Progress) -> tuple[list[Entry], str]:
         """The results, and as HTML why the other songs have none."""
         made, failures, inputs = [], [], self._fingerprint(values, songs)
         with errors_shown(self.folder):
@@ -140,8 +137,8 @@ class ConvertTab:
                     result = converter(song, progress=report, suffix=values["suffix"], **settings)
                 made.append(Entry(replace(result, picture=np.zeros(0)), label, inputs))  # a visit keeps only paths
             except gr.Error as error:
-                failures.append(error.message)
-        return made, list(dict.fromkeys(failures))
+                failures.append(warning(error))
+        return made, "".join(dict.fromkeys(failures))
 
     def _settings(self, converter: Converter, values: Mapping[str, Any], songs: Sequence[Path]) -> dict[str, Any]:
         voice, settings = converter.voice, controls.keywords(values, converter.voice.config)

@@ -46,3 +46,8 @@ def errors_shown(uploads: Path) -> Iterator[None]:
 def paragraphs(text: str, kind: str = "") -> str:
     """For `gr.HTML`."""
     return "".join(f'<p class="line {kind}">{html.escape(line)}</p>' for line in text.splitlines())
+
+
+def warning(error: gr.Error) -> str:
+    """A `refusal` as a line that stays on the page."""
+    return paragraphs(html.unescape(error.message), "warning")

@@ -21,13 +21,14 @@ QUEUE_LENGTH = 32
 SHIFTS = [("auto octave", "auto"), *((f"{n:+d} semitones" if n else "none", n) for n in range(-24, 25))]
 CSS = """
 .gradio-container .main { max-width: 62rem !important; margin-inline: auto !important; }
+.gradio-container .main.app { padding-inline: min(2rem, 3vw) !important; }
 .line { margin: .15rem 0 !important; overflow-wrap: anywhere; }
 .line.title { font-weight: 600; font-size: 1.1rem; }
 .line.quiet { color: var(--body-text-color-subdued) !important; }
 .line.warning { background: #e6a70022; border-left: 4px solid #e6a700; padding: .4rem .8rem; }
 .column:has(> #stale .warning) .result { opacity: .55; }
 progress { width: 100%; }
-@media (max-width: 480px) { .gradio-container .main.app { padding-inline: .6rem !important; } }
+#status:has(.progress-level) { position: fixed !important; inset: auto 0 0; height: 4rem; z-index: 9; }
 """
 
 

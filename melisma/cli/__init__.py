@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so that help never waits for torch."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -24,6 +26,7 @@ from melisma.errors import MelismaError
 from melisma.io.console import log, show_log
 
 INTERRUPTED = 130
+GC_THRESHOLD = 100_000
 
 
 COMMANDS = {
@@ -57,6 +60,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the whole process is ours, and collecting as torch loads and unloads takes a second
+        gc.set_threshold(GC_THRESHOLD)
+        atexit.register(gc.freeze)
     args = parse(sys.argv[1:] if arguments is None else arguments)
     is_main = os.environ.get("RANK", "0") == "0"
     show_log(getattr(args, "log_level", "info") if is_main else "error")

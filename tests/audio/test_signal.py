@@ -114,3 +114,11 @@ def test_noise_depends_on_its_place_alone(start, count):
     assert np.array_equal(
         noise_at(3, Stream.VOCODER, start, count), noise_at(3, Stream.VOCODER, 0, start + count)[start:]
     )
+
+
+@pytest.mark.parametrize("mel", [MelConfig(), MelConfig(24_000, 1024, None, 256, 100, 40, 11_000)])
+def test_the_mel_filters_equal_librosas(mel):
+    theirs = librosa.filters.mel(
+        sr=mel.sample_rate, n_fft=mel.fft_size, n_mels=mel.bands, fmin=mel.low_hz, fmax=mel.high_hz
+    )
+    assert np.array_equal(MelTransform(mel).filters.T, theirs)

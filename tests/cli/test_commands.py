@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 
 import librosa
 import numpy as np
@@ -129,3 +130,10 @@ def test_the_recipe_script_runs_and_reruns_a_stage(tmp_path, recordings, tiny):
     finish(start([*command, "--stage", 1], cwd=tmp_path))
     assert len(list(tmp_path.glob("my run/converted/*/my song.wav"))) == 2
     assert "Training" not in finish(start([*command, "--stage", 3, "--singer", "alto"], cwd=tmp_path))
+
+
+def test_a_conversion_leaves_the_slow_libraries_unimported(run, tmp_path):
+    slow = {"transformers", "diffusers", "numba", "torch._dynamo", "accelerate", "matplotlib"}
+    program = f"import sys; from melisma.cli import main; assert main() == 0; assert not {slow} & set(sys.modules)"
+    song = write(tmp_path / "a.wav", phrase(seconds=1))
+    finish(start([sys.executable, "-c", program, "convert", run, song, "-o", tmp_path / "b.wav", "--singer=alto"]))

@@ -3,10 +3,12 @@ from dataclasses import replace
 
 import pytest
 import torch
+from diffusers import DDIMScheduler
 from helpers import AMPHION_MODEL, TINY_MODEL, make_model, random_batch
 
 from melisma.config import SamplingConfig, ScheduleConfig
 from melisma.models.svc.sampling import DiffusionSampler, build_scheduler
+from melisma.models.svc.schedule import DDIM, betas_of
 from melisma.models.svc.wrapper import noise_scheduler
 from melisma.modules.parts import ContentPart
 from melisma.training.svc.diffusion import DiffusionObjective
@@ -152,3 +154,19 @@ def test_centring_moves_a_varied_passage_to_its_singer_and_leaves_a_held_vowel()
     assert moved[0, voiced[0]].mean(0).tolist() == pytest.approx([3] * 8, abs=1e-5)
     assert torch.allclose(moved[0].diff(dim=0), content[0].diff(dim=0), atol=1e-5)
     assert torch.equal(moved[1], content[1])
+
+
+@pytest.mark.parametrize("betas", ["squaredcos_cap_v2", "linear", "scaled_linear"])
+@pytest.mark.parametrize("steps", [1, 4, 19])
+def test_the_schedule_and_ddim_equal_those_of_diffusers(betas, steps):
+    own = betas_of(schedule := ScheduleConfig(beta_schedule=betas))
+    assert torch.equal(own, noise_scheduler(schedule).betas)
+    own = own[: 950 // steps * steps]
+    theirs = DDIMScheduler(len(own), trained_betas=own.tolist(), timestep_spacing="trailing", clip_sample=False)
+    theirs.set_timesteps(steps)
+    ddim = DDIM(own, steps)
+    assert torch.equal(ddim.timesteps, theirs.timesteps)
+    noise, noisy = torch.randn(2, 50, generator=torch.Generator().manual_seed(0))
+    for timestep in ddim.timesteps.tolist():
+        results = (each.step(noise, timestep, noisy).prev_sample for each in (ddim, theirs))
+        torch.testing.assert_close(*results)

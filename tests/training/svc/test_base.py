@@ -15,7 +15,7 @@ from melisma.config import MelConfig
 from melisma.config.loader import load_config
 from melisma.formats.voice import BASE_FOLDER, load_bundle
 from melisma.training.factory import make_trainer, with_folders
-from melisma.training.svc.finetuning import tuning_minutes
+from melisma.training.svc.finetuning import tuning_minutes, with_tuning_strength
 
 QUICK = ["train.max_steps=2", "train.batch_size=4", "preview.clips=0", "data.content_versions=1"]
 
@@ -131,3 +131,17 @@ def test_a_run_of_the_first_release_with_the_default_model_goes_on_from_scratch(
 
 def test_the_default_time_follows_the_amount_of_audio():
     assert [tuning_minutes(audio) for audio in (0.5, 6, 19.5, 600)] == [1, 3, 10, 10]
+
+
+@pytest.mark.parametrize(
+    ("minutes", "settings", "ratio", "dropout"),
+    [
+        (0.5, [], 0.5, 0.6),
+        (60, [], 2.4, 0.85),
+        (60, ["model.prior.content_dropout=0.3"], 2.4, 0.3),
+        (60, ["train.base_lr_ratio=0.1"], 0.1, 0.6),
+    ],
+)
+def test_more_audio_is_tuned_on_harder_unless_the_user_says(minutes, settings, ratio, dropout):
+    config = with_tuning_strength(load_config(None, settings), minutes)
+    assert (config.train.base_lr_ratio, config.model.prior.content_dropout) == (ratio, dropout)
