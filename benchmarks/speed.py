@@ -6,16 +6,19 @@ long as trained ones. Only two of its diffusion steps are run, and their time is
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import soundfile
 import torch
-from harness import hardware, melisma, now, seconds
+from harness import hardware, melisma, melisma_command, now, seconds
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -29,15 +32,22 @@ from melisma.modules.inputs import Features
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.diffusion import DiffusionObjective
 
-AMPHION = Path(__file__).parent.parent / "egs/svc/amphion.json"
+ROOT = Path(__file__).parent.parent
+AMPHION = ROOT / "egs/svc/amphion.json"
+TURNS = 3
 TIMED_STEPS, BASELINE_STEPS = 2, 20
 COLD_SECONDS = 10
 MATMUL_SIZE = 2048
 TRAINING_STEPS = 200
-LOAD_ENCODER = (
-    "import torch; from melisma.config import FeatureConfig; from melisma.features.content import ContentEncoder;"
-    "c = FeatureConfig(); ContentEncoder(c.content[0], c.mel, torch.device('cpu'))"
-)
+WARM_CONVERSION = """
+import sys, time, melisma
+voice, times = melisma.Voice.load(sys.argv[1]), []
+for _ in range(4):
+    began = time.monotonic()
+    voice.convert_file(*sys.argv[2:4], voice.singers[0])
+    times.append(time.monotonic() - began)
+print(sorted(times[1:])[1])
+"""
 
 
 def baseline_voice(like: Voice, folder: Path) -> Voice:
@@ -75,13 +85,26 @@ def conversion(voice: Voice, song: Path, folder: Path) -> str:
     )
 
 
-def cold_start(voice: Voice, song: Path, folder: Path) -> str:
+def beside_release(voice: Voice, song: Path, folder: Path, release: Path) -> str:
+    """This checkout and an earlier one take turns, with a voice that both can load."""
     audio, rate = soundfile.read(song)
     soundfile.write(folder / "clip.wav", audio[: COLD_SECONDS * rate], rate)
-    command = ("convert", voice.folder, folder / "clip.wav", "-o", folder / "out.wav", f"--singer={voice.singers[0]}")
-    own = seconds(lambda: melisma(*command), runs=3)
-    least = seconds(lambda: subprocess.run([sys.executable, "-c", LOAD_ENCODER], check=True), runs=3)
-    return f"cold convert: {own:.1f} s; importing torch and loading the encoder: {least:.1f} s; {own / least:.2f}x"
+    cold = melisma_command(
+        "convert", voice.folder.absolute(), "clip.wav", "-o", "out.wav", f"--singer={voice.singers[0]}"
+    )
+    warm = [sys.executable, "-c", WARM_CONVERSION, str(voice.folder.absolute()), str(song.absolute()), "out.wav"]
+
+    def times(checkout: Path) -> tuple[float, float]:
+        environment = os.environ | {"PYTHONPATH": str(checkout.absolute())}
+        run = partial(subprocess.run, cwd=folder, env=environment, check=True, capture_output=True)
+        return float(run(warm).stdout.split()[-1]), seconds(lambda: run(cold))
+
+    turns = [[times(checkout) for checkout in (ROOT, release)] for _ in range(TURNS)]
+    (own_warm, own_cold), (old_warm, old_cold) = np.median(turns, 0)
+    return (
+        f"conversion: {own_warm:.2f} s against the release's {old_warm:.2f} s, {old_warm / own_warm:.2f} times as fast\n"
+        f"cold convert: {own_cold:.1f} s against the release's {old_cold:.1f} s, {own_cold / old_cold:.2f} of its time"
+    )
 
 
 def step_operations(voice: Voice) -> int:
@@ -99,7 +122,15 @@ def step_operations(voice: Voice) -> int:
 
 
 def training(voice: Voice, recordings: Path, folder: Path) -> str:
-    melisma("train", recordings, "--out", folder / "run", f"train.max_steps={TRAINING_STEPS}", "preview.clips=0")
+    melisma(
+        "train",
+        recordings,
+        "--out",
+        folder / "run",
+        f"train.max_steps={TRAINING_STEPS}",
+        "preview.clips=0",
+        "--from=scratch",
+    )
     lines = [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
     warm = [line for line in lines if "data_seconds" in line][1:]
     data, compute = (statistics.fmean(line[key] for line in warm) for key in ("data_seconds", "compute_seconds"))
@@ -113,16 +144,17 @@ def training(voice: Voice, recordings: Path, folder: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("voice", help="one trained with the default config")
+    parser.add_argument("voice", help="one trained with --from scratch and the default config")
     parser.add_argument("song", type=Path, help="about 30 s long")
     parser.add_argument("recordings", type=Path, help="to time training on")
+    parser.add_argument("--release", type=Path, help="a checkout of an earlier commit, to compare with")
     args = parser.parse_args()
     voice = Voice.load(args.voice)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         lines = [
             training(voice, args.recordings, folder),
-            cold_start(voice, args.song, folder),
+            *([beside_release(voice, args.song, folder, args.release)] if args.release else []),
             conversion(voice, args.song, folder),
         ]
     print("\n".join([f"{hardware()}, on {voice.device}", *lines]))

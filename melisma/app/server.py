@@ -19,14 +19,6 @@ KEEP_SECONDS = 3600.0
 SWEEP_SECONDS = 60.0
 
 
-def serve(
-    voice: Voice, limits: Limits, host: str = "127.0.0.1", port: int = 7860, on_gpu: Decorator | None = None
-) -> None:
-    """Conversion alone, with one voice."""
-    voice.config.check_has_singers()
-    serve_studio(Library({"voice": voice}), limits, host, port, False, on_gpu)
-
-
 def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
@@ -34,10 +26,20 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def serve_studio(
-    library: Library, limits: Limits, host: str, port: int, can_manage: bool, on_gpu: Decorator | None = None
+def serve(
+    voice: Voice | None,
+    limits: Limits,
+    host: str = "127.0.0.1",
+    port: int = 7860,
+    on_gpu: Decorator | None = None,
+    library: Library | None = None,
+    can_manage: bool = False,
 ) -> None:
-    """Run until Ctrl-C or SIGTERM. Uploads and results live in a private folder, for an hour at the most."""
+    """Run until Ctrl-C or SIGTERM, with the voices of a `library` or else with one `voice`.
+
+    Uploads and results live in a private folder, for an hour at the most.
+    """
+    library = library or Library({"voice": voice} if voice else {})
     with tempfile.TemporaryDirectory(prefix="melisma-") as folder:
         os.environ.update(GRADIO_TEMP_DIR=folder, GRADIO_ANALYTICS_ENABLED="False")  # read when Gradio is imported
         import gradio as gr

@@ -1,8 +1,8 @@
 """Pitch curves and note names."""
 
+import math
 from dataclasses import dataclass
 
-import librosa
 import torch
 from torch import Tensor
 
@@ -33,4 +33,5 @@ torch.export.register_dataclass(Melody)
 
 
 def note_name(hz: float) -> str:
-    return str(librosa.hz_to_note(hz, unicode=False))
+    octave, note = divmod(round(69 + 12 * math.log2(hz / 440)), 12)
+    return f"{'C C# D D# E F F# G G# A A# B'.split()[note]}{octave - 1}"

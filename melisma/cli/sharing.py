@@ -27,9 +27,9 @@ def app(args: Namespace) -> None:
     require_extra("gradio", "app", "The app")
     if not 0 < args.port < 2**16:
         raise MelismaError(f"The port must be from 1 to 65535, not {args.port}.")
-    from melisma.app.converter import Limits
+    from melisma.app import Limits, serve
     from melisma.app.library import Library
-    from melisma.app.server import is_loopback, serve_studio
+    from melisma.app.server import is_loopback
     from melisma.config.validation import build
 
     limits = build(Limits, {"max_minutes": args.max_minutes, "max_megabytes": args.max_megabytes})
@@ -43,7 +43,7 @@ def app(args: Namespace) -> None:
     if not can_manage and not args.convert_only:
         log.info(f"Others can reach {args.host}, so training and managing voices are off. --manage turns them on.")
     library = Library(given, root, lambda folder: load_voice(str(folder), args))
-    serve_studio(library, limits, args.host, args.port, can_manage)
+    serve(next(iter(given.values()), None), limits, args.host, args.port, None, library, can_manage)
 
 
 def export_space_options(parser: Parser) -> None:

@@ -10,7 +10,7 @@ EXACT, NEAR = 0.01, 0.04  # of the frequency
 HELD_SECONDS = 0.3
 QUIET_DB = -9.0  # against the singing
 STEADY_DB = 3.0
-HIGHEST_HUM_HZ = 400
+HIGHEST_HUM_HZ, LEAST_SECONDS = 260, 4  # in less, a held note's harmonic could pass for it
 LINE_DB, FAINTEST_DB = 12.0, -52.0  # above what lies beside it, and against the singing
 
 
@@ -39,10 +39,10 @@ def may_be_hum(hz: np.ndarray, level_db: np.ndarray) -> np.ndarray:
 
 def mains_line(powers: np.ndarray) -> tuple[int, float] | None:
     """The frequency and level of the loudest hum, from the spectrum of each second [T, Hz] against the singing."""
-    if len(powers) < 2:
+    if len(powers) < LEAST_SECONDS:
         return None
     steady = 10 * np.log10(np.percentile(powers, 20, 0) + 1e-20)
-    lines = [hz for mains in map(int, MAINS_HZ) for hz in range(mains, HIGHEST_HUM_HZ - 10, mains)]
+    lines = [hz for mains in map(int, MAINS_HZ) for hz in range(mains, HIGHEST_HUM_HZ - 5, mains)]
     clear = [hz for hz in lines if steady[hz] > max(steady[hz - 4], steady[hz + 4]) + LINE_DB]
     loudest = max(clear, key=lambda hz: steady[hz], default=None)
     return (loudest, float(steady[loudest])) if loudest and FAINTEST_DB < steady[loudest] < QUIET_DB else None

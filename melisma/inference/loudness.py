@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.ndimage import convolve1d, grey_closing, maximum_filter1d, minimum_filter1d
+from scipy.ndimage import binary_opening, convolve1d, grey_closing, maximum_filter1d, minimum_filter1d
 from torch import Tensor
 
 from melisma.audio.levels import REST_MARGIN
@@ -17,6 +17,7 @@ from melisma.features.profile import REST_DB
 FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian
 STEP_SECONDS = 0.0025
 LONGEST_PERIOD = 11
+LONGEST_CLICK = 9
 NOTE_EDGES = 33
 MATCHING = 201  # a gain that moves faster roughens the voice
 GATE_FADE, GATE_HOLD = 25, 49
@@ -84,11 +85,15 @@ class LoudnessStage:
         gain = _matching(made, wanted, np.maximum(quiet, rest))
         # A long window smears a note into the rest beside it, which this ceiling takes out again.
         ceiling = np.minimum(REST_MARGIN * outline / (maximum_filter1d(made.scaled(gain).outline(), 3) + 1e-15), 1)
-        # It spares a step that is not quiet itself, or a click between two rests would be lost.
-        gain *= np.maximum(minimum_filter1d(ceiling**quiet, 3), quiet == 0) * self.active
         if self.gate_db is not None:
             gain *= _gating(wanted.scaled(self.active), self.gate_db)
-        return _scaled(audio, gain).ravel()
+        capped = _scaled(audio, gain * minimum_filter1d(ceiling**quiet, 3) * self.active)
+        # A click between two rests would be lost under their ceilings.
+        is_click = (quiet < 1) & ~binary_opening(quiet < 1, np.ones(LONGEST_CLICK), border_value=1)
+        capped[is_click] = (
+            audio[is_click].T * np.minimum(gain, wanted.power**0.5 / (made.power**0.5 + 1e-15))[is_click]
+        ).T * self.active
+        return capped.ravel()
 
 
 def _matching(audio: Steps, source: Steps, resting: np.ndarray) -> np.ndarray:

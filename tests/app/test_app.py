@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import av
 import httpx
+import librosa
 import numpy as np
 import psutil
 import pytest
@@ -154,7 +155,7 @@ def test_a_visitor_converts_and_compares_on_a_phone(app, tmp_path):
         assert results.count() == 1
         file = download(page, page.locator(".converted a[download]"))
         assert file.suggested_filename == "my song - alto - +12.wav"
-        assert pitch_accuracy(song, soundfile.read(file.path(), dtype="float32")[0][: len(song)], 12) > 0.9
+        assert pitch_accuracy(song, librosa.load(file.path(), sr=RATE)[0][: len(song)], 12) > 0.9
         assert results.locator("img").first.bounding_box()["width"] > 280
 
         page.get_by_label("Shift", exact=True).fill("-2")

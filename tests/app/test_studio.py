@@ -93,7 +93,7 @@ def test_the_library_lists_the_voices_here_and_takes_no_path(archive, tmp_path):
 )
 def test_managing_needs_loopback_or_a_flag(options, can_manage, cli, monkeypatch):
     served = []
-    monkeypatch.setattr("melisma.app.server.serve_studio", lambda *arguments: served.append(arguments[-1]))
+    monkeypatch.setattr("melisma.app.serve", lambda *arguments: served.append(arguments[-1]))
     cli("app", *options)
     assert served == [can_manage]
 

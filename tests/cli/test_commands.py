@@ -83,7 +83,7 @@ def test_resynthesis_rebuilds_a_folder(cli, tmp_path):
         (["train", "features.content.0.model=./absent"], "no model folder"),
         (["convert", "runs/typo", "song.wav", "-o", "out.wav"], "no voice folder runs/typo. Check the path.\n"),
         (["convert", "RUN", "absent.wav", "-o", "out.wav"], "no such file"),
-        (["convert", "RUN", "song.wav", "-o", "out.mp3"], ".wav or .flac"),
+        (["convert", "RUN", "song.wav", "-o", "out.aiff"], ".wav, .flac, .mp3, .m4a or .ogg"),
         (["convert", "RUN", "song.wav", "-o", "out.wav", "--singer", "tenor"], "Choose from: alto, baritone"),
         (["convert", "RUN", "song.wav", "-o", "out.wav"], "--singer: alto, baritone"),
         (["convert", "RUN", "song.wav", "-o", "out.wav", "--singer=alto", "--shift=up"], "auto, or semitones"),

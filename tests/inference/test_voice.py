@@ -45,7 +45,7 @@ def test_a_scale_from_c2_to_g6_is_sung_in_tune(sing, said):
     notes = librosa.midi_to_hz(np.array([*range(36, 91, 2), 91]))
     sung = note_pitches(sing(vowel(np.repeat(notes, RATE * 4 // 10))), len(notes))
     assert np.abs(1200 * np.log2(sung / notes)).max() < 50
-    assert said == []
+    assert ["above the range of alto" in message for message in said] == [True]  # and it is within the tracker's
 
 
 def test_a_high_note_with_a_strong_second_harmonic_keeps_its_octave(sing):
@@ -262,3 +262,9 @@ def test_a_folder_is_converted_around_a_bad_file(run, cli, tmp_path):
         assert "b\\x1b[2J.wav: it is not audio" in output
         assert "1 of 4 files" in output
     assert {path.name for path in (tmp_path / "in/out").iterdir()} == {"a.wav.wav", "a.flac.wav", "take 1.v2.wav"}
+
+
+def test_a_click_in_silence_survives(sing):
+    output = sing(0.5 * np.eye(1, RATE // 2, 11_000, dtype=np.float32)[0])
+    assert np.abs(output).argmax() == pytest.approx(11_000, abs=10)
+    assert 0.1 < np.abs(output).max() < 0.7
