@@ -102,8 +102,8 @@ def beside_release(voice: Voice, song: Path, folder: Path, release: Path) -> str
     turns = [[times(checkout) for checkout in (ROOT, release)] for _ in range(TURNS)]
     (own_warm, own_cold), (old_warm, old_cold) = np.median(turns, 0)
     return (
-        f"conversion: {own_warm:.2f} s against the release's {old_warm:.2f} s, {old_warm / own_warm:.2f} times as fast\n"
-        f"cold convert: {own_cold:.1f} s against the release's {old_cold:.1f} s, {own_cold / old_cold:.2f} of its time"
+        f"conversion: {own_warm:.2f} s against {old_warm:.2f} s, {old_warm / own_warm:.2f} times as fast\n"
+        f"cold convert: {own_cold:.1f} s against {old_cold:.1f} s, {own_cold / old_cold:.2f} of its time"
     )
 
 

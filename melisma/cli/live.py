@@ -33,8 +33,8 @@ def live_options(parser: Parser) -> None:
         "--rate", type=int, metavar="HZ", help="the sample rate", shown=f"each device's own; {PIPE_RATE} for PCM"
     )
     parser.option("--pcm", choices=["s16le", "f32le"], default="s16le", help="the format on a pipe")
-    parser.option("--block-ms", type=float, metavar="MS", help="longer blocks take less of the processor", shown="46")
-    parser.option("--lookahead-ms", type=float, metavar="MS", help="more sounds closer to a file", shown="58")
+    parser.option("--block-ms", type=float, metavar="MS", help="longer blocks take less of the processor", shown="70")
+    parser.option("--lookahead-ms", type=float, metavar="MS", help="more sounds closer to a file", shown="46")
     parser.option(
         "--buffer-ms", type=float, metavar="MS", help="the time allowed for converting a block", shown="a block"
     )

@@ -55,14 +55,10 @@ def run_stages(
 
         return overlapped(run, frames, window, stage.context, FADE_FRAMES, rows)
 
-    def ahead(blocks: Blocks, rows: int) -> tuple[Blocks, int]:
-        """Each stage has a thread, since none of them keeps two cores busy."""
-        return prefetched(blocks), rows
-
-    inputs = [ahead(windowed(mel_stage, [(song.levelled(), mel.hop)], 1, 1.0, no_progress), 1)]
+    inputs = [(windowed(mel_stage, [(song.levelled(), mel.hop)], 1, 1.0, progress), 1)]
     if isinstance(synthesis, SourceFilterStage):
-        inputs.append(ahead(regrouped(shifted_audio(song.levelled(), song, melody), window * mel.hop), mel.hop))
-    audio = windowed(synthesis, inputs, mel.hop, song.gain, progress)
+        inputs.append((prefetched(regrouped(shifted_audio(song.levelled(), song, melody), window * mel.hop)), mel.hop))
+    audio = windowed(synthesis, inputs, mel.hop, song.gain, no_progress)
     audio = resampled(audio, mel.sample_rate, song.meta.source.sample_rate)
     return follow_loudness(audio, song.meta, melody.voiced.numpy(), mel.frame_rate, gate_db, song.rest)
 

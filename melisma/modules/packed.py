@@ -39,6 +39,6 @@ def packed(network: Module) -> Module:
     for layer in network.modules():
         if isinstance(layer, nn.Linear):
             copies[id(layer)] = PackedLinear(layer.weight, layer.bias)
-        elif isinstance(layer, nn.Conv1d):
+        elif isinstance(layer, nn.Conv1d) and (layer.dilation, layer.groups) == ((1,), 1):
             copies[id(layer)] = PackedConv1d(layer)
     return copy.deepcopy(network, copies)

@@ -15,7 +15,7 @@ from melisma.features.hum import is_hum, may_be_hum
 from melisma.features.pitch import PitchTracker
 
 MEMORY_SECONDS = 30.0
-TRACKER_PAST_SECONDS = 0.1
+TRACKER_PAST_SECONDS = 0.06
 HUM_SECONDS = 2.0  # within which a hum must have been heard alone
 USUAL_RMS = 0.05  # of singing at a microphone, until some has been heard
 BANDWIDTH_SECONDS = 0.5  # between two looks at it

@@ -24,8 +24,8 @@ CHANGEABLE = ("singer", "reference", "shift", "tune", "formant", "sharpen", "exc
 class Timing:
     """The latency is their sum. Each is rounded to whole mel frames."""
 
-    block_ms: float = within(46.0, 10, 500)  # converted at a time; longer blocks take less of the processor
-    lookahead_ms: float = within(58.0, 30, 500)  # more sounds closer to a converted file
+    block_ms: float = within(70.0, 10, 500)  # converted at a time; longer blocks take less of the processor
+    lookahead_ms: float = within(46.0, 30, 500)  # more sounds closer to a converted file
 
 
 class Stream:
