@@ -1,12 +1,12 @@
 """A reverb and a change of key, for stereo blocks [samples, 2]."""
 
+import importlib.util
 from collections.abc import Iterable
 
 import numpy as np
 from scipy import fft
 
 from melisma.audio.blocks import BlockReader, Blocks, overlapped, regrouped
-from melisma.errors import require_extra
 
 # A hall: the seconds in which each frequency, in Hz, falls by 60 dB.
 RT60_CURVE = ((0, 1.2), (300, 1.8), (2000, 1.6), (8000, 0.8), (20_000, 0.3))
@@ -41,8 +41,9 @@ def with_reverb(blocks: Iterable[np.ndarray], rate: int, amount: float) -> Block
     yield tail
 
 
-def require_transposer() -> None:
-    require_extra("python_stretch", "cover", "Moving the backing track to another key (which --keep-backing skips)")
+def can_transpose() -> bool:
+    """Signalsmith Stretch has no wheel for Linux on ARM, so it is not installed there unless asked for."""
+    return importlib.util.find_spec("python_stretch") is not None
 
 
 def transposed(blocks: Iterable[np.ndarray], rate: int, samples: int, semitones: float) -> Blocks:

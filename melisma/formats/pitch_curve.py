@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ LOWEST_HZ, HIGHEST_HZ = 20.0, 5000.0
 EXACT_SECONDS = 1e-4  # a row this near to a frame is that frame's
 LONGEST_GAP_SECONDS = 0.1  # that a row stands for, if the rows are mostly closer
 DRUM_CHANNEL = 9
+COLUMN_NAMES = ("sec|time", "hz|hertz|pitch|freq|f0")  # a header that has both says where they are
 NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "--undefined--"}
 
 
@@ -67,8 +69,8 @@ def _read_csv(path: Path) -> PitchCurve:
             f"Cannot use {path}: {cause}.\nGive a MIDI file, or a CSV with seconds and hertz in two columns."
         )
 
-    lines = read_text(path).split("\n")
-    last = next((line for line in reversed(lines) if re.match(r"\W*\d", line)), "")
+    lines = unicodedata.normalize("NFKC", read_text(path)).split("\n")
+    last = next((line for line in reversed(lines) if re.match(r"\W*\d|.*\d\W*$", line)), "")
     delimiter = next((each for each in ";\t," if each in last), " ")
     try:
         table = [
@@ -81,6 +83,12 @@ def _read_csv(path: Path) -> PitchCurve:
     if first is None:
         raise refusal("it has no row of two numbers")
     columns = sorted({column for _, cells in numbered[first:] for column, cell in enumerate(cells) if cell})
+    header = numbered[first - 1][1] if first else []
+    named = [[n for n, cell in enumerate(header) if re.search(words, cell, re.I)] for words in COLUMN_NAMES]
+    if list(map(len, named)) == [1, 1] and named[0] != named[1] and columns[-1] < len(header):
+        columns = [*named[0], *named[1]]
+    elif any(cell and _number(cell) is not None for column, cell in enumerate(header) if column in columns):
+        first -= 1  # it is no header, but a damaged row
     if len(columns) > 2:
         raise refusal(f"it has {len(columns)} columns. If its decimal mark is a comma, save it with semicolons")
     rows: list[tuple[float, float]] = []
@@ -98,7 +106,7 @@ def _read_csv(path: Path) -> PitchCurve:
 
 def _is_data(cells: list[str]) -> bool:
     filled = [_number(cell) for cell in cells if cell]
-    return len(filled) >= 2 and None not in filled[:2]
+    return len(filled) - filled.count(None) >= 2
 
 
 def _number(cell: str) -> float | None:

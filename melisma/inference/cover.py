@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from melisma.audio.blocks import Blocks
-from melisma.audio.effects import require_transposer
+from melisma.audio.effects import can_transpose
 from melisma.audio.ffmpeg_filters import limited, loudness_lufs
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
@@ -80,11 +80,13 @@ class Cover:
             raise MelismaError(f"The pitch curve {self.pitch_out} must be a file name that ends in .csv.")
         if self.pitch_out and any(is_same_file(self.pitch_out, each) for each in inputs):
             raise MelismaError(f"The pitch curve {self.pitch_out} is also an input, and would be lost. Choose another.")
-        if (self.backing or self.separate) and changes_key(shift or 0):
-            if self.mix.keep_backing:
-                log.warning(f"A shift of {shift:+g} puts the vocal in a different key from the backing track.")
-            else:
-                require_transposer()
+        if (self.backing or self.separate) and changes_key(shift or 0) and not self._moves_backing:
+            remedy = "" if self.mix.keep_backing else " To have it moved: pip install python-stretch"
+            log.warning(f"A shift of {shift:+g} puts the vocal in a different key from the backing track.{remedy}")
+
+    @property
+    def _moves_backing(self) -> bool:
+        return not self.mix.keep_backing and can_transpose()
 
     def write(self, sing: Sing, separator: Callable[[], Separator], progress: Progress) -> Conversion:
         audio, scratch = open_audio(self.source), nearest_folder(self.output)
@@ -106,7 +108,7 @@ class Cover:
         if vocal:
             sung = scan_audio(vocal)
             gain_db = self.mix.vocal_db + _balance_db(sung, song.meta)
-            if semitones := 0 if self.mix.keep_backing or not backing else key_change(conversion.shift):
+            if semitones := key_change(conversion.shift) if backing and self._moves_backing else 0:
                 log.info(f"Moving the backing track by {semitones:+g} semitones, into the vocal's key.")
             write_audio_mix(mix_path(self.output), sung, backing, comment, gain_db, self.mix.reverb, semitones, start)
             log.info(f"Wrote the mix to {mix_path(self.output)}")

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,7 +14,6 @@ import torch
 from torch import Tensor
 
 from melisma.audio.blocks import Blocks
-from melisma.audio.ffmpeg_filters import limited
 from melisma.audio.melody import Melody
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, Source, open_audio
@@ -46,13 +44,12 @@ from melisma.inference.controls import (
 )
 from melisma.inference.cover import Conversion as Conversion
 from melisma.inference.cover import Cover
-from melisma.inference.excitation import automatic_excitation, check_excitation, source_filter_for
+from melisma.inference.excitation import check_excitation
 from melisma.inference.mixing import MixSettings
-from melisma.inference.pipeline import run_stages
-from melisma.inference.ranges import range_warning
 from melisma.inference.reference import analyse_reference
-from melisma.inference.stages import AcousticStage, SourceFilterStage, VocoderStage
-from melisma.inference.tuning import Tuning, edited_melody
+from melisma.inference.singing import plan_conversion, sung_blocks
+from melisma.inference.stages import AcousticStage
+from melisma.inference.tuning import Tuning
 from melisma.io.console import log
 from melisma.io.devices import pick_device
 from melisma.models.svc.sampling import check_steps
@@ -62,7 +59,6 @@ from melisma.modules.singers import SingerRecord
 if TYPE_CHECKING:
     from melisma.inference.live.stream import Stream
 
-VOCAL_CEILING = 0.99
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
 REFERENCE_NOTE = (
     "A reference gives a rough likeness. Training on the same recording gives a closer voice: melisma train FOLDER\n"
@@ -287,25 +283,7 @@ class Voice:
     def _sing(
         self, request: Request, source: Source, progress: Progress, scratch: Path | None = None
     ) -> tuple[Conversion, Song, Blocks]:
-        singer, shift, controls, features = request.singer, request.shift, request.controls, self.config.features
-        song = analyse_song(source, features, self.extractor.pitch, progress, scratch)
-        melody, key = edited_melody(song.melody, request.curve, request.tuning, features.mel.frame_rate, source.name)
-        if shift is None:
-            shift = octave_shift(melody, singer) + request.offset
-            log.info(f"Automatic shift for {source.name} as {singer.name}: {shift:+g} semitones")
-        if warning := range_warning(sung := melody.shifted(shift), singer, self._knows_only_speech(request)):
-            log.warning(f"{source.name} {warning}.")
-        if (excitation := controls.excitation) == "auto":
-            moved = round(12 * math.log2((sung.pitch / song.melody.pitch).median()), 2) if request.curve else shift
-            excitation = automatic_excitation(song, moved) if self._is_native else "pulses"
-        synthesis: VocoderStage | SourceFilterStage = VocoderStage(self.vocoder)
-        if excitation == "source":
-            synthesis = source_filter_for(song, cast(WeightlessVocoder, self.vocoder), singer.bandwidth_hz)
-        acoustic, gate = AcousticStage(self.extractor, self.model, request), controls.gate
-        if controls.auto_gate and song.profile:
-            gate = song.profile.gate_db + 20 * math.log10(song.meta.active_rms + 1e-12)
-            log.info(f"Automatic gate for {source.name}: {gate:.0f} dBFS")
-        blocks = run_stages(song, sung, acoustic, synthesis, controls.seed, gate, progress)
-        if song.meta.peak <= 1:
-            blocks = limited(blocks, source.sample_rate, VOCAL_CEILING)
-        return Conversion(singer, shift, song.melody, excitation, melody, key, song.problems), song, blocks
+        song = analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch)
+        acoustic, is_speech = AcousticStage(self.extractor, self.model, request), self._knows_only_speech(request)
+        conversion = plan_conversion(song, request, self._is_native, is_speech)
+        return conversion, song, sung_blocks(song, conversion, acoustic, self.vocoder, progress)

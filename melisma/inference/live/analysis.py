@@ -11,12 +11,12 @@ from melisma.audio.history import History
 from melisma.audio.levels import active_rms, hop_powers, smoothed_rms
 from melisma.config import FeatureConfig
 from melisma.features import profile
-from melisma.features.hum import is_hum, may_be_hum
+from melisma.features.hum import STEADY_DB, is_hum, may_be_hum
 from melisma.features.pitch import PitchTracker
 
 MEMORY_SECONDS = 30.0
-TRACKER_PAST_SECONDS = 0.06
-HUM_SECONDS = 2.0  # within which a hum must have been heard alone
+TRACKER_PAST_SECONDS = 0.1  # with less, swift-f0 loses its footing on a steady tone
+HUM_SECONDS = 2.0  # that are searched for it
 USUAL_RMS = 0.05  # of singing at a microphone, until some has been heard
 BANDWIDTH_SECONDS = 0.5  # between two looks at it
 
@@ -36,7 +36,7 @@ class RunningAnalysis:
         self._upper = HighPass(self.mel.sample_rate, profile.VOICE_HZ)
         self._window = np.hanning(self.mel.fft_size).astype(np.float32)
         self._spectrum, self._next_look = np.zeros(self.mel.fft_size // 2 + 1), 0.0
-        self.singing_rms = USUAL_RMS
+        self.singing_rms, self._hum_dbfs = USUAL_RMS, -math.inf
         self.bandwidth_hz = min(source_rate, self.mel.sample_rate) / 2
 
     @property
@@ -81,9 +81,13 @@ class RunningAnalysis:
         return 20 * np.log10(levels / self.singing_rms + 1e-9)
 
     def _without_hum(self, hz: np.ndarray, level_db: np.ndarray) -> np.ndarray:
-        """Before the first note there is no time to wait and see whether a soft tone at the mains' pitch holds."""
-        hum = is_hum(hz, level_db, self.mel.frame_rate)
-        return hz * ~(hum if self._sung_levels.count else hum | may_be_hum(hz, level_db))
+        """There is no time to wait and see whether a soft tone at the mains' pitch holds. It is taken for hum before
+        the first note, and afterwards if it is no louder than a hum that has held."""
+        singing_db = 20 * math.log10(self.singing_rms)
+        if (hum := is_hum(hz, level_db, self.mel.frame_rate)).any():
+            self._hum_dbfs = float(np.median(level_db[hum])) + singing_db
+        is_likely = (level_db + singing_db < self._hum_dbfs + STEADY_DB) | (self._sung_levels.count == 0)
+        return hz * ~(hum | (may_be_hum(hz, level_db) & is_likely))
 
     def _listen_for_bandwidth(self, audio: np.ndarray) -> None:
         self._spectrum += np.square(np.abs(fft.rfft(audio * self._window)))

@@ -11,6 +11,7 @@ from helpers import RATE, ROOT, db, levels_db, noise, phrase, pitch_accuracy, pr
 from throats import band_levels_db, glottis, mains, rumble, throat, vibrato
 
 from melisma import MelismaError, Voice
+from melisma.audio import seeds
 from melisma.features import content_stream
 from melisma.features.content_stream import ContentStream
 from melisma.modules.packed import packed
@@ -69,6 +70,13 @@ def test_the_room_is_never_raised_or_sung(room, voice):
     for rest in (slice(0, RATE * 9 // 10), slice(3 * RATE, 4 * RATE)):
         heard, made = (band_levels_db(each[rest]) for each in (room, sung))
         assert (made < np.maximum(heard + 1, max(heard.max() - 45, -100))).all()
+
+
+def test_a_hum_is_remembered_through_a_long_phrase(voice):
+    stream, song = voice.stream(RATE, "alto", 12), np.concatenate([silence(1), vowel(260, 3), silence(0.6)])
+    after = stream.process(song + mains(100, 4.6, harmonics=8))[4 * RATE + stream.latency + 2000 :][: RATE // 4]
+    fundamental, octave = band_levels_db(after, (75, 150, 250))
+    assert fundamental > octave - 10  # sung an octave up, it would have nothing at 100 Hz
 
 
 def test_feedback_dies_away(voice):
@@ -181,6 +189,7 @@ def test_nothing_grows_in_a_long_stream(voice):
     tracemalloc.start()
     for _ in range(12):
         stream.process(song)
+        seeds._chunk.cache_clear()  # which is bounded, but takes minutes to fill
         gc.collect()
         tensors = sum(each.nbytes for each in gc.get_objects() if type(each) is torch.Tensor and not each.is_meta)
         sizes.append(tracemalloc.get_traced_memory()[0] + tensors)
