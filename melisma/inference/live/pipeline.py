@@ -36,7 +36,7 @@ from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.singers import SingerRecord
 
 # Each stage's window reaches this far before the frames that it makes.
-MODEL_PAST_SECONDS, SYNTHESIS_PAST_SECONDS, LOUDNESS_PAST_SECONDS = 0.08, 0.069, 0.25
+MODEL_PAST_SECONDS, SYNTHESIS_PAST_SECONDS, LOUDNESS_PAST_SECONDS = 0.12, 0.1, 0.25
 PITCH_LOOKAHEAD_SECONDS = 0.023
 FADE_SECONDS = 0.006  # from one step's audio to the next one's
 GLIDE_SECONDS = 0.05  # the time constant with which a new singer or formant takes over
