@@ -62,7 +62,7 @@ def common_controls(own: Mapping[str, Any]) -> dict[str, Any]:
         controls["singer"] = gr.Dropdown(label="Singer", info="of this voice", **own["singer"])
         controls["shift"] = gr.Number(0, label="Shift", info="in semitones", minimum=-MAX_SHIFT, maximum=MAX_SHIFT)
         controls["octave"] = gr.Checkbox(
-            True, label="Automatic octave", info="into the singer's range, before the shift"
+            True, label="Automatic octave", elem_id="octave", info="into the singer's range, before the shift"
         )
     return controls
 

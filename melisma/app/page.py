@@ -27,6 +27,7 @@ CSS = """
 .line.quiet { color: var(--body-text-color-subdued) !important; }
 .line.warning { background: #e6a70022; border-left: 4px solid #e6a700; padding: .4rem .8rem; }
 .column:has(> #stale .warning) .result { opacity: .55; }
+#octave { min-width: 14rem !important; }
 progress { width: 100%; }
 #status:has(.progress-level) { position: fixed !important; inset: auto 0 0; height: 4rem; z-index: 9; }
 """

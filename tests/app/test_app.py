@@ -143,6 +143,7 @@ def test_a_visitor_converts_and_compares_on_a_phone(app, tmp_path):
     with visiting(app[0], PHONE) as page:
         results, status = page.locator(".result"), page.locator("#status")
         expect(page.get_by_text("Train only on voices that you have the right to use")).to_be_visible()
+        assert page.locator("#octave").bounding_box()["width"] > 200
         upload(page, "source", tmp_path / "lyrics.txt")
         expect(status).to_contain_text("Cannot use that file: it is not audio")
         upload(page, "source", tmp_path / "my song.webm", write(tmp_path / "nothing.wav", 0 * song))

@@ -226,8 +226,10 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
     def before_training(self) -> None:
         super().before_training()
         train, is_there = self.config.train, is_voice(self.voice_folder)
-        first = f"after {min(train.save_every, train.valid_every)} steps or {duration_text(60 * train.save_minutes)}"
-        log.info(f"The voice can be tried {'now' if is_there else first}, while it goes on training:")
+        steps = min(train.save_every, train.valid_every, self.limits.steps or train.save_every)
+        seconds = min(60 * train.save_minutes, self.limits.seconds or 60 * train.save_minutes)
+        first = f"after {steps} steps or {duration_text(seconds)}"
+        log.info(f"The voice can be tried {'now' if is_there else first}, even while it trains:")
         log.info(f"  {self._convert_command()}")
 
     def closing_lines(self) -> list[str]:
