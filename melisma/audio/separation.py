@@ -33,11 +33,9 @@ class Separator:
                 "Check the connection, or separate the song elsewhere and give its vocal with --backing."
             ) from None
 
-    def vocal(
-        self, song: Source, scratch: Path | None = None, progress: Callable[[float], None] | None = None
-    ) -> Source:
+    def vocal(self, song: Source, scratch: Path | None = None) -> Source:
         """Mono, at the song's own rate and length."""
-        return self._separated(song, scratch, progress, 1)
+        return self._separated(song, scratch, None, 1)
 
     def split(
         self, song: Source, scratch: Path | None = None, progress: Callable[[float], None] | None = None

@@ -11,7 +11,7 @@ from melisma.audio.blocks import Blocks, prefetched, regrouped
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import Source, note_on
-from melisma.config import FeatureConfig
+from melisma.config import FeatureConfig, MelConfig
 from melisma.features.check import MAX_TIMES_LISTED as MAX_TIMES_LISTED
 from melisma.features.check import Problem, check_vocal, spans_text
 from melisma.features.pitch import BLOCK_SECONDS, PitchTracker
@@ -63,7 +63,7 @@ def analyse_song(
     if found.is_duet:
         log.warning(f"{source.name} has two singers, panned apart. Both are kept, but a duet converts best in parts.")
     gain = found.gain_to(config.level)
-    frames, singing_rms = max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES), found.active_rms * gain
+    frames, singing_rms = _frame_count(found, mel), found.active_rms * gain
     check, profiler = RangeCheck(config.pitch, mel.sample_rate, singing_rms), Profiler(mel, singing_rms)
     blocks = check.tap(profiler.tap(found.mono(mel.sample_rate, gain)))
     blocks = prefetched(regrouped(blocks, round(BLOCK_SECONDS * mel.sample_rate)))
@@ -84,5 +84,9 @@ def analyse_song(
 def melody_of(found: AudioMeta, config: FeatureConfig, tracker: PitchTracker) -> Melody:
     """The first pass's melody alone."""
     gain, mel = found.gain_to(config.level), config.mel
-    frames = max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES)
+    frames = _frame_count(found, mel)
     return tracker.stream(found.mono(mel.sample_rate, gain), frames, singing_rms=found.active_rms * gain)
+
+
+def _frame_count(found: AudioMeta, mel: MelConfig) -> int:
+    return max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES)

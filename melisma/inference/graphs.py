@@ -10,6 +10,7 @@ from melisma.errors import MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import features_of
 from melisma.formats.onnx import Graph
+from melisma.inference.analysis import MIN_FRAMES
 from melisma.inference.controls import Request
 from melisma.inference.stages import edited
 from melisma.inference.voice import Voice
@@ -19,7 +20,7 @@ from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.inputs import ModelInputs
 from melisma.modules.whisper import HOP, MAX_SAMPLES, encode
 
-EXAMPLE_FRAMES, MIN_FRAMES = 50, 8
+EXAMPLE_FRAMES = 50
 
 
 class ContentGraph(nn.Module):

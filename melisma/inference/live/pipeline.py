@@ -21,7 +21,7 @@ from melisma.audio.meta import RUMBLE_HZ
 from melisma.audio.psola import PitchShifter
 from melisma.features.content_stream import ContentStream
 from melisma.features.extractor import FeatureExtractor
-from melisma.features.pitch import continuous
+from melisma.features.pitch import RESTING_HZ, continuous
 from melisma.inference.controls import Request
 from melisma.inference.excitation import MAX_SOURCE_SHIFT, source_filter_for_band
 from melisma.inference.live.analysis import RunningAnalysis
@@ -75,7 +75,7 @@ class LivePipeline:
             extractor, model, replace(request, sampling=replace(request.sampling, centring=0))
         )
         self.audio, self.shifted, self.made = (History(kept * mel.hop) for _ in range(3))
-        self.pitch, self.ratio, self.phase = (History(kept, fill, float) for fill in (200, 1, 0))
+        self.pitch, self.ratio, self.phase = (History(kept, fill, float) for fill in (RESTING_HZ, 1, 0))
         self.semitones, self.tail = request.shift or 0.0, np.zeros(self.fade, np.float32)
 
     @torch.inference_mode()
