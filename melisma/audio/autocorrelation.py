@@ -15,11 +15,14 @@ def autocorrelation(frames: Tensor, window: Tensor, lags: int, band: float = 1.0
     fft_size = 2 ** int(np.ceil(np.log2(len(window) + lags)))
 
     def correlate(signal: Tensor) -> Tensor:
-        spectrum = torch.fft.rfft(signal, fft_size)[..., : int(band * fft_size)]
-        return torch.fft.irfft(spectrum.real.square() + spectrum.imag.square(), fft_size)[..., :lags]
+        spectrum = torch.fft.rfft(signal, fft_size)
+        spectrum[..., int(band * fft_size) :] = 0
+        (kept := spectrum[..., : int(band * fft_size)]).mul_(kept.conj())
+        return torch.fft.irfft(spectrum)[..., :lags]
 
-    parts = [correlate((part - part.mean(1, keepdim=True)) * window) for part in frames.split(CHUNK_FRAMES)]
-    return (torch.cat(parts) / correlate(window)).numpy()
+    own = correlate(window)
+    parts = [correlate((part - part.mean(1, keepdim=True)).mul_(window)) / own for part in frames.split(CHUNK_FRAMES)]
+    return torch.cat(parts).numpy()
 
 
 def peak_offset(left: np.ndarray, top: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -24,10 +24,13 @@ def bandwidth_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float
     steps = (np.linspace(0, nyquist, len(power)) // STEP_HZ).astype(int)
     level = 10 * np.log10(np.bincount(steps, power) / np.maximum(np.bincount(steps), 1) + 1e-30)
     level = np.maximum(level - level.max(), NOTHING_DB - CLIFF_DB - FLAT_DB)[: int(limit / STEP_HZ)]
-    for step in range(int(LOWEST_CUTOFF_HZ / STEP_HZ), len(level) - CLIFF_STEPS - 3):
-        below, above = level[step - 5 : step].max(), np.sort(level[step + CLIFF_STEPS :])
-        if below - above[len(above) // 2] <= CLIFF_DB:  # the usual case
-            continue
+    candidates = np.arange(int(LOWEST_CUTOFF_HZ / STEP_HZ), len(level) - CLIFF_STEPS - 3)
+    before = level[candidates[:, None] - np.arange(1, 6)].max(1)
+    # In a cliff, most of what follows lies far below.
+    far_below = (before[:, None] - level > CLIFF_DB) & (np.arange(len(level)) >= candidates[:, None] + CLIFF_STEPS)
+    is_steep = 2 * far_below.sum(1) > len(level) - candidates - CLIFF_STEPS
+    for step, below in zip(candidates[is_steep], before[is_steep], strict=True):
+        above = np.sort(level[step + CLIFF_STEPS :])
         floor, ceiling = np.interp(np.array([0.1, 0.98]) * (len(above) - 1), np.arange(len(above)), above)
         if below - ceiling > CLIFF_DB and ceiling < (FLOOR_DB if ceiling - floor < FLAT_DB else NOTHING_DB):
             edge = level[step - 5 : step + CLIFF_STEPS]

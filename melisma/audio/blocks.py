@@ -1,9 +1,11 @@
 """Working through a signal of any length in bounded memory. Time is always the first axis."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import soxr
@@ -30,26 +32,36 @@ class BlockReader:
                 self._held, self._start = [block[:0]], self._stop
             else:
                 self._held.append(block)
-        held = np.concatenate(self._held or [np.zeros(0, np.float32)])[start - self._start :]
+        held = self._held[0] if len(self._held) == 1 else np.concatenate(self._held or [np.zeros(0, np.float32)])
+        held = held[start - self._start :]
         self._held, self._start = [held], min(start, self._stop)
         part = held[: stop - start]
         return np.pad(part, [(0, stop - start - len(part))] + [(0, 0)] * (part.ndim - 1))
 
 
-def overlapped(
-    make: Callable[[int, int], np.ndarray], total: int, size: int, context: int, fade: int = 0, scale: int = 1
-) -> Blocks:
-    """Cover `total` units with even blocks of at most `size`, each made with `context` more on both sides.
+class Span(NamedTuple):
+    """Units `start` to `stop` are kept, and `first` to `last` are those with their context."""
 
-    `make(start, stop)` returns `scale` rows for each unit. The context is thrown away, except for `fade` units
-    after each join, over which one block gives way to the next.
-    """
+    first: int
+    start: int
+    stop: int
+    last: int
+
+
+def spans_over(total: int, size: int, context: int) -> list[Span]:
+    """Even spans of at most `size` that cover `total` units, each with `context` more on both sides."""
     count = -(-total // size)
+    edges = [total * index // count for index in range(count)] + [total]
+    return [Span(max(a - context, 0), a, b, min(b + context, total)) for a, b in itertools.pairwise(edges)]
+
+
+def joined(spans: Iterable[Span], parts: Iterable[np.ndarray], fade: int = 0, scale: int = 1) -> Blocks:
+    """What was made for each span, with `scale` rows for each unit, as one signal.
+
+    The context is thrown away, except for `fade` units after each join, over which one part gives way to the next.
+    """
     tail = None
-    for index in range(count):
-        start, stop = total * index // count, total * (index + 1) // count
-        first = max(start - context, 0)
-        made = make(first, min(stop + context, total))
+    for (first, start, stop, _), made in zip(spans, parts, strict=True):
         block = made[(start - first) * scale : (stop - first) * scale].copy()
         if tail is not None and (length := min(len(tail), len(block))):
             rise = ((np.arange(length, dtype=np.float32) + 0.5) / length).reshape(-1, *[1] * (block.ndim - 1))
@@ -58,14 +70,26 @@ def overlapped(
         yield block
 
 
-def prefetched(blocks: Iterable[np.ndarray]) -> Blocks:
-    """The same blocks. Another thread makes the next while this one is being used."""
-    source = iter(blocks)
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, source, None)
-        while (block := coming.result()) is not None:
-            coming = pool.submit(next, source, None)
-            yield block
+def overlapped(
+    make: Callable[[int, int], np.ndarray], total: int, size: int, context: int, fade: int = 0, scale: int = 1
+) -> Blocks:
+    """`spans_over` and `joined`, around `make(first, last)`."""
+    spans = spans_over(total, size, context)
+    return joined(spans, (make(span.first, span.last) for span in spans), fade, scale)
+
+
+def prefetched(blocks: Iterable[np.ndarray], ahead: int = 1) -> Blocks:
+    """The same blocks. Another thread starts on them at once, and stays up to `ahead` of the one that is being used."""
+    source, pool = iter(blocks), ThreadPoolExecutor(1)
+    coming = deque(pool.submit(next, source, None) for _ in range(ahead))
+
+    def results() -> Blocks:
+        with pool:
+            while (block := coming.popleft().result()) is not None:
+                coming.append(pool.submit(next, source, None))
+                yield block
+
+    return results()
 
 
 def forked(blocks: Iterable[np.ndarray]) -> tuple[Blocks, Blocks]:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from melisma.audio.banded import BandedMatrix
 from melisma.audio.slaney import mel_edges_hz, mel_filters
 from melisma.config import MelConfig
 
@@ -31,6 +32,11 @@ def live_bands(config: MelConfig, bandwidth_hz: float | Tensor) -> Tensor:
     return band_edges_hz(config)[1:-1] <= bandwidth_hz
 
 
+def power_of(spectrum: Tensor) -> Tensor:
+    real, imaginary = spectrum.real, spectrum.imag
+    return (real * real).addcmul_(imaginary, imaginary)
+
+
 class MelTransform(nn.Module):
     """Reflect-padded and uncentred, so n samples give n // hop frames. Any batch dimensions may come in front."""
 
@@ -46,6 +52,7 @@ class MelTransform(nn.Module):
         filters = mel_filters(config.sample_rate, config.fft_size, exact_edges_hz(config))
         self.register_buffer("window", F.pad(window, (spare // 2, spare - spare // 2)), persistent=False)
         self.register_buffer("filters", torch.from_numpy(filters).T.contiguous(), persistent=False)  # [bins, M]
+        self.to_bands = BandedMatrix(self.filters)
 
     def forward(self, audio: Tensor) -> Tensor:
         """[samples] to the log-mel [T, M]."""
@@ -53,11 +60,12 @@ class MelTransform(nn.Module):
 
     def bands(self, spectrum: Tensor, first_bin: int = 0) -> Tensor:
         """A complex [T, bins from `first_bin`] to mel magnitudes [T, M]."""
-        return self.bands_of_power(spectrum.real.square() + spectrum.imag.square(), first_bin)
+        return self.bands_of_power(power_of(spectrum), first_bin)
 
     def bands_of_power(self, power: Tensor, first_bin: int = 0) -> Tensor:
         with torch.autocast(power.device.type, enabled=False):  # faint bands are zero in half precision
-            return (power + POWER_EPSILON).sqrt() @ self.filters[first_bin:]
+            magnitude = (power + POWER_EPSILON).sqrt_()
+            return magnitude @ self.filters[first_bin:] if first_bin else self.to_bands(magnitude)
 
     def stft(self, audio: Tensor) -> Tensor:
         mode = "reflect" if audio.shape[-1] > self.padding else "constant"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.blocks import Blocks, high_passed, regrouped, resampled
+from melisma.audio.blocks import Blocks, high_passed, prefetched, regrouped, resampled
 from melisma.audio.levels import SILENT_RMS as SILENT_RMS
 from melisma.audio.levels import active_rms
 from melisma.audio.limits import check_limits
@@ -55,7 +55,7 @@ class AudioMeta:
 
     def mono(self, rate: int | None = None, gain: float = 1.0) -> Blocks:
         """Read the recording again as one channel, resampled once."""
-        blocks = (((block * self.weights).sum(1) - self.offset) * gain for block in self.source.blocks())
+        blocks = ((np.einsum("tc,c->t", block, self.weights) - self.offset) * gain for block in self.source.blocks())
         return resampled(blocks, self.source.sample_rate, rate or self.source.sample_rate)
 
     def spooled(self, folder: Path | None = None) -> "AudioMeta":
@@ -76,7 +76,7 @@ def scan_audio(source: Source) -> AudioMeta:
     samples, clipped, peak = 0, 0, 0.0
     powers: list[np.ndarray] = []
     sums, products, pans = np.zeros(1), np.zeros(1), np.zeros(1)
-    for block in regrouped(source.blocks(), 100 * frame):
+    for block in regrouped(prefetched(source.blocks()), 100 * frame):
         samples += len(block)
         check_limits(source.name, source.sample_rate, block.shape[1], samples / source.sample_rate)
         block_peak = float(np.abs(block).max())

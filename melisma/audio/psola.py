@@ -45,6 +45,9 @@ class PitchShifter:
         self._curves = Curves(past, past, np.zeros(len(past), np.float32))
         self._last: np.ndarray | None = None  # the newest frame's pitch, voicing and ratio
         self._offset, self._pulse, self._energy = 0.0, 0j, 1e-30
+        rise = (np.arange(self.hop) + 0.5) / self.hop
+        self._rise = rise.astype(np.float32)
+        self._sums = np.stack([np.ones(self.hop), *(np.cumsum(rise**power) for power in range(3))])
 
     def __call__(
         self, audio: np.ndarray, pitch: np.ndarray, voiced: np.ndarray, ratio: np.ndarray | float
@@ -72,23 +75,30 @@ class PitchShifter:
         """The curves from the middle of the last known frame to the middle of the newest."""
         before = np.concatenate([frames[:, :1] if self._last is None else self._last, frames[:, :-1]], 1)
         self._last = frames[:, -1:]
-        rise = (np.arange(self.hop) + 0.5) / self.hop
-        hz, voiced, ratio = (a[:, None] + (b - a)[:, None] * rise for a, b in zip(before, frames, strict=True))
-        speed = hz / self.rate
-        unlocked = self._curves.phase[-1] - self._offset + np.cumsum(speed).reshape(speed.shape)
+        (speed, voiced, ratio), (faster, louder, higher) = before, frames - before
+        speed, faster = speed / self.rate, faster / self.rate
+        unlocked = self._integral(self._curves.phase[-1] - self._offset, [speed, faster])
         recent = audio[2 * self._reach - 1 : len(audio) - self._lag]
-        energy = np.square(recent[1:] - PRE_EMPHASIS * recent[:-1]).reshape(speed.shape)
-        speed *= 1 + self._pulls(energy, unlocked, speed.sum(1), before[1] > 0)[:, None]
+        energy = np.square(recent[1:] - PRE_EMPHASIS * recent[:-1]).reshape(unlocked.shape)
+        pulled = 1 + self._pulls(energy, unlocked, (speed + faster / 2) * self.hop, voiced > 0)
+        speed, faster = speed * pulled, faster * pulled
+        shifted_speed = [speed * ratio, speed * higher + faster * ratio, faster * higher]
         return Curves(
-            self._curves.phase[-1] + np.cumsum(speed),
-            self._curves.shifted_phase[-1] + np.cumsum(speed * ratio),
-            voiced.ravel().astype(np.float32),
+            self._integral(self._curves.phase[-1], [speed, faster]).ravel(),
+            self._integral(self._curves.shifted_phase[-1], shifted_speed).ravel(),
+            (np.outer(louder.astype(np.float32), self._rise) + voiced[:, None].astype(np.float32)).ravel(),
         )
+
+    def _integral(self, start: float, speed: list[np.ndarray]) -> np.ndarray:
+        """[T, hop]: the running sum of a speed, given in each frame as a polynomial in the share of it that is past."""
+        terms, sums = np.stack(speed, 1), self._sums[: len(speed) + 1]
+        gained = np.einsum("tp,p->t", terms, sums[1:, -1])
+        return np.einsum("tp,pn->tn", np.column_stack([start + np.cumsum(gained) - gained, terms]), sums)
 
     def _pulls(self, energy: np.ndarray, phase: np.ndarray, cycles: np.ndarray, in_note: np.ndarray) -> np.ndarray:
         """A phase-locked loop: by what share the marks run faster in each frame, to drift onto the glottal pulses."""
-        angle = (2 * np.pi * (phase - np.floor(phase))).astype(np.float32)
-        pulses = (energy * np.cos(angle)).sum(1) - 1j * (energy * np.sin(angle)).sum(1)
+        angle = (phase - np.floor(phase[:, :1])).astype(np.float32) * np.float32(math.tau)
+        pulses = np.einsum("tn,tn->t", energy, np.cos(angle)) - 1j * np.einsum("tn,tn->t", energy, np.sin(angle))
         kept, pulls = math.exp(-self.hop / self.rate / LOCK_SECONDS), np.zeros(len(cycles))
         for frame, (pulse, total) in enumerate(zip(pulses.tolist(), energy.sum(1).tolist(), strict=True)):
             self._pulse, self._energy = kept * self._pulse + pulse, kept * self._energy + total + 1e-30
@@ -111,31 +121,29 @@ def _overlap_add(audio: np.ndarray, curves: Curves, due: slice) -> np.ndarray:
     centres = after - (shifted[after] - whole) / shifted_speed
     there = phase[after] - (after - centres) * speed
     leads = (np.floor(there + 0.5 + 1e-6) - there) / speed  # samples from a grain's centre to its mark
-    widths = 1 / np.maximum(speed, shifted_speed)
-    output = np.zeros(due.stop - due.start, np.float32)
-    edges = np.ceil(centres).clip(due.start, due.stop).astype(int)
-    rising = np.maximum(np.concatenate([[due.start], edges[:-1]]), np.ceil(centres - widths).astype(int)).clip(
-        max=edges
-    )
-    falling = np.minimum(np.concatenate([edges[1:], [due.stop]]), np.ceil(centres + widths).astype(int)).clip(min=edges)
-    for starts, stops in ((rising, edges), (edges, falling)):
-        lengths = stops - starts
-        times = np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-        angle = (times - np.repeat(centres, lengths)) * np.repeat(np.pi / widths, lengths)
-        window = 0.5 + 0.5 * np.cos(angle.astype(np.float32))
-        output[times - due.start] += window * _read(audio, times, leads, lengths)
+    turns = (np.pi * np.maximum(speed, shifted_speed)).astype(np.float32)  # of a grain's window, in each sample
+    edges, times = np.ceil(centres).clip(due.start, due.stop).astype(int), np.arange(due.start, due.stop)
+    weights, output = _cubic(leads % 1), np.zeros(len(times), np.float32)
+    lengths = np.diff(np.concatenate([[due.start], edges, [due.stop]]))
+    if not len(centres):
+        return output
+    for reach, part in (
+        (lengths[:-1], slice(0, edges[-1] - due.start)),
+        (lengths[1:], slice(edges[0] - due.start, None)),
+    ):
+        angle = (times[part] - centres.repeat(reach)).astype(np.float32) * turns.repeat(reach)
+        first = times[part] + (np.floor(leads).astype(int) - 1).repeat(reach)
+        taps = (weight.repeat(reach) * audio[tap:].take(first, mode="clip") for tap, weight in enumerate(weights))
+        output[part] += (0.5 + 0.5 * np.cos(angle.clip(-np.pi, np.pi))) * sum(taps, np.float32(0))
     return output
 
 
-def _read(audio: np.ndarray, times: np.ndarray, leads: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The audio at `times`, each run of `lengths` later by its own fractional lead, by Lagrange's cubic."""
-    x = (leads % 1).astype(np.float32)
+def _cubic(x: np.ndarray) -> np.ndarray:
+    """[4, N]: Lagrange's weights for reading `x` of the way from the second of four samples to the third."""
     weights = (
         -x * (x - 1) * (x - 2),
         3 * (x + 1) * (x - 1) * (x - 2),
         -3 * (x + 1) * x * (x - 2),
         (x + 1) * x * (x - 1),
     )
-    first = times + np.repeat(np.floor(leads).astype(int) - 1, lengths)
-    taps = (np.repeat(weight / 6, lengths) * audio[tap:].take(first) for tap, weight in enumerate(weights))
-    return sum(taps, np.zeros(len(times), np.float32))
+    return np.array(weights, np.float32) / 6

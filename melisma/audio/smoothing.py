@@ -26,4 +26,6 @@ def _as_matrix(length: int, frames: float) -> np.ndarray:
 def _convolved(values: Tensor, frames: float) -> Tensor:
     reach = round(REACH * frames)
     weights = (-(torch.arange(-reach, reach + 1, device=values.device) / frames).square() / 2).softmax(0)
-    return F.pad(values.T, (reach, reach), "replicate").unfold(1, len(weights), 1).matmul(weights).T
+    padded = torch.cat([values[:1].expand(reach, -1), values, values[-1:].expand(reach, -1)])
+    image, bands = padded[None, None].permute(0, 3, 1, 2), values.shape[1]  # channels last, which needs no copy
+    return F.conv2d(image, weights.expand(bands, 1, 1, -1).contiguous(), groups=bands)[0, :, 0].T

@@ -1,4 +1,4 @@
-"""Keeping decoded audio in a temporary file, so that it can be read again without being decoded again."""
+"""Keeping decoded audio, so that it can be read again without being decoded again."""
 
 import tempfile
 import threading
@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.reading import BLOCK_VALUES
+from melisma.audio.reading import BLOCK_VALUES, Source
 
 IN_MEMORY_BYTES = 1 << 23  # about 45 s
+REMEMBERED_VALUES = 1 << 22  # about 95 s of one channel
 
 
 class SpooledSource:
@@ -36,3 +37,22 @@ class SpooledSource:
                 return
             done += len(data)
             yield np.frombuffer(data, np.float32).reshape(-1, self._channels)
+
+
+class RememberedSource:
+    """A `Source` that is decoded only once, if it is short enough to keep in memory."""
+
+    def __init__(self, source: Source) -> None:
+        self.name, self.sample_rate, self._source = source.name, source.sample_rate, source
+        self._whole: list[np.ndarray] | None = None
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        return self._decoded() if self._whole is None else iter(self._whole)
+
+    def _decoded(self) -> Iterator[np.ndarray]:
+        kept, values = list[np.ndarray](), 0
+        for block in self._source.blocks():
+            values += block.size
+            kept.append(block) if values <= REMEMBERED_VALUES else kept.clear()
+            yield block
+        self._whole = kept if values <= REMEMBERED_VALUES else None

@@ -41,6 +41,7 @@ def convert_options(parser: Parser) -> None:
     parser.flag("--keep-backing", help="leave the backing in its key when the shift changes the vocal's")
     parser.option("--preset", type=Path, metavar="FILE", help="saved settings, which options override", shown="none")
     parser.option("--save-preset", type=Path, metavar="FILE.json", help="save these settings", shown="none")
+    parser.flag("--exact", help="keep the content encoder in float32, which is slower than 8-bit integers")
     add_vocoder(parser)
     parser.set_defaults(action=convert)
 

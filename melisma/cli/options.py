@@ -90,7 +90,7 @@ def add_sampling(parser: Parser, quick: str = OWN) -> None:
 def load_voice(name: str, args: Namespace) -> "Voice":
     from melisma.inference.voice import Voice
 
-    return Voice.load(name, args.device, args.vocoder, args.rounds)
+    return Voice.load(name, args.device, args.vocoder, args.rounds, getattr(args, "exact", False))
 
 
 def sampling_options(args: Namespace) -> "Options":

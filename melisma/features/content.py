@@ -1,5 +1,6 @@
 """What is being sung, as the hidden states of speech encoders on the mel's frames."""
 
+import copy
 import math
 from dataclasses import replace
 from functools import cached_property
@@ -12,15 +13,17 @@ from torch import Tensor
 
 from melisma.audio.blocks import overlapped
 from melisma.config import ContentConfig, MelConfig
-from melisma.features.encoders import load_encoder
+from melisma.features.encoders import WhisperSpeechEncoder, load_encoder
 from melisma.io.devices import upload
 from melisma.io.hub import Located, locate_model
 from melisma.io.tensors import copy_once, fingerprint, read_weights, save_tensors
+from melisma.modules.packed import QuantisedLinear, packed
 from melisma.modules.whisper import HOP, SAMPLE_RATE
 
 WINDOW_FRAMES = 1300  # with its context, under Whisper's 30 s
 CONTEXT_FRAMES = 100
 FADE_FRAMES = 10
+QUANTISED_LAYERS = 2
 
 
 class ContentEncoder:
@@ -47,6 +50,19 @@ class ContentEncoder:
         position = ((seconds - self.network.first_centre) * SAMPLE_RATE / HOP).clamp(0, len(states) - 1)
         return torch.lerp(states[position.floor().long()], states[position.ceil().long()], position.frac()[:, None])
 
+    def quantised(self) -> "ContentEncoder":
+        """A copy in 8-bit integers, if it is a shallow Whisper. What rounding does to others has not been measured."""
+        network = self.network
+        if (
+            not isinstance(network, WhisperSpeechEncoder)
+            or network.is_last
+            or len(network.encoder.layers) > QUANTISED_LAYERS
+        ):
+            return self
+        quantised = copy.copy(self)
+        quantised.network = packed(network, QuantisedLinear)
+        return quantised
+
     @cached_property
     def fingerprint(self) -> str:
         """Changes whenever the weights do."""
@@ -59,11 +75,11 @@ class ContentEncoder:
         copy_once(voice / encoder_place(index), self.fingerprint, self._write_copy)
         return replace(self.config, model=encoder_place(index))
 
-    def _write_copy(self, copy: Path) -> None:
-        save_tensors(copy / "model.safetensors", read_weights(self.folder, lambda key: "decoder." not in key))
+    def _write_copy(self, place: Path) -> None:
+        save_tensors(place / "model.safetensors", read_weights(self.folder, lambda key: "decoder." not in key))
         for name in ("config.json", "preprocessor_config.json"):
             if (self.folder / name).is_file():
-                (copy / name).write_bytes((self.folder / name).read_bytes())
+                (place / name).write_bytes((self.folder / name).read_bytes())
 
     @torch.no_grad()
     def _encode(self, speech: Tensor) -> Tensor:

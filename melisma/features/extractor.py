@@ -1,5 +1,6 @@
 """Audio to `Features`, the same way for the cache, online training and conversion."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -37,6 +38,12 @@ class FeatureExtractor:
     @property
     def content_widths(self) -> tuple[int, ...]:
         return tuple(encoder.width for encoder in self.encoders)
+
+    def quantised(self) -> "FeatureExtractor":
+        """A quicker copy, whose content is rounded. See `ContentEncoder.quantised`."""
+        quantised = copy.copy(self)
+        quantised.encoders = [encoder.quantised() for encoder in self.encoders]
+        return quantised
 
     def store_in(self, voice: Path) -> FeatureConfig:
         """Copy the encoders that are not on the hub into a voice's folder, and return the settings that name them."""

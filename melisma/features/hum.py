@@ -20,10 +20,12 @@ def is_hum(hz: np.ndarray, level_db: np.ndarray, frame_rate: float) -> np.ndarra
     A soft tone that holds its level and the mains' exact pitch shows that there is hum. Every frame near that pitch
     and no louder is then hum too, however short the gap that it fills.
     """
-    found = np.zeros(len(hz), bool)
+    found, is_quiet = np.zeros(len(hz), bool), (hz > 0) & (level_db < QUIET_DB)
+    if is_quiet.sum() < HELD_SECONDS * frame_rate:
+        return found
     for mains in MAINS_HZ:
         distance = _distance(hz, mains)
-        for start, stop in true_runs((distance < EXACT) & (level_db < QUIET_DB)):
+        for start, stop in true_runs((distance < EXACT) & is_quiet):
             if stop - start < HELD_SECONDS * frame_rate:
                 continue
             low, middle, high = np.percentile(level_db[start:stop], [20, 50, 80])

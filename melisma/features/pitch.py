@@ -1,11 +1,12 @@
 """Pitch and voicing on the mel's frames."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import torch
 
-from melisma.audio.blocks import BlockReader, overlapped
+from melisma.audio.blocks import BlockReader, joined, spans_over
 from melisma.audio.levels import active_rms, frame_levels
 from melisma.audio.melody import Melody
 from melisma.audio.slicer import true_runs
@@ -14,9 +15,11 @@ from melisma.errors import require_extra
 from melisma.features.harmonics import CLEAR_DB, LOW_HZ, PRESENT_DB, checked_octaves
 from melisma.features.hum import is_hum
 from melisma.features.periodicity import refined
+from melisma.io.workers import side_by_side
 
 BLOCK_SECONDS = 15.0
 CONTEXT_SECONDS = 0.3
+WINDOWS_AT_ONCE = 3
 RESTING_HZ = 200.0  # the curve of a clip with no voiced frame
 GLIDE_SEMITONES = 2.0  # a larger move between two of the tracker's frames is a leap, with no pitches in between
 SWIFT_VOICING_THRESHOLD, PRAAT_VOICING_THRESHOLD = 0.5, 0.6
@@ -33,7 +36,8 @@ class PitchTracker:
         if config.tracker == "swift":
             from swift_f0 import SwiftF0
 
-            self._swift = SwiftF0(threads or torch.get_num_threads(), spin=False)
+            self._swift_alone, threads = SwiftF0(1), threads or torch.get_num_threads()
+            self._swift = SwiftF0(threads, spin=False) if threads > 1 else self._swift_alone
         else:
             require_extra("parselmouth", "praat", "The Praat pitch tracker")
 
@@ -50,12 +54,12 @@ class PitchTracker:
         """Track audio of any length, at the mel's sample rate."""
         reader, hop, rate = BlockReader(blocks), self.mel.hop, self.mel.frame_rate
 
-        def track(start: int, stop: int) -> np.ndarray:
-            progress(start / frames)
-            return self.track(reader.read(start * hop, stop * hop), singing_rms)
-
-        parts = overlapped(track, frames, round(BLOCK_SECONDS * rate), round(CONTEXT_SECONDS * rate))
-        return continuous(np.concatenate(list(parts)))
+        spans, parts = spans_over(frames, round(BLOCK_SECONDS * rate), round(CONTEXT_SECONDS * rate)), []
+        jobs = (partial(self.track, reader.read(span.first * hop, span.last * hop), singing_rms) for span in spans)
+        for span, part in zip(spans, joined(spans, side_by_side(jobs, min(len(spans), WINDOWS_AT_ONCE))), strict=True):
+            progress(span.stop / frames)
+            parts.append(part)
+        return continuous(np.concatenate(parts))
 
     def track(self, audio: np.ndarray, singing_rms: float | None = None) -> np.ndarray:
         """Hz for each mel frame, and 0 where unvoiced. `singing_rms` is the active level of the whole recording."""
@@ -74,7 +78,8 @@ class PitchTracker:
     def _checked_swift(self, audio: np.ndarray, centres: np.ndarray, level_db: np.ndarray) -> np.ndarray:
         """swift-f0 wavers between octaves on a rasp or a straight tone, and hears notes in whispers and fry."""
         low, high = self.config.low_hz, self.config.high_hz
-        found = self._swift.detect(audio, self.mel.sample_rate, low, high)
+        swift = self._swift if torch.get_num_threads() > 1 else self._swift_alone  # as a worker or a stream is
+        found = swift.detect(audio, self.mel.sample_rate, low, high)
         sure = _on_frames(centres, found.timestamps, found.pitch_hz * (found.confidence >= SWIFT_VOICING_THRESHOLD))
         doubtful = found.pitch_hz[_nearest(centres, found.timestamps)] * (level_db > LOUD_DB)
         hz, contrast_db = checked_octaves(np.where(sure > 0, sure, doubtful), audio, self.mel)

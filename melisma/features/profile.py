@@ -66,7 +66,7 @@ def top_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float:
 
 
 class Profiler:
-    """Measures the blocks, at the mel's rate, that pass through `tap` on their way to the pitch tracker."""
+    """Measures the blocks, at the mel's rate, that pass through `tap`."""
 
     def __init__(self, mel: MelConfig, singing_rms: float) -> None:
         self.mel, self.singing_rms = mel, singing_rms

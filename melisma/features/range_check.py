@@ -21,7 +21,7 @@ CARRIED_DB, CARRIED_SECONDS = 12.0, 0.08  # a sound goes on if it stays this nea
 
 
 class RangeCheck:
-    """A coarse pitch estimate with no upper limit, of the blocks that pass through `tap` to the tracker."""
+    """A coarse pitch estimate with no upper limit, of the blocks that pass through `tap`."""
 
     def __init__(self, config: PitchConfig, sample_rate: int, active_rms: float) -> None:
         self.config, self.rate, self.floor = config, sample_rate, max(QUIET * active_rms, 1e-9)

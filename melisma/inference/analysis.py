@@ -1,23 +1,27 @@
 """The first pass over a song: its level, melody, rests, background and bandwidth."""
 
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.blocks import Blocks, prefetched, regrouped
+from melisma.audio.blocks import Blocks
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import Source, note_on
-from melisma.config import FeatureConfig, MelConfig
+from melisma.audio.spool import RememberedSource
+from melisma.config import FeatureConfig
 from melisma.features.check import MAX_TIMES_LISTED as MAX_TIMES_LISTED
 from melisma.features.check import Problem, check_vocal, spans_text
-from melisma.features.pitch import BLOCK_SECONDS, PitchTracker
+from melisma.features.pitch import PitchTracker
 from melisma.features.profile import Profile, Profiler
 from melisma.features.range_check import RangeCheck, lost_glides, merged
 from melisma.io.console import log
+from melisma.io.workers import Workers
 
 Progress = Callable[[float], None]
 MIN_FRAMES = 8
@@ -56,20 +60,20 @@ def analyse_song(
     progress: Progress = no_progress,
     scratch: Path | None = None,
 ) -> Song:
-    """This decodes the source twice, and nothing after it does. `scratch` is the folder for the decoded audio."""
-    found, mel = scan_audio(source).spooled(scratch), config.mel
+    """Only this decodes the source, and a long one twice. `scratch` is the folder for the decoded audio."""
+    found, mel = scan_audio(RememberedSource(source)).spooled(scratch), config.mel
     if note := note_on(source):
         log.warning(f"{source.name}: {note}.")
     if found.is_duet:
         log.warning(f"{source.name} has two singers, panned apart. Both are kept, but a duet converts best in parts.")
     gain = found.gain_to(config.level)
-    frames, singing_rms = _frame_count(found, mel), found.active_rms * gain
+    singing_rms = found.active_rms * gain
     check, profiler = RangeCheck(config.pitch, mel.sample_rate, singing_rms), Profiler(mel, singing_rms)
-    blocks = check.tap(profiler.tap(found.mono(mel.sample_rate, gain)))
-    blocks = prefetched(regrouped(blocks, round(BLOCK_SECONDS * mel.sample_rate)))
-    with ThreadPoolExecutor(1) as pool:
-        checked = pool.submit(check_vocal, found)
-        melody = tracker.stream(blocks, frames, lambda share: progress(FIRST_PASS_SHARE * share), singing_rms)
+    tapped = check.tap(profiler.tap(found.mono(mel.sample_rate, gain)))
+    with closing(Workers(2)) as workers:
+        checked, measured = workers.start(partial(check_vocal, found)), workers.start(lambda: deque(tapped, 0))
+        melody = melody_of(found, config, tracker, lambda share: progress(FIRST_PASS_SHARE * share))
+    measured.result()
     for problem in checked.result():
         log.warning(f"{source.name}: {problem}.")
     profile = profiler.profile(melody.voiced.numpy(), source.sample_rate)
@@ -81,12 +85,10 @@ def analyse_song(
     return Song(found, config, gain, melody, profile, tuple(checked.result()))
 
 
-def melody_of(found: AudioMeta, config: FeatureConfig, tracker: PitchTracker) -> Melody:
+def melody_of(
+    found: AudioMeta, config: FeatureConfig, tracker: PitchTracker, progress: Progress = no_progress
+) -> Melody:
     """The first pass's melody alone."""
     gain, mel = found.gain_to(config.level), config.mel
-    frames = _frame_count(found, mel)
-    return tracker.stream(found.mono(mel.sample_rate, gain), frames, singing_rms=found.active_rms * gain)
-
-
-def _frame_count(found: AudioMeta, mel: MelConfig) -> int:
-    return max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES)
+    frames = max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES)
+    return tracker.stream(found.mono(mel.sample_rate, gain), frames, progress, found.active_rms * gain)

@@ -1,11 +1,12 @@
 """Giving the output its source's loudness: slowly where it sings, and never more of it in a rest."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.ndimage import binary_opening, convolve1d, grey_closing, maximum_filter1d, minimum_filter1d
+from scipy.ndimage import binary_opening, correlate1d, maximum_filter1d, minimum_filter1d
 from torch import Tensor
 
 from melisma.audio.levels import REST_MARGIN
@@ -48,7 +49,8 @@ class Steps:
 
     def outline(self) -> np.ndarray:
         """Each step's RMS, with the gaps between pitch pulses filled and the edges of a note left where they are."""
-        return grey_closing(np.sqrt(np.maximum(self.power - self.mean**2, 0)), LONGEST_PERIOD)
+        rms = np.sqrt(np.maximum(self.power - self.mean**2, 0))
+        return minimum_filter1d(maximum_filter1d(rms, LONGEST_PERIOD), LONGEST_PERIOD)
 
 
 def level_frames(mel: Tensor, source: Tensor, rest: np.ndarray | Tensor, config: MelConfig) -> Tensor:
@@ -110,8 +112,13 @@ def _gating(source: Steps, threshold_db: float) -> np.ndarray:
 
 
 def _smoothed(values: np.ndarray, window: int) -> np.ndarray:
+    return correlate1d(values, _hann(window), mode="reflect")
+
+
+@functools.cache
+def _hann(window: int) -> np.ndarray:
     weights = np.hanning(window + 2)[1:-1]
-    return convolve1d(values, weights / weights.sum(), mode="reflect")
+    return weights / weights.sum()
 
 
 def _scaled(audio: np.ndarray, gain: np.ndarray) -> np.ndarray:

@@ -4,11 +4,13 @@ levelled source ─┬─ mel stage ─────┬─ synthesis stage ─ re
                  └─ pitch shifter ─┘
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from melisma.audio.blocks import BlockReader, Blocks, overlapped, prefetched, regrouped, resampled
+from melisma.audio.blocks import BlockReader, Blocks, joined, overlapped, prefetched, regrouped, resampled, spans_over
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta
 from melisma.audio.psola import PitchShifter
@@ -16,6 +18,7 @@ from melisma.audio.pulse import start_phases
 from melisma.inference.analysis import FIRST_PASS_SHARE, Progress, Song, no_progress
 from melisma.inference.loudness import LoudnessStage
 from melisma.inference.stages import FADE_FRAMES, MelStage, SourceFilterStage, VocoderStage, Window
+from melisma.io.workers import side_by_side
 from melisma.models.vocoders.interface import Position
 
 BLOCK_SECONDS = 12.0  # with its context, about as long as the slices that a voice is trained on
@@ -31,11 +34,13 @@ def run_stages(
     seed: int = 0,
     gate_db: float | None = None,
     progress: Progress = no_progress,
+    workers: int = 1,
 ) -> Blocks:
     """The song sung to `melody`: mono audio with its own sample rate, length and loudness.
 
     Mels are cross-faded before synthesis, whose excitation goes by its place in the song. Where two of its windows
-    overlap they are therefore the same waveform, and the join cannot cancel or click.
+    overlap they are therefore the same waveform, and the join cannot cancel or click. Each stage works on up
+    to `workers` windows at once, which changes nothing but the last bits.
     """
     mel, frames, phases = song.config.mel, len(melody), start_phases(melody.pitch, song.config.mel)
     window = round(BLOCK_SECONDS * mel.frame_rate)
@@ -44,20 +49,21 @@ def run_stages(
         """Each input comes with its rows for a frame, and the output has `rows`, which are divided by `gain`."""
         readers = [(BlockReader(blocks), scale) for blocks, scale in inputs]
 
-        def run(start: int, stop: int) -> np.ndarray:
-            span = slice(start, stop)
-            window = Window(
-                Position(start, phases[start], seed), melody[span], song.melody.pitch[span], song.rest[span]
-            )
-            made = stage(window, *(reader.read(start * scale, stop * scale) for reader, scale in readers))
-            report(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * stop / frames)
-            return made / gain
+        def job(first: int, last: int) -> Callable[[], np.ndarray]:
+            cut = slice(first, last)
+            window = Window(Position(first, phases[first], seed), melody[cut], song.melody.pitch[cut], song.rest[cut])
+            return partial(stage, window, *(reader.read(first * scale, last * scale) for reader, scale in readers))
 
-        return overlapped(run, frames, window, stage.context, FADE_FRAMES, rows)
+        spans = spans_over(frames, window, stage.context)
+        made = side_by_side((job(span.first, span.last) for span in spans), min(len(spans), workers))
+        for span, block in zip(spans, joined(spans, made, FADE_FRAMES, rows), strict=True):
+            report(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * span.stop / frames)
+            yield block / gain
 
     inputs = [(windowed(mel_stage, [(song.levelled(), mel.hop)], 1, 1.0, progress), 1)]
     if isinstance(synthesis, SourceFilterStage):
-        inputs.append((prefetched(regrouped(shifted_audio(song.levelled(), song, melody), window * mel.hop)), mel.hop))
+        shifted = regrouped(shifted_audio(song.levelled(), song, melody), window * mel.hop)
+        inputs.append((prefetched(shifted, workers), mel.hop))
     audio = windowed(synthesis, inputs, mel.hop, song.gain, no_progress)
     audio = resampled(audio, mel.sample_rate, song.meta.source.sample_rate)
     return follow_loudness(audio, song.meta, melody.voiced.numpy(), mel.frame_rate, gate_db, song.rest)

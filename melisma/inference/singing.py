@@ -5,6 +5,7 @@ from typing import cast
 
 from melisma.audio.blocks import Blocks
 from melisma.audio.ffmpeg_filters import limited
+from melisma.features.pitch import WINDOWS_AT_ONCE
 from melisma.inference.analysis import Progress, Song
 from melisma.inference.controls import Request, octave_shift
 from melisma.inference.cover import Conversion
@@ -18,6 +19,7 @@ from melisma.models.vocoders.interface import Vocoder
 from melisma.models.vocoders.weightless import WeightlessVocoder
 
 VOCAL_CEILING = 0.99
+SMALL_PARAMETERS = 30e6  # of the model and its content encoders; the default has 10 million
 
 
 def plan_conversion(song: Song, request: Request, prefers_source: bool, knows_only_speech: bool) -> Conversion:
@@ -44,5 +46,13 @@ def sung_blocks(song: Song, plan: Conversion, acoustic: AcousticStage, vocoder: 
     if controls.auto_gate and song.profile:
         gate = song.profile.gate_db + 20 * math.log10(song.meta.active_rms + 1e-12)
         log.info(f"Automatic gate for {source.name}: {gate:.0f} dBFS")
-    blocks = run_stages(song, plan.sung, acoustic, synthesis, controls.seed, gate, progress)
+    # A GPU or a large network keeps all cores busy with one window, and more would only take memory.
+    workers = WINDOWS_AT_ONCE if _is_small(acoustic, vocoder) else 1
+    blocks = run_stages(song, plan.sung, acoustic, synthesis, controls.seed, gate, progress, workers)
     return limited(blocks, source.sample_rate, VOCAL_CEILING) if song.meta.peak <= 1 else blocks
+
+
+def _is_small(acoustic: AcousticStage, vocoder: Vocoder) -> bool:
+    networks = [acoustic.generator, *(encoder.network for encoder in acoustic.extractor.encoders)]
+    parameters = sum(each.numel() for network in networks for each in network.parameters())
+    return vocoder.device.type == "cpu" and isinstance(vocoder, WeightlessVocoder) and parameters < SMALL_PARAMETERS

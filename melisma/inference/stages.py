@@ -26,7 +26,7 @@ from melisma.models.vocoders.source_filter import Excitation, SourceFilter
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.inputs import Features, ModelInputs
 
-MEL_CONTEXT_SECONDS = 0.75
+MEL_CONTEXT_SECONDS = 0.4
 FADE_FRAMES = 8
 
 

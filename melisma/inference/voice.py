@@ -50,6 +50,7 @@ from melisma.inference.reference import analyse_reference
 from melisma.inference.singing import plan_conversion, sung_blocks
 from melisma.inference.stages import AcousticStage
 from melisma.inference.tuning import Tuning
+from melisma.io.allocator import keep_freed_memory
 from melisma.io.console import log
 from melisma.io.devices import pick_device
 from melisma.models.svc.sampling import check_steps
@@ -67,9 +68,12 @@ REFERENCE_NOTE = (
 
 
 class Voice:
-    def __init__(self, bundle: Bundle, device: str = "auto", vocoder: VocoderConfig | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, device: str = "auto", vocoder: VocoderConfig | None = None, exact: bool = False
+    ) -> None:
+        keep_freed_memory()
         self.folder, self.config, self.device = bundle.folder, bundle.config, pick_device(device)
-        self.model = bundle.model.to(self.device)
+        self.model, self.exact = bundle.model.to(self.device), exact
         self.vocoder = build_vocoder(vocoder or bundle.vocoder(), self.config.features.mel).to(self.device)
         self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())
         if self.extractor.content_widths != self.config.content_widths:
@@ -78,17 +82,22 @@ class Voice:
 
     @classmethod
     def load(
-        cls, voice: str | Path, device: str = "auto", vocoder: str | Path | None = None, rounds: int | None = None
+        cls,
+        voice: str | Path,
+        device: str = "auto",
+        vocoder: str | Path | None = None,
+        rounds: int | None = None,
+        exact: bool = False,
     ) -> "Voice":
         """From a voice's folder, a run's folder, a hub id, or "base" for the base model.
 
         `vocoder` replaces the voice's own: "weightless", a folder or a hub id. `rounds` are the weightless one's.
+        If it is to be `exact`, the content encoder stays in float32 and does not take the quicker 8-bit integers.
         """
         bundle = load_bundle(voice)
         chosen = vars(bundle.vocoder()) if vocoder is None else {"name": str(vocoder)}
-        return cls(
-            bundle, device, build(VocoderConfig, chosen | ({} if rounds is None else {"rounds": rounds}), "vocoder.")
-        )
+        chosen = chosen if rounds is None else chosen | {"rounds": rounds}
+        return cls(bundle, device, build(VocoderConfig, chosen, "vocoder."), exact)
 
     @property
     def singers(self) -> list[str]:
@@ -159,6 +168,10 @@ class Voice:
                 melody = melody_of(scan_audio(audio), self.config.features, self.extractor.pitch)
                 notes.append(melody.pitch[melody.voiced])
         return octave_shift(Melody(pitch := torch.cat(notes), pitch > 0), target) if any(map(len, notes)) else 0.0
+
+    @cached_property
+    def _quantised(self) -> FeatureExtractor:
+        return self.extractor.quantised() if self._is_native else self.extractor
 
     @cached_property
     def _separator(self) -> Separator:
@@ -284,6 +297,7 @@ class Voice:
         self, request: Request, source: Source, progress: Progress, scratch: Path | None = None
     ) -> tuple[Conversion, Song, Blocks]:
         song = analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch)
-        acoustic, is_speech = AcousticStage(self.extractor, self.model, request), self._knows_only_speech(request)
+        extractor = self.extractor if self.exact else self._quantised
+        acoustic, is_speech = AcousticStage(extractor, self.model, request), self._knows_only_speech(request)
         conversion = plan_conversion(song, request, self._is_native, is_speech)
         return conversion, song, sung_blocks(song, conversion, acoustic, self.vocoder, progress)

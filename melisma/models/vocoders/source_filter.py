@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from melisma.audio.levels import REST_MARGIN
-from melisma.audio.mel import LOG_FLOOR, band_edges_hz
+from melisma.audio.mel import LOG_FLOOR, band_edges_hz, power_of
 from melisma.audio.melody import Melody
 from melisma.audio.smoothing import REACH, smoothed
 from melisma.models.vocoders.interface import Position
@@ -49,6 +49,7 @@ class SourceFilter:
         self.context_frames = vocoder.context_frames + round(REACH * (2 * self.gain_frames + self.correction_frames))
         edges = band_edges_hz(mel).to(vocoder.device)
         self.centres, self.widths = edges[1:-1], (edges[2:] - edges[:-2]) / 2
+        self.starts = self.centres - self.widths / 2
         self.hz = torch.linspace(0, mel.sample_rate / 2, mel.fft_size // 2 + 1, device=vocoder.device)
         self.covered = vocoder.spread.sum(0) > 0  # the bins that lie in a band
         self.window_power = torch.fft.rfft(self.transform.window).abs().square()
@@ -73,7 +74,7 @@ class SourceFilter:
             last = int((self.centres <= source.bandwidth_hz).sum()) - 1
             first = int((self.hz < self.centres[max(last - FILL_MARGIN, 0)]).sum())
             if self.hz[first] > ONLY_NOISE_HZ:
-                synthetic = self.transform.stft(vocoder.noise(len(melody), position))[:, first:]
+                synthetic = vocoder.looped_noise(len(melody), position, first)
             else:
                 synthetic = vocoder.excitation(melody, vocoder.sources(melody.pitch, position), first)
             spectrum[:, first:] += self._fill(synthetic, wanted, source, first)
@@ -81,7 +82,7 @@ class SourceFilter:
 
     def _below_bandwidth(self, wanted: Tensor, melody: Melody, source: Excitation) -> Tensor:
         spectrum = self.transform.stft(source.audio)
-        power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+        power = power_of(spectrum)
         present = self.transform.bands_of_power(power)
         target = self._target(wanted, present, melody, power, source.ratio)
         gain = self._log_gain(target, present, melody.voiced, source.rest[:, None])
@@ -89,7 +90,9 @@ class SourceFilter:
         last = ((self.centres <= source.bandwidth_hz).sum() - 1).clamp(min=0)
         gain = gain.index_select(1, torch.arange(len(self.centres), device=gain.device).minimum(last))
         angle = self.vocoder.minimum_phase(gain.clamp(-PHASE_RANGE, PHASE_RANGE), melody.pitch)
-        size = (gain @ self.vocoder.spread).exp_().mul_(self.covered * (1 - self._fill_share(source)).sqrt())
+        size = (
+            self.vocoder.to_bins(gain / math.log(2)).exp2_().mul_(self.covered * (1 - self._fill_share(source)).sqrt())
+        )
         return spectrum * torch.complex(angle.cos().mul_(size), angle.sin().mul_(size))
 
     def _fill_share(self, source: Excitation) -> Tensor:
@@ -103,7 +106,7 @@ class SourceFilter:
 
     def _periodicity(self, powers: list[Tensor], pitch: Tensor) -> list[Tensor]:
         """Each [T, bins] to [T]: the autocorrelation at one period, less the window's own effect on it."""
-        comb = (2 * torch.pi * self.hz / pitch[:, None]).cos_()
+        comb = (self.hz * (2 * torch.pi / pitch[:, None])).cos_()
         of_window = (comb @ self.window_power / self.window_power.sum()).clamp(min=0.1)
         return [torch.linalg.vecdot(power, comb) / (power.sum(1) + 1e-20) / of_window for power in powers]
 
@@ -111,8 +114,8 @@ class SourceFilter:
         """[T, M]. A voice generates clean harmonics, and fitting a rough sound to them would comb out its breath or
         rasp. Such a frame takes only the wanted envelope."""
         width = torch.where(melody.voiced, melody.pitch, UNVOICED_DETAIL_HZ)
-        tilt = self._power_around(wanted, width) / self._power_around(present, width)
-        periodicities = self._periodicity([power, (tilt @ self.vocoder.spread).mul_(power)], melody.pitch)
+        tilt = torch.div(*self._power_around(torch.stack([wanted, present]), width))
+        periodicities = self._periodicity([power, self.vocoder.to_bins(tilt).mul_(power)], melody.pitch)
         # To raise a pitch the shifter repeats periods, noise and all, which hides about this much of the noise.
         hidden = torch.as_tensor(ratio).clamp(min=1).sqrt()
         noise, tilted_noise = (((1 - each) * hidden).clamp(min=1 - CLEAN) for each in periodicities)
@@ -122,22 +125,20 @@ class SourceFilter:
         return wanted**detail * (present * tilt.sqrt()) ** (1 - detail) * (wanted > 0)
 
     def _power_around(self, bands: Tensor, width_hz: Tensor) -> Tensor:
-        """[T, M]: the power in the stretch of `width_hz` [T] around each band."""
-        centres, widths = self.centres, self.widths
-        power = bands.square() * widths
+        """[N, T, M]: the power in the stretch of `width_hz` [T] around each band."""
+        power = bands.square() * self.widths
+        half = (width_hz[:, None] / 2).maximum(self.widths / 2)
+        hz = torch.cat([self.centres + half, self.centres - half], 1)
+        band = (torch.searchsorted(self.starts, hz) - 1).clamp(min=0)
+        share = ((hz - self.starts[band]) / self.widths[band]).clamp(0, 1)
+        band = band.expand(len(power), -1, -1)
+        part = share * power.gather(2, band)
         # Summed from whichever end holds less, or rounding would lose the faint bands.
-        lower, higher = F.pad(power.cumsum(1), (1, 0)), F.pad(power.flip(1).cumsum(1).flip(1), (0, 1))
-        total = torch.stack([lower, -higher])
-        starts, half = centres - widths / 2, (width_hz[:, None] / 2).maximum(widths / 2)
-
-        def up_to(hz: Tensor) -> Tensor:
-            band = (torch.searchsorted(starts, hz) - 1).clamp(min=0)
-            share = ((hz - starts[band]) / widths[band]).clamp(0, 1)
-            return total.gather(2, band.expand(2, -1, -1)) + share * power.gather(1, band)
-
-        top, bottom = up_to(centres + half), up_to(centres - half)
-        from_below, from_above = top - bottom
-        return torch.where(top[0] < -bottom[1], from_below, from_above).maximum(power / 2) + 1e-30
+        below = F.pad(power.cumsum(2), (1, 0)).gather(2, band) + part
+        above = power.flip(2).cumsum(2).flip(2).gather(2, band) - part
+        (below_top, below_bottom), (above_top, above_bottom) = below.chunk(2, 2), above.chunk(2, 2)
+        within = torch.where(below_top < above_bottom, below_top - below_bottom, above_bottom - above_top)
+        return within.maximum(power / 2) + 1e-30
 
     def _log_gain(self, target: Tensor, present: Tensor, voiced: Tensor, rest: Tensor) -> Tensor:
         """[T, M]"""

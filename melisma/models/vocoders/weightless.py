@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from melisma.audio.banded import BandedMatrix
 from melisma.audio.mel import LOG_FLOOR, MelTransform
 from melisma.audio.melody import Melody
 from melisma.audio.pulse import pulse_train
@@ -15,6 +16,7 @@ from melisma.io.devices import upload
 from melisma.models.vocoders.interface import Position, Vocoder
 
 FITS = 3
+LOOP_FRAMES = 256  # about 3 s
 MOMENTUM = 0.9
 # The noise's share of a voiced frame's power, by frequency in Hz.
 NOISE_CURVE = ((0, 0.0001), (2000, 0.001), (5000, 0.02), (9000, 0.25), (14_000, 0.8))
@@ -44,10 +46,12 @@ class WeightlessVocoder(Vocoder):
         super().__init__(mel)
         self.transform, self.rounds = MelTransform(mel), rounds
         self.context_frames = 16 + min(rounds, 32)
+        self._loop: tuple[int | None, Tensor] = None, torch.empty(0)  # of the last seed
         filters = self.transform.filters
         self.register_buffer(
             "spread", (filters / filters.sum(1, keepdim=True).clamp(min=1e-12)).T.contiguous(), persistent=False
         )
+        self.to_bins = BandedMatrix(self.spread)
         hz = np.linspace(0, mel.sample_rate / 2, len(filters))
         share, delay = (torch.tensor(np.interp(hz, *np.transpose(curve))) for curve in (NOISE_CURVE, DELAY_CURVE))
         self.register_buffer("noise_share", share.float(), persistent=False)
@@ -71,6 +75,15 @@ class WeightlessVocoder(Vocoder):
         noise = noise_at(position.seed, Stream.VOCODER, position.frame * self.mel.hop, frames * self.mel.hop)
         return upload(torch.from_numpy(noise), self.device)
 
+    def looped_noise(self, frames: int, position: Position, first_bin: int) -> Tensor:
+        """Complex [T, bins from `first_bin`]: the STFT of a noise that repeats, and so is transformed only once."""
+        seed, spectrum = self._loop
+        if seed != position.seed:
+            thrice = self.noise(LOOP_FRAMES, Position(seed=position.seed)).repeat(3)
+            spectrum = self.transform.stft(thrice)[LOOP_FRAMES:-LOOP_FRAMES].clone()
+            self._loop = position.seed, spectrum
+        return spectrum[(position.frame + torch.arange(frames, device=self.device)) % LOOP_FRAMES, first_bin:]
+
     def spectra(self, mel: Tensor, melody: Melody, sources: Tensor) -> Spectra:
         """The STFT of the `sources`, fitted to the mel. Any batch dimensions may come in front."""
         wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)  # the floor stands for nothing at all
@@ -87,8 +100,8 @@ class WeightlessVocoder(Vocoder):
 
     def fit(self, spectrum: Tensor, wanted: Tensor, first_bin: int = 0) -> Tensor:
         """Scale each bin by the ratio of the wanted mel to the present one, in the bands that it belongs to."""
-        present = self.transform.bands(spectrum, first_bin).clamp(min=1e-12)
-        return spectrum * ((wanted / present) @ self.spread[:, first_bin:])
+        ratio = wanted / self.transform.bands(spectrum, first_bin).clamp(min=1e-12)
+        return spectrum * self.to_bins(ratio)[..., first_bin:]
 
     def refit(self, spectrum: Tensor, wanted: Tensor) -> Spectra:
         """Griffin-Lim with momentum: each round makes the STFT consistent, and fits it to the mel again."""
