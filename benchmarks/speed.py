@@ -1,52 +1,44 @@
-"""Conversion, a cold start and a training step, each as a ratio to a yardstick measured in the same run.
+"""Conversion and a cold start, each as a ratio to a yardstick measured in the same run.
 
 The baseline is egs/svc/amphion.json at its published size. Its encoders are built with random weights, which take as
 long as trained ones. Only two of its diffusion steps are run, and their time is scaled up.
 """
 
 import argparse
-import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE
+from typing import Any
 
 import numpy as np
 import soundfile
-import torch
-from harness import hardware, melisma, melisma_command, now, seconds
+from harness import hardware, melisma_command, now, seconds
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from melisma import Voice
-from melisma.config import Config, ContentConfig
+from melisma.config import ContentConfig
 from melisma.config.loader import load_config
 from melisma.formats.voice import Bundle, VoiceConfig
-from melisma.io.devices import pick_device
 from melisma.io.tensors import save_tensors
-from melisma.modules.inputs import Features
-from melisma.training.svc.batches import Batch
-from melisma.training.svc.diffusion import DiffusionObjective
 
 ROOT = Path(__file__).parent.parent
 AMPHION = ROOT / "egs/svc/amphion.json"
-TURNS = 3
+WARM_TURNS, COLD_TURNS = 21, 5
 TIMED_STEPS, BASELINE_STEPS = 2, 20
 COLD_SECONDS = 10
-MATMUL_SIZE = 2048
-TRAINING_STEPS = 200
 WARM_CONVERSION = """
 import sys, time, melisma
-voice, times = melisma.Voice.load(sys.argv[1]), []
-for _ in range(4):
+voice = melisma.Voice.load(sys.argv[1])
+for _ in sys.stdin:
     began = time.monotonic()
     voice.convert_file(*sys.argv[2:4], voice.singers[0])
-    times.append(time.monotonic() - began)
-print(sorted(times[1:])[1])
+    print(time.monotonic() - began, flush=True)
 """
 
 
@@ -94,51 +86,26 @@ def beside_release(voice: Voice, song: Path, folder: Path, release: Path) -> str
     )
     warm = [sys.executable, "-c", WARM_CONVERSION, str(voice.folder.absolute()), str(song.absolute()), "out.wav"]
 
-    def times(checkout: Path) -> tuple[float, float]:
-        environment = os.environ | {"PYTHONPATH": str(checkout.absolute())}
-        run = partial(subprocess.run, cwd=folder, env=environment, check=True, capture_output=True)
-        return float(run(warm).stdout.split()[-1]), seconds(lambda: run(cold))
+    places: list[Any] = [
+        {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(checkout.absolute())}, "stderr": subprocess.DEVNULL}
+        for checkout in (ROOT, release)
+    ]
 
-    turns = [[times(checkout) for checkout in (ROOT, release)] for _ in range(TURNS)]
-    (own_warm, own_cold), (old_warm, old_cold) = np.median(turns, 0)
+    def converted(process: Any) -> float:
+        print(file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    with ExitStack() as stack:
+        both = [stack.enter_context(subprocess.Popen(warm, stdin=PIPE, stdout=PIPE, text=True, **at)) for at in places]
+        warm_times = np.array([[converted(each) for each in both] for _ in range(1 + WARM_TURNS)][1:])
+    started = [partial(subprocess.run, cold, check=True, stdout=subprocess.DEVNULL, **at) for at in places]
+    cold_times = np.array([[seconds(each) for each in started] for _ in range(COLD_TURNS)])
+    quartiles = np.percentile(warm_times[:, 1] / warm_times[:, 0], [50, 25, 75])
     return (
-        f"conversion: {own_warm:.2f} s against {old_warm:.2f} s, {old_warm / own_warm:.2f} times as fast\n"
-        f"cold convert: {own_cold:.1f} s against {old_cold:.1f} s, {own_cold / old_cold:.2f} of its time"
-    )
-
-
-def step_operations(voice: Voice) -> int:
-    """In the products of one training step's forward and backward passes, at the default size."""
-    config, singers = Config(), len(voice.singers)
-    items, frames, bands = config.train.batch_size, config.data.crop_frames, config.features.mel.bands
-    mel, curve = torch.zeros(frames, bands), torch.ones(frames)
-    clip = Features(mel, torch.zeros(frames, sum(voice.config.content_widths)), curve, curve > 0, curve, mel)
-    batch = Batch.of([clip] * items, torch.ones(items, bands) > 0, torch.ones(items, singers), range(items), [])
-    with FlopCounterMode(display=False) as counter:
-        losses = DiffusionObjective(voice.config.build_model())(batch)
-        torch.stack([loss.total for loss in losses.values()]).sum().backward()
-    counts = counter.get_flop_counts()["Global"]
-    return sum(count for operation, count in counts.items() if "mm" in str(operation))
-
-
-def training(voice: Voice, recordings: Path, folder: Path) -> str:
-    melisma(
-        "train",
-        recordings,
-        "--out",
-        folder / "run",
-        f"train.max_steps={TRAINING_STEPS}",
-        "preview.clips=0",
-        "--from=scratch",
-    )
-    lines = [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
-    warm = [line for line in lines if "data_seconds" in line][1:]
-    data, compute = (statistics.fmean(line[key] for line in warm) for key in ("data_seconds", "compute_seconds"))
-    square = torch.randn(MATMUL_SIZE, MATMUL_SIZE, device=pick_device())
-    peak, rate = 2 * MATMUL_SIZE**3 / seconds(lambda: square @ square, 11), step_operations(voice) / (data + compute)
-    return (
-        f"training step: {1000 * (data + compute):.0f} ms, {data / (data + compute):.1%} of it waiting for data; "
-        f"{rate / 1e9:.0f} GFLOPS, {rate / peak:.0%} of the {peak / 1e9:.0f} of a large matmul"
+        "conversion: {:.2f} s against {:.2f} s, ".format(*np.median(warm_times, 0))
+        + "{:.2f} times as fast (quartiles {:.2f} and {:.2f})\n".format(*quartiles)
+        + "cold convert: {:.1f} s against {:.1f} s, ".format(*np.median(cold_times, 0))
+        + f"{np.median(cold_times[:, 0] / cold_times[:, 1]):.2f} of its time"
     )
 
 
@@ -146,14 +113,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("voice", help="one trained with --from scratch and the default config")
     parser.add_argument("song", type=Path, help="about 30 s long")
-    parser.add_argument("recordings", type=Path, help="to time training on")
     parser.add_argument("--release", type=Path, help="a checkout of an earlier commit, to compare with")
     args = parser.parse_args()
     voice = Voice.load(args.voice)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         lines = [
-            training(voice, args.recordings, folder),
             *([beside_release(voice, args.song, folder, args.release)] if args.release else []),
             conversion(voice, args.song, folder),
         ]

@@ -36,6 +36,15 @@ def said():
 
 
 @pytest.fixture
+def two_threads():
+    """The tests otherwise run with one, and so never side by side."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def cli(capsys):
     """Run a command in this process, and return what it printed."""
 

@@ -60,6 +60,7 @@ class ModelInputs:
     mask: Tensor  # [B, T, 1] bool, true on real frames
     bands: Tensor  # [B, 1, M] bool, true on bands within the recording's or the singer's bandwidth
     singer: SingerRecord
+    lots: Tensor | None = None  # [B, T, C] random int16 for the content's dropout, in place of torch's generator
 
     @classmethod
     def of_clip(cls, clip: Features, bands: Tensor, singer: SingerRecord) -> Self:

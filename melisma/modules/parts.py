@@ -13,6 +13,7 @@ from melisma.modules.singers import SingerTable
 CENTRE_HZ = 220.0
 CENTRE_LOUDNESS, LOUDNESS_SPREAD = -1.0, 2.0
 TEMPLATE_SPREAD = 2.0
+LOTS = 2**16
 
 
 class ContentPart(nn.Module):
@@ -26,9 +27,15 @@ class ContentPart(nn.Module):
 
     def forward(self, inputs: ModelInputs) -> Tensor:
         content = inputs.features.content[..., self.columns]
-        if self.training and self.dropout:  # nn.Dropout takes three times as long on a CPU
-            content = torch.rand_like(content).ge_(self.dropout).mul_(content).div_(1 - self.dropout)
-        return self.linear(content)
+        if not (self.training and self.dropout):
+            return self.linear(content)
+        lots = (
+            torch.randint_like(content, -LOTS // 2, LOTS // 2)
+            if inputs.lots is None
+            else inputs.lots[..., self.columns]
+        )
+        is_kept = lots.to(content.dtype).ge_(round((self.dropout - 0.5) * LOTS))
+        return self.linear(is_kept.mul_(content).div_(1 - self.dropout))
 
 
 class CurvesPart(nn.Module):

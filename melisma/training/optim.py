@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from melisma.config import OptimizerConfig
 from melisma.errors import MelismaError, first_line
+from melisma.io.workers import Workers
 from melisma.modules.losses import Losses
 from melisma.training.distributed import RESUME_ADVICE, ProcessGroup
 
@@ -67,9 +70,14 @@ class OptimizerWrapper:
 
     If the module has `rate_shares`, the parameters whose names start with a key of it learn at that share of the
     rate. Any layer may list, in `no_weight_decay`, its parameters that are not to decay.
+
+    If it `takes_halves`, it draws nothing from torch's generator, and its batches have `halves()`. On a CPU those are
+    then run side by side, which is quicker than sharing out each small operation. A compiled one is not `threaded`.
     """
 
-    def __init__(self, name: str, module: nn.Module, config: OptimizerConfig, group: ProcessGroup) -> None:
+    def __init__(
+        self, name: str, module: nn.Module, config: OptimizerConfig, group: ProcessGroup, threaded: bool = True
+    ) -> None:
         self.name, self.config, self.group = name, config, group
         self.parameters = {key: value for key, value in module.named_parameters() if value.requires_grad}
         undecayed = {
@@ -85,6 +93,9 @@ class OptimizerWrapper:
         self.optimizer = torch.optim.AdamW(groups, config.learning_rate, (config.beta1, config.beta2), fused=True)
         self.scaler = torch.amp.GradScaler(group.device.type, enabled=group.precision == "fp16")
         self.module = group.distribute(module)
+        is_plain = threaded and group.size == 1 and group.device.type == "cpu" and not self.scaler.is_enabled()
+        can_halve = is_plain and getattr(module, "takes_halves", False) and torch.get_num_threads() % 2 == 0
+        self.workers = Workers(2) if can_halve else None
 
     def set_rate(self, step: int, progress: float) -> float:
         """The warm-up goes by steps alone, so it is the same whatever the limits. `progress` runs from 0 to 1."""
@@ -100,6 +111,8 @@ class OptimizerWrapper:
     ) -> Update:
         """One optimiser step, taken by every process or by none. It waits for the device once."""
         self.optimizer.zero_grad()
+        if self.workers and len(step.batches) == 1:
+            return self._update_in_halves(step, forward, self.workers)
         sums: dict[str, Tensor] = {}
         objective = None
         with self.group.fast_matmuls():
@@ -117,6 +130,20 @@ class OptimizerWrapper:
             if not self._backward(objective):
                 return Update(skipped=OUT_OF_MEMORY)
         return self._apply(sums, step.weight)
+
+    def _update_in_halves(self, step: Step[B], forward: Callable[[Any, B], Losses], workers: Workers) -> Update:
+        """Two gradients add up to the same bits whichever comes first, so the step is repeatable. Three would not."""
+
+        def sums_of(half: B) -> dict[str, Tensor]:
+            sums: dict[str, Tensor] = {}
+            self._objective(forward, half, step.weight, sums).backward()
+            return sums
+
+        wait(running := [workers.start(partial(sums_of, half)) for half in cast(Any, step.batches[0]).halves()])
+        if any((error := each.exception()) and is_out_of_memory(error) for each in running):
+            return Update(skipped=OUT_OF_MEMORY)
+        first, *others = (each.result() for each in running)
+        return self._apply({name: sum((each[name] for each in others), first[name]) for name in first}, step.weight)
 
     def _objective(
         self, forward: Callable[[Any, B], Losses], batch: B, weight: float, sums: dict[str, Tensor]

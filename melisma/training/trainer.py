@@ -12,6 +12,7 @@ from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
 from melisma.config.loader import dump_config
 from melisma.errors import MelismaError, first_line
+from melisma.io.allocator import keep_freed_memory
 from melisma.io.atomic import recover
 from melisma.io.console import duration_text, log
 from melisma.io.tensors import AVERAGE, with_prefix
@@ -85,6 +86,7 @@ class BaseTrainer(Task[Loaded, B]):
 
     def _start(self, checkpoint: Checkpoint | None) -> None:
         train, group = self.config.train, self.group
+        keep_freed_memory()
         torch.manual_seed(self.config.seed)
         self.weights = Weights(self.build(), train, group)
         self.check_export()

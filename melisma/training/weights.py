@@ -31,7 +31,8 @@ class Weights:
             for unit in ([block for stack in stacks for block in stack] or [module]) if config.compile else []:
                 unit.compile()
         self.optimizers = {
-            name: OptimizerWrapper(name, module, settings, group) for name, (module, settings) in parts.items()
+            name: OptimizerWrapper(name, module, settings, group, not config.compile)
+            for name, (module, settings) in parts.items()
         }
         pairs = [
             pair

@@ -17,12 +17,14 @@ SONG = phrase(7, 4.0)
 
 
 @pytest.mark.parametrize("excitation", ["source", "pulses"])
-def test_a_file_is_decoded_twice(voice, tmp_path, monkeypatch, excitation):
+@pytest.mark.parametrize(("remembered", "times"), [(len(SONG), 1), (len(SONG) - 1, 2)])
+def test_a_short_file_is_decoded_once_and_a_long_one_twice(voice, tmp_path, monkeypatch, excitation, remembered, times):
+    monkeypatch.setattr("melisma.audio.spool.REMEMBERED_VALUES", remembered)
     song, decodes = write(tmp_path / "song.flac", SONG), []
     kind = type(reading.open_audio(song))
     monkeypatch.setattr(kind, "blocks", lambda self, blocks=kind.blocks: decodes.append(self) or blocks(self))
     voice.convert_file(song, tmp_path / "out.wav", "alto", 3, excitation=excitation)
-    assert len(decodes) == 2
+    assert len(decodes) == times
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out.wav", "song.flac"]
 
 

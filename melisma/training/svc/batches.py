@@ -57,6 +57,15 @@ class Batch:
         moved = map_tensors(self, lambda value: upload(value, device))
         return replace(moved, frames=None if moved.mask.is_cpu else self.weight)
 
+    def halves(self) -> list[Self]:
+        """Its first and its last items, or itself if it has only one."""
+        middle = (len(self.seeds) + 1) // 2
+        return [self._items(rows) for rows in (slice(middle), slice(middle, None)) if self.seeds[rows]]
+
+    def _items(self, rows: slice) -> Self:
+        cut = map_tensors(self, lambda value: value[rows])
+        return replace(cut, seeds=self.seeds[rows], names=self.names[rows], frames=None)
+
     def tensors(self) -> dict[str, Tensor]:
         return {**self.features.tensors(), "mask": self.mask, "bands": self.bands, "singer": self.singer}
 

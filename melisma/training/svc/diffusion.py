@@ -1,5 +1,6 @@
 """DDPM noise prediction on mel spectrograms."""
 
+from dataclasses import replace
 from typing import cast
 
 import torch
@@ -13,7 +14,7 @@ from melisma.models.svc.wrapper import noise_scheduler
 from melisma.modules.losses import Loss, Losses
 from melisma.modules.singers import SingerTable
 from melisma.training.svc.batches import Batch
-from melisma.training.svc.noise import as_index, as_normal, uniform
+from melisma.training.svc.noise import as_index, as_normal, lots, uniform
 from melisma.training.svc.trainer import SVCTrainer
 
 PART = "model"
@@ -26,12 +27,13 @@ class DiffusionObjective(nn.Module):
         super().__init__()
         self.model, self.scheduler = model, noise_scheduler(model.config.schedule)
         self.rate_shares: dict[str, float] = {}  # see `OptimizerWrapper`
+        self.takes_halves = model.reference is None  # likewise; a reference's dropout is drawn by torch
 
     def forward(self, batch: Batch, drawn: tuple[Tensor, Tensor] | None = None) -> Losses:
         """`drawn` is the timesteps [B] and the noise [B, T, M], if they are not to follow from the batch's seeds."""
         timesteps, noise = drawn or self.draw(batch)
         inputs, scaling, mel = batch.inputs(self.model), self.model.scaling, batch.features.mel
-        condition = self.model.encoder(inputs)
+        condition = self.model.encoder(replace(inputs, lots=self._lots(batch)))
         noisy = self.scheduler.add_noise(scaling.encode(mel, condition), noise, timesteps)
         error = (self.model.diffusion(noisy, timesteps, condition) - noise).square()
         importance = scaling.importance(inputs)
@@ -42,6 +44,12 @@ class DiffusionObjective(nn.Module):
         mel = batch.features.mel
         values = uniform(upload(torch.tensor(batch.seeds), mel.device), 1 + mel[0].numel())
         return as_index(values[:, 0], len(self.scheduler)), as_normal(values[:, 1:]).view_as(mel)
+
+    def _lots(self, batch: Batch) -> Tensor | None:
+        if not self.training or self.model.config.encoder != "prior":
+            return None
+        content = batch.features.content
+        return lots(upload(torch.tensor(batch.seeds), content.device), content[0].numel()).view_as(content)
 
 
 class DiffusionTrainer(SVCTrainer):
