@@ -37,7 +37,7 @@ class TimedTrainer(DiffusionTrainer):
         update = super().step(step)
         if (self.progress.step + 1) % TURN_STEPS == 0:
             each = (now() - self.began) / TURN_STEPS
-            square = torch.ones(MATMUL_SIZE, MATMUL_SIZE, device=self.group.device)
+            square = torch.randn(MATMUL_SIZE, MATMUL_SIZE, device=self.group.device)
             self.turns.append((each, seconds(lambda: square @ square, 3)))
             self.began = now()
         return update

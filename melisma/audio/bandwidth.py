@@ -9,6 +9,7 @@ CLIFF_STEPS = 8
 CLIFF_DB = 15.0
 CLIFF_TOP = 0.97  # of the frequency at which it is half way down
 FLAT_DB = 8.0
+FLOOR_RANGE = np.array([0.1, 0.98])  # the quantiles, of what follows a cliff, between which it must be flat
 # Against the spectrum's peak. A voice's own plateau above its formants lies near -30 dB.
 FLOOR_DB, NOTHING_DB = -55.0, -85.0
 FAINTEST_HARMONIC_DB = -65.0
@@ -26,12 +27,12 @@ def bandwidth_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float
     level = np.maximum(level - level.max(), NOTHING_DB - CLIFF_DB - FLAT_DB)[: int(limit / STEP_HZ)]
     candidates = np.arange(int(LOWEST_CUTOFF_HZ / STEP_HZ), len(level) - CLIFF_STEPS - 3)
     before = level[candidates[:, None] - np.arange(1, 6)].max(1)
-    # In a cliff, most of what follows lies far below.
+    # Nearly all that follows a cliff lies far below it, which rules out most steps at once.
     far_below = (before[:, None] - level > CLIFF_DB) & (np.arange(len(level)) >= candidates[:, None] + CLIFF_STEPS)
-    is_steep = 2 * far_below.sum(1) > len(level) - candidates - CLIFF_STEPS
+    is_steep = far_below.sum(1) > np.floor(FLOOR_RANGE[1] * (len(level) - candidates - CLIFF_STEPS - 1))
     for step, below in zip(candidates[is_steep], before[is_steep], strict=True):
         above = np.sort(level[step + CLIFF_STEPS :])
-        floor, ceiling = np.interp(np.array([0.1, 0.98]) * (len(above) - 1), np.arange(len(above)), above)
+        floor, ceiling = np.interp(FLOOR_RANGE * (len(above) - 1), np.arange(len(above)), above)
         if below - ceiling > CLIFF_DB and ceiling < (FLOOR_DB if ceiling - floor < FLAT_DB else NOTHING_DB):
             edge = level[step - 5 : step + CLIFF_STEPS]
             return float(step - 5 + np.flatnonzero(edge > (below + ceiling) / 2)[-1]) * STEP_HZ * CLIFF_TOP

@@ -116,7 +116,7 @@ class SamplingConfig:
     """What a voice does unless a conversion says otherwise."""
 
     sampler: Sampler = "ddim"
-    steps: int = within(4, 0, 10_000)
+    steps: int = within(2, 0, 10_000)
     temperature: float = within(0.3, 0, 2)  # scales the starting noise
     guidance: float = within(0.25, 0, 2)  # pushes the prior away from that of the voice's average singer
     centring: float = within(1.0, 0, 1)  # moves the song's mean content to the singer's

@@ -33,7 +33,7 @@ def refined(hz: np.ndarray, audio: np.ndarray, mel: MelConfig) -> np.ndarray:
     peaks = _peak_near(hz, correlation, mel.sample_rate)
     hz = np.where(peaks > 0, peaks, hz)
     for _ in range(round(EDGE_SECONDS * mel.frame_rate)):
-        padded = np.pad(hz, 1)
+        padded = np.concatenate([[0], hz, [0]])
         beside = np.where(padded[:-2] > 0, padded[:-2], padded[2:]) * (hz == 0) * is_loud
         if not beside.any() or not (grown := _peak_near(beside, correlation, mel.sample_rate)).any():
             break

@@ -125,5 +125,5 @@ def _scaled(audio: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """[steps, samples in a step], with the gain gliding from the middle of one step to the middle of the next."""
     offset = (np.arange(audio.shape[1]) + 0.5) / audio.shape[1] - 0.5
     shares = np.stack([np.maximum(-offset, 0), 1 - np.abs(offset), np.maximum(offset, 0)])
-    neighbours = np.lib.stride_tricks.sliding_window_view(np.pad(gain, 1, "edge"), 3)
+    neighbours = gain.take(np.arange(len(gain))[:, None] + [-1, 0, 1], mode="clip")
     return audio * np.einsum("sn,nt->st", neighbours.astype(np.float32), shares.astype(np.float32))

@@ -103,7 +103,7 @@ class LivePipeline:
         )
         last = self.pitch[-self.provisional - 1]
         pitch = continuous(np.append(last, hz)).pitch.numpy()[1:]
-        corrections = np.pad(self.tuning(hz[:frames], request.tuning), (0, self.provisional), "edge")
+        corrections = self.tuning(hz[:frames], request.tuning).take(range(changed), mode="clip")
         ratio = 2 ** ((self.semitones + corrections) / 12)
         cycles = np.append(last * self.ratio[-self.provisional - 1], pitch * ratio)[:-1] / self.mel.frame_rate
         self.phase.add((self.phase[-self.provisional - 1] + np.cumsum(cycles)) % 1, self.provisional)
