@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from subprocess import PIPE
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from melisma.io.tensors import save_tensors
 
 ROOT = Path(__file__).parent.parent
 AMPHION = ROOT / "egs/svc/amphion.json"
-WARM_TURNS, COLD_TURNS = 21, 5
+WARM_TURNS, COLD_TURNS = 31, 5
 TIMED_STEPS, BASELINE_STEPS = 2, 20
 COLD_SECONDS = 10
 WARM_CONVERSION = """
@@ -37,7 +37,7 @@ import sys, time, melisma
 voice = melisma.Voice.load(sys.argv[1])
 for _ in sys.stdin:
     began = time.monotonic()
-    voice.convert_file(*sys.argv[2:4], voice.singers[0])
+    voice.convert_file(*sys.argv[2:])
     print(time.monotonic() - began, flush=True)
 """
 
@@ -77,29 +77,26 @@ def conversion(voice: Voice, song: Path, folder: Path) -> str:
     )
 
 
-def beside_release(voice: Voice, song: Path, folder: Path, release: Path) -> str:
-    """This checkout and an earlier one take turns, with a voice that both can load."""
+def beside_release(voices: list[Path], singer: str, song: Path, folder: Path, release: Path) -> str:
+    """This checkout and an earlier one take turns, each with its own of the `voices`."""
     audio, rate = soundfile.read(song)
     soundfile.write(folder / "clip.wav", audio[: COLD_SECONDS * rate], rate)
-    cold = melisma_command(
-        "convert", voice.folder.absolute(), "clip.wav", "-o", "out.wav", f"--singer={voice.singers[0]}"
-    )
-    warm = [sys.executable, "-c", WARM_CONVERSION, str(voice.folder.absolute()), str(song.absolute()), "out.wav"]
-
-    places: list[Any] = [
-        {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(checkout.absolute())}, "stderr": subprocess.DEVNULL}
-        for checkout in (ROOT, release)
-    ]
 
     def converted(process: Any) -> float:
         print(file=process.stdin, flush=True)
         return float(process.stdout.readline())
 
     with ExitStack() as stack:
-        both = [stack.enter_context(subprocess.Popen(warm, stdin=PIPE, stdout=PIPE, text=True, **at)) for at in places]
-        warm_times = np.array([[converted(each) for each in both] for _ in range(1 + WARM_TURNS)][1:])
-    started = [partial(subprocess.run, cold, check=True, stdout=subprocess.DEVNULL, **at) for at in places]
-    cold_times = np.array([[seconds(each) for each in started] for _ in range(COLD_TURNS)])
+        warm, cold = [], []
+        for checkout, voice in zip((ROOT, release), voices, strict=True):
+            environment = os.environ | {"PYTHONPATH": str(checkout.absolute())}
+            shared: Any = {"cwd": folder, "env": environment, "stdout": PIPE, "stderr": DEVNULL, "text": True}
+            program = [sys.executable, "-c", WARM_CONVERSION, voice.absolute(), song.absolute(), "out.wav", singer]
+            warm.append(stack.enter_context(subprocess.Popen(list(map(str, program)), stdin=PIPE, **shared)))
+            command = melisma_command("convert", voice.absolute(), "clip.wav", "-o", "out.wav", f"--singer={singer}")
+            cold.append(partial(subprocess.run, command, check=True, **shared))
+        warm_times = np.array([[converted(each) for each in warm] for _ in range(1 + WARM_TURNS)][1:])
+    cold_times = np.array([[seconds(each) for each in cold] for _ in range(COLD_TURNS)])
     quartiles = np.percentile(warm_times[:, 1] / warm_times[:, 0], [50, 25, 75])
     return (
         "conversion: {:.2f} s against {:.2f} s, ".format(*np.median(warm_times, 0))
@@ -111,18 +108,18 @@ def beside_release(voice: Voice, song: Path, folder: Path, release: Path) -> str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("voice", help="one trained with --from scratch and the default config")
+    parser.add_argument("voice", type=Path, help="one trained with the default config")
     parser.add_argument("song", type=Path, help="about 30 s long")
     parser.add_argument("--release", type=Path, help="a checkout of an earlier commit, to compare with")
+    parser.add_argument("--release-voice", type=Path, help="one that it trained on the same singers (default: VOICE)")
     args = parser.parse_args()
     voice = Voice.load(args.voice)
+    print(f"{hardware()}, on {voice.device}")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        lines = [
-            *([beside_release(voice, args.song, folder, args.release)] if args.release else []),
-            conversion(voice, args.song, folder),
-        ]
-    print("\n".join([f"{hardware()}, on {voice.device}", *lines]))
+        if args.release:
+            voices = [args.voice, args.release_voice or args.voice]
+            print(beside_release(voices, voice.singers[0], args.song, Path(scratch), args.release), flush=True)
+        print(conversion(voice, args.song, Path(scratch)))
 
 
 if __name__ == "__main__":
