@@ -25,6 +25,7 @@ from melisma import Voice
 from melisma.config import ContentConfig
 from melisma.config.loader import load_config
 from melisma.formats.voice import Bundle, VoiceConfig
+from melisma.io.openmp import WAITS
 from melisma.io.tensors import save_tensors
 
 ROOT = Path(__file__).parent.parent
@@ -89,7 +90,8 @@ def beside_release(voices: list[Path], singer: str, song: Path, folder: Path, re
     with ExitStack() as stack:
         warm, cold = [], []
         for checkout, voice in zip((ROOT, release), voices, strict=True):
-            environment = os.environ | {"PYTHONPATH": str(checkout.absolute())}
+            environment = {name: value for name, value in os.environ.items() if name not in WAITS}  # each sets its own
+            environment["PYTHONPATH"] = str(checkout.absolute())
             shared: Any = {"cwd": folder, "env": environment, "stdout": PIPE, "stderr": DEVNULL, "text": True}
             program = [sys.executable, "-c", WARM_CONVERSION, voice.absolute(), song.absolute(), "out.wav", singer]
             warm.append(stack.enter_context(subprocess.Popen(list(map(str, program)), stdin=PIPE, **shared)))
@@ -110,6 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("voice", type=Path, help="one trained with the default config")
     parser.add_argument("song", type=Path, help="about 30 s long")
+    parser.add_argument("--singer", help="beside the release; one who needs a shift takes longer (default: the first)")
     parser.add_argument("--release", type=Path, help="a checkout of an earlier commit, to compare with")
     parser.add_argument("--release-voice", type=Path, help="one that it trained on the same singers (default: VOICE)")
     args = parser.parse_args()
@@ -118,7 +121,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if args.release:
             voices = [args.voice, args.release_voice or args.voice]
-            print(beside_release(voices, voice.singers[0], args.song, Path(scratch), args.release), flush=True)
+            print(
+                beside_release(voices, args.singer or voice.singers[0], args.song, Path(scratch), args.release),
+                flush=True,
+            )
         print(conversion(voice, args.song, Path(scratch)))
 
 

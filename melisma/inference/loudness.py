@@ -125,5 +125,5 @@ def _scaled(audio: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """[steps, samples in a step], with the gain gliding from the middle of one step to the middle of the next."""
     offset = (np.arange(audio.shape[1]) + 0.5) / audio.shape[1] - 0.5
     shares = np.stack([np.maximum(-offset, 0), 1 - np.abs(offset), np.maximum(offset, 0)])
-    neighbours = gain.take(np.arange(len(gain))[:, None] + [-1, 0, 1], mode="clip")
+    neighbours = gain[(np.arange(len(gain))[:, None] + np.arange(-1, 2)).clip(0, len(gain) - 1)]
     return audio * np.einsum("sn,nt->st", neighbours.astype(np.float32), shares.astype(np.float32))

@@ -71,8 +71,9 @@ class Voice:
     def __init__(
         self, bundle: Bundle, device: str = "auto", vocoder: VocoderConfig | None = None, exact: bool = False
     ) -> None:
-        keep_freed_memory()
         self.folder, self.config, self.device = bundle.folder, bundle.config, pick_device(device)
+        if self.device.type == "cpu":
+            keep_freed_memory()
         self.model, self.exact = bundle.model.to(self.device), exact
         self.vocoder = build_vocoder(vocoder or bundle.vocoder(), self.config.features.mel).to(self.device)
         self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())

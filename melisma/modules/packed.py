@@ -1,6 +1,7 @@
 """Quicker copies of a network for inference on x86 processors, with its weights in fewer bits."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -41,6 +42,8 @@ class QuantisedLinear(nn.Module):
     def forward(self, hidden: Tensor) -> Tensor:
         low, high = map(float, hidden.aminmax())
         scale = (max(high, 0) - min(low, 0)) / INPUT_LEVELS + 1e-30
+        if not math.isfinite(scale):  # pass it on, as floats would, for the caller to report
+            return hidden.new_full((*hidden.shape[:-1], len(self.scales)), math.nan)
         zero = round(-min(low, 0) / scale)
         levels = torch.add(zero + 0.5, hidden, alpha=1 / scale).to(torch.uint8)
         return torch.ops.onednn.qlinear_pointwise(

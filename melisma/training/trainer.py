@@ -86,7 +86,8 @@ class BaseTrainer(Task[Loaded, B]):
 
     def _start(self, checkpoint: Checkpoint | None) -> None:
         train, group = self.config.train, self.group
-        keep_freed_memory()
+        if group.device.type == "cpu":
+            keep_freed_memory()
         torch.manual_seed(self.config.seed)
         self.weights = Weights(self.build(), train, group)
         self.check_export()

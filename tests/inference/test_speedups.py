@@ -62,6 +62,12 @@ def test_a_quantised_layer_rounds_any_range_of_inputs(low, high):
 
 
 @on_x86
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_quantised_layer_hides_no_bad_value(bad):
+    assert QuantisedLinear(torch.ones(3, 2), None)(torch.tensor([[1, bad]])).isnan().tolist() == [[True] * 3]
+
+
+@on_x86
 def test_whispers_second_layer_survives_rounding_and_no_deeper_one_is_rounded():
     def encoder(layer):
         return ContentEncoder(ContentConfig("openai/whisper-base", layer=layer), MelConfig(), torch.device("cpu"))

@@ -45,7 +45,6 @@ def settings(recordings, tiny):
         f"data.recordings={recordings}",
         *tiny,
         *exact,
-        "model.prior.content_dropout=0",
         f"data.valid_sets.all={recordings}",
     ]
 
