@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from melisma.modules.patches import patches
 
 Module = TypeVar("Module", bound=nn.Module)
 Kind = Callable[[Tensor, Tensor | None], nn.Module]  # a linear layer, from its weight and bias
@@ -60,8 +61,7 @@ class PackedConv1d(nn.Module):
         self.kernel, self.stride, self.padding = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
 
     def forward(self, hidden: Tensor) -> Tensor:
-        patches = F.pad(hidden, [self.padding] * 2).unfold(2, self.kernel, self.stride)
-        return self.linear(patches.transpose(1, 2).flatten(2)).mT
+        return self.linear(patches(hidden, self.kernel, self.stride, self.padding)).mT
 
 
 def packed(network: Module, kind: Kind = PackedLinear) -> Module:

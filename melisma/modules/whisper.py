@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from melisma.audio.slaney import mel_edges_hz, mel_filters
 from melisma.modules.blocks import BlockList
+from melisma.modules.patches import PatchConv1d
 
 SAMPLE_RATE = 16_000
 HOP = 320  # of the encoder's frames; the log-mel has two in each
@@ -119,8 +120,8 @@ class WhisperEncoder(nn.Module):
     def __init__(self, sizes: WhisperSizes) -> None:
         super().__init__()
         width = sizes.d_model
-        self.conv1 = nn.Conv1d(sizes.num_mel_bins, width, 3, padding=1)
-        self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
+        self.conv1 = PatchConv1d(sizes.num_mel_bins, width, 3, padding=1)
+        self.conv2 = PatchConv1d(width, width, 3, stride=2, padding=1)
         self.embed_positions = nn.Embedding.from_pretrained(torch.empty(sizes.max_source_positions, width))
         self.layers = BlockList(EncoderLayer(sizes) for _ in range(sizes.encoder_layers))
         self.layer_norm = nn.LayerNorm(width)

@@ -16,6 +16,7 @@ from melisma.inference import pipeline
 from melisma.inference.stages import AcousticStage
 from melisma.models.vocoders import Position
 from melisma.modules.packed import QuantisedLinear
+from melisma.modules.patches import PatchConv1d
 
 on_x86 = pytest.mark.skipif(torch.backends.quantized.engine not in {"x86", "fbgemm"}, reason="needs an x86 processor")
 
@@ -87,3 +88,10 @@ def test_exact_keeps_the_encoder_in_float32(cli, tmp_path, monkeypatch):
     assert not calls
     cli(*command)
     assert calls
+
+
+@pytest.mark.parametrize(("stride", "frames"), [(1, 1), (1, 8), (2, 7), (2, 8)])
+def test_a_product_of_patches_is_the_convolution(stride, frames):
+    torch.manual_seed(0)
+    layer, hidden = PatchConv1d(5, 4, 3, stride, padding=1), torch.randn(2, 5, frames)
+    torch.testing.assert_close(layer(hidden), nn.Conv1d.forward(layer, hidden))
