@@ -1,10 +1,8 @@
 """Melisma: learn a singer's voice from recordings, and sing any other recording in it."""
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 from melisma.errors import MelismaError
-from melisma.io.aliases import missing_attribute, watch_imports
 from melisma.io.openmp import limit_spinning
 
 if TYPE_CHECKING:
@@ -14,7 +12,6 @@ __all__ = ["MelismaError", "Voice"]
 __version__ = "0.1.0"
 
 limit_spinning()
-watch_imports()
 
 
 def __dir__() -> list[str]:
@@ -27,4 +24,4 @@ def __getattr__(name: str) -> Any:
         from melisma.inference.voice import Voice
 
         return Voice
-    return missing_attribute(sys.modules[__name__], name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,7 +6,6 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
-from melisma.app.controls import MAX_STEPS as MAX_STEPS
 from melisma.app.controls import NOBODY, blend, voice_settings
 from melisma.app.converter import Converter, Decorator, Limits
 from melisma.app.converting import QUEUED, ConvertTab
@@ -31,11 +30,6 @@ CSS = """
 progress { width: 100%; }
 #status:has(.progress-level) { position: fixed !important; inset: auto 0 0; height: 4rem; z-index: 9; }
 """
-
-
-def build_page(converter: Converter, on_gpu: Decorator | None = None) -> gr.Blocks:
-    """A page that only converts, with one voice."""
-    return build_studio(Library({"voice": converter.voice}), converter.limits, converter.folder, False, on_gpu)
 
 
 def build_studio(

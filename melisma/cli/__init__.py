@@ -55,7 +55,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         command = choices.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         add_arguments(command)
         if arguments and arguments[0] == name:  # on its own, a command's parser lets settings and options mingle
-            return command.parse_intermixed_args(arguments[1:], argparse.Namespace(command=name))
+            return command.parse_intermixed_args(arguments[1:], argparse.Namespace(command=name, given=set()))
     return parser.parse_args(arguments or ["--help"])
 
 

@@ -14,7 +14,6 @@ from melisma.cli.options import (
     add_singing,
     add_vocoder,
     load_voice,
-    with_defaults,
 )
 from melisma.errors import AudioError, MelismaError
 from melisma.io.console import advance, log, progress_bar
@@ -51,7 +50,6 @@ def convert(args: Namespace) -> None:
     from melisma.inference.controls import Options, shift_offset
     from melisma.inference.mixing import mix_path
 
-    args = with_defaults(args, convert_options)
     if args.input.is_dir() and (name := next((n for n in ONE_SONG if getattr(args, n)), None)):
         flag = name.replace("_", "-")
         raise MelismaError(f"--{flag} goes with one song, not with a folder. Convert that song alone.")
@@ -101,7 +99,7 @@ def resynthesize(args: Namespace) -> None:
     from melisma.config import WEIGHTLESS, VocoderConfig
     from melisma.config.validation import build
 
-    jobs = _jobs(args.input, args.output, getattr(args, "format", "wav"))
+    jobs = _jobs(args.input, args.output, args.format)
     name = args.vocoder or WEIGHTLESS
     rounds = RESYNTHESIS_ROUNDS * (name == WEIGHTLESS) if args.rounds is None else args.rounds
     vocoder = build(VocoderConfig, {"name": name, "rounds": rounds}, "vocoder.")

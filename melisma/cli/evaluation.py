@@ -34,7 +34,7 @@ def evaluate_options(parser: Parser) -> None:
 def evaluate(args: Namespace) -> None:
     from melisma.data.discovery import find_recordings
 
-    check_encoding(encoding := getattr(args, "encoding", None))
+    check_encoding(args.encoding)
     recordings = find_recordings(args.recordings)
     references = find_recordings(args.references) if args.references else []
     if args.output.is_file() or not 1 <= args.beams <= MAX_BEAMS:
@@ -52,7 +52,7 @@ def evaluate(args: Namespace) -> None:
     first = next(iter(voices.values()))
     recognizer = if_available(lambda name: load_recognizer(name, first.device, args.beams), args.recognizer, "words")
     speakers = if_available(lambda name: SpeakerEncoder(name, first.device), args.speaker_model, "timbre")
-    plan = Plan(args.singer, args.shift, args.language, sampling_options(args), encoding)
+    plan = Plan(args.singer, args.shift, args.language, sampling_options(args), args.encoding)
     result = Evaluator(voices, Scorer(recognizer, speakers), plan)(recordings, references or _trained_on(first))
     settings = {
         key: getattr(args, key) for key in ("shift", "vocoder", "recognizer", "beams", "language", "speaker_model")

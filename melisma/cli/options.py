@@ -1,7 +1,6 @@
 """The parser, and the options that several commands share."""
 
 from argparse import Action, ArgumentParser, Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -18,7 +17,7 @@ class _Given(Action):
 
     def __call__(self, parser: Any, namespace: Namespace, values: Any, option_string: str | None = None) -> None:
         setattr(namespace, self.dest, self.const if self.nargs == 0 else values)
-        namespace.given = {*getattr(namespace, "given", ()), self.dest}
+        namespace.given = {*namespace.given, self.dest}
 
 
 class Parser(ArgumentParser):
@@ -33,12 +32,6 @@ class Parser(ArgumentParser):
 
     def flag(self, name: str, help: str) -> None:  # noqa: A002
         self.option(name, help=help, shown="off", nargs=0, const=True, default=False)
-
-
-def with_defaults(args: Namespace, add_options: Callable[[Parser], None]) -> Namespace:
-    """A program that makes its own `Namespace` knows only the options of its day."""
-    add_options(parser := Parser())
-    return Namespace(**{"given": set(), **{each.dest: each.default for each in parser._actions}, **vars(args)})
 
 
 def add_device(parser: Parser, default: str | None = "auto", shown: str = "auto") -> None:
@@ -102,6 +95,6 @@ def sampling_options(args: Namespace) -> "Options":
         "centring": args.centring,
         "seed": getattr(args, "seed", None),
         "excitation": getattr(args, "excitation", None),
-        "sharpen": getattr(args, "sharpen", None),
-        "contrast": getattr(args, "contrast", None),
+        "sharpen": args.sharpen,
+        "contrast": args.contrast,
     }

@@ -4,7 +4,7 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from melisma.cli.options import VOICE, Parser, add_sampling, add_vocoder, load_voice, sampling_options, with_defaults
+from melisma.cli.options import VOICE, Parser, add_sampling, add_vocoder, load_voice, sampling_options
 from melisma.errors import MelismaError, require_extra
 from melisma.io.console import log
 
@@ -33,8 +33,7 @@ def app(args: Namespace) -> None:
     from melisma.config.validation import build
 
     limits = build(Limits, {"max_minutes": args.max_minutes, "max_megabytes": args.max_megabytes})
-    args = with_defaults(args, app_options)
-    names = [args.voice] if isinstance(args.voice, str | Path) else args.voice
+    names = args.voice
     can_manage = not args.convert_only and (args.manage or is_loopback(args.host))
     given, root = (
         {str(name): load_voice(str(name), args) for name in names},

@@ -82,7 +82,7 @@ def _run_config(args: Namespace, exp_name: str | None = None, minutes: str | Non
     flags = {
         "data.recordings": folders[0] if folders else None,
         "data.singer": args.singer,
-        "data.separate": getattr(args, "separate", None) or None,
+        "data.separate": args.separate or None,
         "run.dir": args.out,
         "train.init_from": args.init_from,
         "train.device": args.device,

@@ -12,7 +12,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from melisma.config import Config
 from melisma.config.trees import Tree, merge
-from melisma.config.validation import Typed, build, with_current_keys
+from melisma.config.upgrade import upgrade
+from melisma.config.validation import Typed, build
 from melisma.errors import MelismaError
 from melisma.io.paths import real_path
 from melisma.io.text import read_text
@@ -28,7 +29,7 @@ def load_config(file: str | Path | None = None, overrides: Sequence[str] = ()) -
 
 def configure(tree: Tree, overrides: Sequence[str] = ()) -> Config:
     """The defaults, then `tree`, then the overrides."""
-    tree = merge(dataclasses.asdict(Config()), with_current_keys(Config, tree))
+    tree = merge(dataclasses.asdict(Config()), tree)
     version = tree.pop("format_version", FORMAT_VERSION)
     if version != FORMAT_VERSION:
         raise MelismaError(f"The config has format_version {version}; this Melisma reads {FORMAT_VERSION}. Upgrade it.")
@@ -39,7 +40,7 @@ def configure(tree: Tree, overrides: Sequence[str] = ()) -> Config:
         value: Any = Typed(text)
         for part in reversed(key.strip().split(".")):
             value = {part: value}
-        tree = merge(tree, with_current_keys(Config, value))
+        tree = merge(tree, value)
     return build(Config, tree)
 
 
@@ -52,7 +53,7 @@ def read_config(file: Path, children: tuple[Path, ...] = ()) -> Tree:
     """A file laid over its `base_config`, which lies beside it or is one of the shipped configs."""
     if real_path(file) in children:
         raise MelismaError(f"{file} is its own base_config. Break the loop.")
-    tree = with_current_keys(Config, read_tree(file))
+    tree = upgrade(read_tree(file))
     base = tree.pop("base_config", None)
     if base is None:
         return tree

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from melisma.config.fields import within
-from melisma.io.aliases import HasOldNames
 from melisma.io.text import check_encoding
 
 
@@ -34,7 +33,7 @@ class LanguageModelConfig:
 
 
 @dataclass(frozen=True)
-class RecognizerConfig(HasOldNames):
+class RecognizerConfig:
     model: str = "openai/whisper-tiny"  # the Whisper to start from: a hub id or a folder
     frozen_layers: int = within(1, 0, 64)  # of its encoder, from the input up
     whisper_lr_ratio: float = within(0.05, 0, 1)  # of the learning rate; the new head has all of it

@@ -5,13 +5,12 @@ from typing import Literal
 
 from melisma.config.fields import TINY, within
 from melisma.errors import MelismaError
-from melisma.io.aliases import HasOldNames
 
 Sampler = Literal["ddim", "ddpm", "pndm", "dpm"]
 
 
 @dataclass(frozen=True)
-class PriorEncoderConfig(HasOldNames):
+class PriorEncoderConfig:
     """Continuous inputs and the harmonic template, ending in a prior mel."""
 
     width: int = within(128, 4, 4096)

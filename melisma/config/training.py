@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from melisma.config.fields import TINY, within
-from melisma.io.aliases import HasOldNames
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
 
 
 @dataclass(frozen=True)
-class DataConfig(HasOldNames):
+class DataConfig:
     recordings: str | None = None  # the built-in singers if neither this nor `collections` is given
     singer: str | None = None  # take the whole tree for one singer of this name
     collections: dict[str, str] = field(default_factory=dict)  # name: folder, giving singers <name>_<singer>
@@ -29,7 +28,7 @@ class DataConfig(HasOldNames):
 
 
 @dataclass(frozen=True)
-class OptimizerConfig(HasOldNames):
+class OptimizerConfig:
     """AdamW, with a linear warm-up."""
 
     learning_rate: float = within(2.5e-3, TINY, 10)
@@ -42,7 +41,7 @@ class OptimizerConfig(HasOldNames):
 
 
 @dataclass(frozen=True)
-class TrainConfig(HasOldNames):
+class TrainConfig:
     """A step is an optimiser step. The limits are totals over all restarts, and the first one reached ends the run."""
 
     max_steps: int | None = within(None, 1)

@@ -14,15 +14,14 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from melisma.config import Config
 from melisma.config.fields import TINY
 from melisma.config.trees import flatten, merge
+from melisma.config.upgrade import RENAMED
 from melisma.errors import MelismaError, first_line
-from melisma.io.aliases import current_name
 
 T = TypeVar("T")
 
 RULES = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 WANTED = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text", "tuple": "a list"}
 RANGE_ERRORS = {"greater_than_equal", "less_than_equal", "finite_number"}
-FILE_KEYS = ("base_config", "format_version")  # that a file may hold beside the settings
 WHOLE_NUMBER = r"\d+(\.0*)?[eE]\+?\d{1,2}"  # such as 1e3, which YAML takes for text
 
 
@@ -39,17 +38,6 @@ def build(cls: type[T], tree: Any, prefix: str = "") -> T:
         errors = failure.errors()
         error = next((each for each in errors if each["type"] == "unexpected_keyword_argument"), errors[0])
         raise MelismaError(_explain(error, cls, prefix)) from None
-
-
-def with_current_keys(cls: Any, tree: Any) -> Any:
-    """With the keys that an earlier release spelt otherwise renamed, in sections at any depth."""
-    if not dataclasses.is_dataclass(cls) or not isinstance(tree, Mapping):
-        return tree
-    kinds = _field_types(cls)
-    named = (
-        (key if key in kinds or key in FILE_KEYS else current_name(cls, key), value) for key, value in tree.items()
-    )
-    return {key: with_current_keys(kinds.get(key), value) for key, value in named}
 
 
 @functools.cache
@@ -78,7 +66,7 @@ def _as_data(kind: Any, value: Any, key: str) -> Any:
             str(name): _as_data(
                 _field_types(kind).get(name) if is_section else options[1], item, f"{key}.{name}".lstrip(".")
             )
-            for name, item in with_current_keys(kind, value).items()
+            for name, item in value.items()
         }
     if isinstance(value, Typed) and type(None) in options and value in {"null", "None"}:
         return None
@@ -97,6 +85,8 @@ def _explain(error: Mapping[str, Any], cls: Any, prefix: str) -> str:
     key = (prefix + ".".join(map(str, path))).rstrip(".")
     if kind == "unexpected_keyword_argument":
         key = next(flatten(value, key))[0]
+        if old := next((old for old in RENAMED if f"{key}.".startswith(f"{old}.")), None):
+            return f"The setting {old} is now called {old.rpartition('.')[0]}.{RENAMED[old]}."
         return f"There is no setting {key}. Did you mean {_nearest_key(key)}?"
     if kind == "missing":
         return f"The setting {key} is missing."

@@ -6,7 +6,6 @@ from typing import Literal
 from melisma.config.fields import within
 from melisma.config.training import OptimizerConfig
 from melisma.errors import MelismaError
-from melisma.io.aliases import HasOldNames
 
 WEIGHTLESS = "weightless"
 
@@ -83,7 +82,7 @@ class BigVGANConfig:
 
 
 @dataclass(frozen=True)
-class VocoderTrainingConfig(HasOldNames):
+class VocoderTrainingConfig:
     """`kind` names the section that applies. The GAN's is trained against `discriminators`."""
 
     kind: Literal["gan", "wavernn"] = "gan"

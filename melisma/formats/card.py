@@ -80,15 +80,6 @@ def _write_with_origins(folder: Path, text: str, origins: Sequence[str]) -> None
     write_text(folder / FILE_NAME, f"{text[:place].rstrip()}\n{lines}\n{text[place:]}")
 
 
-def summarise_card(folder: Path, singers: Sequence[Singer]) -> str:
-    """A card's licence and consent, and its singers, as plain text."""
-    text = _read_card(folder)
-    lines = [f"{name.capitalize()}: {value}" for name, value in _terms(text).items()]
-    lines += [f"{ORIGIN} {origin}" for origin in _origins(text)]
-    lines += [f"{s.name}: {s.minutes:.1f} minutes of training audio, {note_range(s)}" for s in singers]
-    return "\n".join(lines)
-
-
 def card_terms(folder: Path) -> dict[str, Any]:
     """Its `licence`, its `consent`, and what it is `built_on`."""
     return {**_terms(text := _read_card(folder)), "built_on": _origins(text)}

@@ -15,7 +15,6 @@ from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import Source, note_on
 from melisma.audio.spool import RememberedSource
 from melisma.config import FeatureConfig
-from melisma.features.check import MAX_TIMES_LISTED as MAX_TIMES_LISTED
 from melisma.features.check import Problem, check_vocal, spans_text
 from melisma.features.pitch import PitchTracker
 from melisma.features.profile import Profile, Profiler

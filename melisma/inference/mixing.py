@@ -10,8 +10,7 @@ import numpy as np
 from melisma.audio.blocks import BlockReader, Blocks, stereo
 from melisma.audio.effects import TAIL_SECONDS, transposed, with_reverb
 from melisma.audio.ffmpeg_filters import true_peak, true_peak_limited
-from melisma.audio.meta import AudioMeta, scan_audio
-from melisma.audio.reading import open_audio, start_seconds
+from melisma.audio.meta import AudioMeta
 from melisma.audio.spool import SpooledSource
 from melisma.audio.writing import is_lossy, write_audio
 from melisma.config import within
@@ -41,13 +40,6 @@ def key_change(shift: float) -> float:
 
 def changes_key(shift: float) -> bool:
     return abs(math.remainder(shift, 12)) > 0.01
-
-
-def write_mix(vocal: Path, backing: AudioMeta, comment: str) -> Path:
-    """Of a vocal's file, as it is."""
-    meta = scan_audio(open_audio(vocal))
-    write_audio_mix(mix_path(vocal), meta, backing, comment, start=start_seconds(meta.source))
-    return mix_path(vocal)
 
 
 def write_audio_mix(

@@ -1,12 +1,9 @@
-"""Writes `released/`: tiny runs and a list of the API, as release 6a14dff made them. They hold the built-in singers.
+"""Writes `released/`: tiny runs, as release 6a14dff made them. They hold the built-in singers.
 
 PYTHONPATH=CHECKOUT:CHECKOUT/tests python tests/compat/make_released.py      with CHECKOUT at that commit
 """
 
 import contextlib
-import importlib
-import inspect
-import pkgutil
 import shutil
 import tempfile
 from pathlib import Path
@@ -93,30 +90,6 @@ def outputs(folder):
     return made
 
 
-def api():
-    """A line for each public module, name and member, with its parameters."""
-
-    def line(name, value):
-        with contextlib.suppress(TypeError, ValueError):
-            kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-            return " ".join([name, *(k for k, p in inspect.signature(value).parameters.items() if p.kind in kinds)])
-        return name
-
-    for found in pkgutil.walk_packages(melisma.__path__, "melisma."):
-        if "__" in found.name:
-            continue
-        source = inspect.getsource(module := importlib.import_module(found.name))
-        yield found.name
-        for name, value in vars(module).items():
-            if name[0] == "_" or not any(f"\n{start}{name}" in source for start in ("", "def ", "class ")):
-                continue
-            is_own = getattr(value, "__module__", None) == found.name
-            yield line(f"{found.name}:{name}", value if is_own else None)
-            for member in list(vars(value)) if is_own and inspect.isclass(value) else ():
-                if member[0] != "_" and member not in getattr(value, "__annotations__", ()):
-                    yield line(f"{found.name}:{name}.{member}", getattr(value, member))
-
-
 def make():
     from test_amphion import write_experiment
 
@@ -138,7 +111,6 @@ def make():
     for name in (*RUNS, "imported", "whisper", "talker"):
         shutil.copytree(name, RELEASED / name)
     save_file(outputs(Path()), RELEASED / "outputs.safetensors")
-    (RELEASED / "api.txt").write_text("".join(f"{line}\n" for line in api()))
 
 
 if __name__ == "__main__":

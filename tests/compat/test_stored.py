@@ -6,17 +6,28 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import RATE, last_progress, last_state, phrase
-from make_released import RELEASED, RUNS, outputs, write_recordings
+from helpers import RATE, last_progress, last_state, phrase, random_batch
+from make_released import RELEASED, RUNS, write_recordings
 from safetensors.torch import load_file
 
-from melisma import Voice
+from melisma import MelismaError, Voice
+from melisma.config import VocoderConfig
 from melisma.config.loader import load_config
 from melisma.formats.recognizer import load_recognizer
+from melisma.formats.vocoder_choice import build_vocoder
+from melisma.formats.voice import load_bundle
 
 
+@torch.no_grad()
 def test_each_model_computes_what_it_did():
-    torch.testing.assert_close(outputs(RELEASED), load_file(RELEASED / "outputs.safetensors"), atol=1e-3, rtol=1e-3)
+    made = {}
+    for name in ("imported", "run"):
+        config, model = (bundle := load_bundle(RELEASED / name)).config, bundle.model
+        batch = random_batch([12], config.features.mel.bands, sum(config.content_widths), len(config.singers))
+        made[name] = batch.generate(model, config.sampling)[0]
+    for name in ("gan", "wavernn"):
+        made[name] = build_vocoder(VocoderConfig(str(RELEASED / name)))(made["run"], batch.features.melody[0])
+    torch.testing.assert_close(made, load_file(RELEASED / "outputs.safetensors"), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +65,8 @@ def test_a_config_keeps_the_values_of_its_old_keys():
     assert (run.train.optimizer.min_lr_ratio, run.train.loader_workers) == (0.5, 0)
     assert (gan.vocoder_training.discriminators.width, recognizer.recognizer.whisper_lr_ratio) == (1, 0.5)
     assert Voice.load(RELEASED / "run").config.model.prior.loud_band_weight == 2
+    with pytest.raises(MelismaError, match=r"now called vocoder_training\.discriminators"):
+        load_config(None, ["vocoder_training.critics.width=1"])
 
 
 def test_a_voice_is_fine_tuned(cli, recordings, tmp_path):

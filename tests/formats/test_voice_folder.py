@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from melisma import MelismaError, Voice
 from melisma.config import CardConfig
 from melisma.data.singers import Singer
-from melisma.formats.card import summarise_card, write_card
+from melisma.formats.card import card_terms, write_card
 from melisma.formats.voice import load_bundle, locate_voice
 
 
@@ -110,4 +110,4 @@ def test_saving_again_keeps_what_the_owner_wrote_in_the_card(tmp_path):
     write_card(tmp_path, [Singer("a", minutes=2)], CardConfig())
     assert card.read_text().endswith("Mine.\n")
     assert "| a | 2.0 |" in card.read_text()
-    assert summarise_card(tmp_path, []) == "Licence: CC0 <1.0>\nConsent: given in writing"
+    assert card_terms(tmp_path) == {"licence": "CC0 <1.0>", "consent": "given in writing", "built_on": []}

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from melisma.audio.mel import LOG_FLOOR, MEL_FLOOR
 from melisma.audio.melody import Melody
 from melisma.config import MelConfig, RefinerConfig
-from melisma.io.aliases import HasOldNames
 from melisma.models.vocoders.interface import NeuralVocoder, Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.blocks import BlockList, zeroed
@@ -40,7 +39,7 @@ class PlaneBlock(nn.Module):
         return hidden + self.mix(F.silu(hidden))
 
 
-class Refiner(HasOldNames, NeuralVocoder):
+class Refiner(NeuralVocoder):
     """A small 2D network over frames and bands. Its last layer starts at zero, where it is the weightless vocoder.
 
     The same small filters serve every band. They need little data, and carry over to notes and voices not trained on.
