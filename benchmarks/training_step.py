@@ -10,7 +10,6 @@ from harness import hardware, now, seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 from melisma.config.loader import load_config
-from melisma.training.factory import with_folders
 from melisma.training.optim import Step, Update
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.diffusion import PART, DiffusionTrainer
@@ -52,7 +51,7 @@ class TimedTrainer(DiffusionTrainer):
 def measure(recordings: Path, start: str, run: Path) -> str:
     settings = {"data.recordings": recordings, "train.init_from": start, "train.max_steps": TURNS * TURN_STEPS}
     settings |= {"run.dir": run, "preview.clips": 0}
-    trainer = TimedTrainer(with_folders(load_config(None, [f"{key}={value}" for key, value in settings.items()])))
+    trainer = TimedTrainer(load_config(None, [f"{key}={value}" for key, value in settings.items()]))
     trainer.run()
     turns = [(step, 2 * MATMUL_SIZE**3 / matmul) for step, matmul in trainer.turns[WARM_TURNS:]]
     step, peak = (statistics.median(each) for each in zip(*turns, strict=True))

@@ -24,6 +24,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (item.path not in users[:1], item.path in users, item.path.parts[-2] != "training"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_checksums(tmp_path_factory):
+    """The tests' outputs stay out of the user's record of what Melisma wrote."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture
 def said():
     """The package's log, as a growing list of messages."""

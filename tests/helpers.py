@@ -173,14 +173,14 @@ class Payload:
         return self.path.touch, ()
 
 
-def in_hub_cache(folder, name, cache, monkeypatch):
+def in_hub_cache(folder, name, cache, monkeypatch, commit=COMMIT):
     """Lay out `folder` as if it had been downloaded from the hub, and go offline."""
     repository = cache / f"models--{name.replace('/', '--')}"
-    for part in ("blobs", "refs", f"snapshots/{COMMIT}"):
+    for part in ("blobs", "refs", f"snapshots/{commit}"):
         (repository / part).mkdir(parents=True)
-    (repository / "refs/main").write_text(COMMIT)
+    (repository / "refs/main").write_text(commit)
     for file in folder.iterdir():
-        (repository / "snapshots" / COMMIT / file.name).symlink_to(shutil.copy(file, repository / "blobs"))
+        (repository / "snapshots" / commit / file.name).symlink_to(shutil.copy(file, repository / "blobs"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     return repository

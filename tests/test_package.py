@@ -3,11 +3,12 @@
 import shutil
 import subprocess
 import sysconfig
+import tomllib
 import zipfile
 
 import pytest
 import soundfile
-from helpers import BIN, RATE, ROOT, finish, phrase, start, write
+from helpers import BIN, RATE, ROOT, finish, phrase, pitch_accuracy, start, write
 
 
 @pytest.fixture(scope="module")
@@ -63,3 +64,28 @@ def test_the_installed_package_trains_and_converts(kind, checkout, recordings, t
     run("melisma", "train", recordings, "--out", "run", "--config", "mine.yaml", *tiny)
     run("melisma", "convert", "run", "song.wav", "-o", "out.wav", "--singer", "alto")
     assert soundfile.info(home / "out.wav").frames == RATE
+
+
+@pytest.mark.slow
+def test_the_lowest_stated_versions_train_convert_and_run_an_export(cli, recordings, tmp_path):
+    """It downloads about 3 GB, most of it the CUDA libraries of that torch."""
+    stated = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    stated += (ROOT / "melisma/formats/onnx_template/requirements.txt").read_text().split()
+    (tmp_path / "lowest.txt").write_text("\n".join(line.replace(">=", "==") for line in stated))
+    finish(start([BIN / "python", "-m", "venv", venv := tmp_path / "venv"]))
+
+    def run(*arguments):
+        return finish(start([venv / "bin/python", *arguments], tmp_path), timeout=1800)
+
+    try:
+        run("-m", "pip", "install", "--quiet", "--no-compile", "-r", "lowest.txt")
+        run("-m", "melisma", "train", recordings / "alto", "--out", "run", "train.max_steps=2", "--device", "cpu")
+        song = write(tmp_path / "song.wav", phrase(5, 2, "alto"))
+        run("-m", "melisma", "convert", "run", song, "-o", "sung.m4a", "--reverb", "0.1")
+        run("-m", "melisma", "convert", "run", "sung.m4a", "-o", "again.wav")
+        cli("export-onnx", tmp_path / "run", "-o", tmp_path / "onnx")
+        run("onnx/convert.py", song, "exported.wav")
+    finally:
+        shutil.rmtree(venv)
+    for name in ("again.wav", "exported.wav"):
+        assert pitch_accuracy(phrase(5, 2, "alto"), soundfile.read(tmp_path / name, 2 * RATE, dtype="float32")[0]) > 0.9

@@ -13,8 +13,8 @@ from melisma.errors import MelismaError
 from melisma.formats.archive import unpack_voice
 from melisma.formats.voice import BASE_FOLDER, is_voice, locate_voice, read_voice_config
 from melisma.inference.voice import Voice
-from melisma.io.ownership import is_run
 from melisma.io.paths import real_path
+from melisma.io.runs import is_run
 from melisma.io.tensors import WEIGHTS
 from melisma.training.jobs import SETTINGS, Job, is_training
 
@@ -24,16 +24,24 @@ LOADED_VOICES, NAMED_SINGERS = 2, 3
 
 class Library:
     def __init__(
-        self, given: Mapping[str, Voice], root: Path | None = None, load: Callable[[Path], Voice] = Voice.load
+        self,
+        given: Mapping[str, Voice],
+        root: Path | None = None,
+        load: Callable[[Path], Voice] = Voice.load,
+        is_private: bool = True,
     ) -> None:
-        """With a `root`, it also has the voices in that folder and in its `runs`, and the base model."""
+        """With a `root`, it also has the voices in that folder and in its `runs`, and the base model.
+
+        Unless it `is_private`, it has of those only the ones that were made or imported through it.
+        """
+        self._own: set[Path] | None = None if is_private else set()
         self.given, self.root, self._lock = given, root, threading.Lock()
         self._load = lru_cache(LOADED_VOICES)(lambda folder, changed: load(folder))
 
     def folders(self) -> dict[str, Path]:
         """By the names that the page shows."""
         found = {name: voice.folder for name, voice in self.given.items()}
-        for place in filter(is_voice, self._places()):
+        for place in filter(is_voice, self._offered()):
             with contextlib.suppress(MelismaError):  # one damaged voice must not hide the others
                 folder = locate_voice(place)
                 singers = [singer.name for singer in read_voice_config(folder).singers]
@@ -46,6 +54,10 @@ class Library:
         if name not in (folders := self.folders()):
             raise MelismaError("That voice is no longer here. Choose another, or reload the page.")
         return folders[name]
+
+    def weights(self, name: str) -> Path:
+        """As `folder`, or the checkpoint that the voice was named by."""
+        return (self.given[name].checkpoint if name in self.given else None) or self.folder(name)
 
     def voice(self, name: str) -> Voice:
         """One that is still training is loaded again when its weights have changed."""
@@ -61,7 +73,7 @@ class Library:
 
     def jobs(self) -> dict[str, Job]:
         """The newest first."""
-        runs = [place for place in self._places() if (place / SETTINGS).is_file() and is_run(place)]
+        runs = [place for place in self._offered() if (place / SETTINGS).is_file() and is_run(place)]
         runs.sort(key=lambda run: -(run / SETTINGS).stat().st_mtime)
         return {f"{Job(run).singer} ({self._short(run)})": Job(run) for run in runs}
 
@@ -79,15 +91,22 @@ class Library:
 
     def _check_idle(self) -> None:
         if busy := next(filter(is_training, filter(is_run, self._places())), None):
-            raise MelismaError(f"One voice trains at a time, and {self._short(busy)} is training. Wait, or stop it.")
+            name = self._short(busy) if busy in self._offered() else "another"
+            raise MelismaError(f"One voice trains at a time, and {name} is training. Wait, or stop it.")
 
     def _places(self) -> list[Path]:
         places = [*self.root.glob("runs/[!.]*"), *self.root.glob("[!.]*")] if self.root else []
         return sorted(place for place in places if os.access(place, os.R_OK | os.X_OK) and place.is_dir())
 
+    def _offered(self) -> list[Path]:
+        return [place for place in self._places() if self._own is None or place in self._own]
+
     def _new_place(self, kind: str) -> Path:
         assert self.root is not None
-        return next(path for n in itertools.count(1) if not os.path.lexists(path := self.root / f"runs/{kind}-{n}"))
+        place = next(path for n in itertools.count(1) if not os.path.lexists(path := self.root / f"runs/{kind}-{n}"))
+        if self._own is not None:
+            self._own.add(place)
+        return place
 
     def _short(self, place: Path) -> str:
         assert self.root is not None

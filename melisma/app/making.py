@@ -1,5 +1,7 @@
 """The tab that makes a voice."""
 
+import secrets
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +51,8 @@ class MakeTab:
 
         sources, changes = list(self.sources.values()), [each.change for each in self.sources.values()]
         gr.on(changes, self.findings, sources, findings, trigger_mode="always_last", **private)
-        button.click(self.train, [*sources, name, licence, consent, minutes, separate], self.job, **private)
+        statement = [*sources, name, licence, consent]
+        button.click(self.train, [*statement, minutes, separate], [self.job, *statement], **private)
         stop.click(self.stop, self.job, **private)
         resume.click(self.resume, self.job, **private)
         ticks, outputs = [gr.Timer(POLL_SECONDS).tick, self.job.change], [status, stop, resume, preview, shown]
@@ -82,7 +85,8 @@ class MakeTab:
             "train": {"max_minutes": minutes or None},
         }
         with errors_shown(self.folder):
-            return self.listing(self.library.train(takes, settings))
+            job = self.library.train(takes, settings)
+        return self.listing(job), None, None, "", "", ""  # the next voice has its own singer, and their own consent
 
     def listing(self, chosen: str | None = None) -> Any:
         names = list(self.library.jobs())
@@ -105,9 +109,16 @@ class MakeTab:
         words = STATES[status.state].format(share=status.share_done, left=left, error=in_page_words(status.error))
         bar = f'<progress max="1" value="{status.share_done:.3f}" aria-label="Progress"></progress>'
         is_running, is_new = status.state in {"preparing", "training"}, not shown or shown.preview != status.preview
-        preview = gr.update(value=status.preview and str(status.preview), visible=bool(status.preview))
+        preview = gr.update(value=self._served(status.preview), visible=bool(status.preview)) if is_new else gr.skip()
         buttons = gr.update(visible=is_running), gr.update(visible=status.state in {"stopped", "failed"})
-        return paragraphs(words) + bar, *buttons, preview if is_new else gr.skip(), status
+        return paragraphs(words) + bar, *buttons, preview, status
+
+    def _served(self, preview: Path | None) -> str | None:
+        """A copy. Gradio serves no file that really lies outside the current folder, as when runs/ is a link."""
+        if preview is None:
+            return None
+        (home := self.folder / secrets.token_hex(20)).mkdir()
+        return str(shutil.copy(preview, home))
 
     def _job(self, name: str) -> Job:
         if name not in (jobs := self.library.jobs()):

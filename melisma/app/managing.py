@@ -32,11 +32,11 @@ class VoicesTab:
 
     def describe(self, name: str) -> str:
         with errors_shown(self.folder):
-            return paragraphs(info_text(voice_info(self.library.folder(name))).replace("--reference", "reference"))
+            return paragraphs(info_text(voice_info(self.library.weights(name))).replace("--reference", "reference"))
 
     def pack(self, name: str) -> Any:
         with errors_shown(self.folder):
-            voice = self.library.folder(name)
+            voice = self.library.weights(name)
             singers = ", ".join(singer["name"] for singer in voice_info(voice)["singers"])
             archive = self.folder / secrets.token_hex(20) / f"{plain_file_name(singers or 'base')}.zip"
             pack_voice(voice, archive)

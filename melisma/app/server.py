@@ -1,14 +1,15 @@
 """Serving the page, and leaving none of the visitors' audio behind."""
 
 import contextlib
-import ipaddress
 import os
 import signal
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from melisma.app.converter import Decorator, Limits
+from melisma.app.hosts import KnownHostsOnly, host_name
 from melisma.app.library import Library
 from melisma.errors import MelismaError, first_line
 from melisma.inference.voice import Voice
@@ -19,13 +20,6 @@ KEEP_SECONDS = 3600.0
 SWEEP_SECONDS = 60.0
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return False
-
-
 def serve(
     voice: Voice | None,
     limits: Limits,
@@ -34,15 +28,20 @@ def serve(
     on_gpu: Decorator | None = None,
     library: Library | None = None,
     can_manage: bool = False,
+    names: Sequence[str] = (),
 ) -> None:
     """Run until Ctrl-C or SIGTERM, with the voices of a `library` or else with one `voice`.
 
-    Uploads and results live in a private folder, for an hour at the most.
+    Uploads and results live in a private folder, for an hour at the most. It answers to its `host`, to further
+    `names` such as a reverse proxy's, and in a Space to that Space's.
     """
     library = library or Library({"voice": voice} if voice else {})
+    # With a custom domain, a Space lists several.
+    names = [host_name(name) for name in [*names, *os.environ.get("SPACE_HOST", "").replace(",", " ").split()]]
     with tempfile.TemporaryDirectory(prefix="melisma-") as folder:
         os.environ.update(GRADIO_TEMP_DIR=folder, GRADIO_ANALYTICS_ENABLED="False")  # read when Gradio is imported
         import gradio as gr
+        from starlette.middleware import Middleware
 
         from melisma.app.page import CSS, build_studio
         from melisma.app.uploads import SERVER_SETTINGS
@@ -57,7 +56,7 @@ def serve(
                 quiet=True,
                 prevent_thread_lock=True,
                 max_file_size=round(limits.max_megabytes * 2**20),
-                app_kwargs=dict(SERVER_SETTINGS),
+                app_kwargs=SERVER_SETTINGS | {"middleware": [Middleware(KnownHostsOnly, host, names)]},
                 enable_monitoring=False,
                 run_history=False,
                 css=CSS,

@@ -50,4 +50,4 @@ def _refuse_urls(connection: HTTPConnection) -> None:
         raise HTTPException(403, REFUSAL)
 
 
-SERVER_SETTINGS = {"dependencies": [Depends(_refuse_urls)]}
+SERVER_SETTINGS: dict[str, Any] = {"dependencies": [Depends(_refuse_urls)]}

@@ -11,6 +11,7 @@ from melisma.errors import MelismaError, first_line, require_extra
 
 Kind = Literal["input", "output"]
 SEE_LIST = "See: melisma live --list-devices"
+WINDOWS_APIS = ("Windows WASAPI", "Windows DirectSound", "MME")  # that share a device, by rising latency
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,29 @@ def find_device(name: str | None, kind: Kind, sample_rate: int | None = None) ->
     """By its number or a part of its name, or else the system's default. It runs at its own rate unless given one."""
     library = portaudio()
     try:
-        found = library.query_devices(int(name) if name and name.isdecimal() else name, kind)
+        found = _query(library, name, kind)
     except (ValueError, OverflowError, library.PortAudioError) as error:
         cause = f"Cannot use {name} as the {kind} ({first_line(error)})" if name else f"There is no audio {kind} device"
         raise MelismaError(f"{cause}.\n{SEE_LIST}") from None
     rate = sample_rate or round(found["default_samplerate"])
     return Device(kind, found["index"], found["name"], rate, found[f"max_{kind}_channels"])
+
+
+def _query(library: Any, name: str | None, kind: Kind) -> Any:
+    """Windows lists each device once for each of its host APIs, and PortAudio refuses a name that fits several."""
+    if not name or name.isdecimal():
+        return library.query_devices(int(name) if name else None, kind)
+    try:
+        return library.query_devices(name, kind)
+    except ValueError:
+        apis = [each["name"] for each in library.query_hostapis()]
+        for api in (api for api in WINDOWS_APIS if api in apis):
+            try:
+                return library.query_devices(f"{name} {api}", kind)
+            except ValueError as error:
+                if str(error).startswith("Multiple"):  # they are different devices
+                    raise
+        raise
 
 
 @contextmanager

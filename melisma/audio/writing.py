@@ -5,13 +5,12 @@ import tempfile
 from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
 from melisma.audio.blocks import resampled
-from melisma.audio.broadcast import write_time_reference
+from melisma.audio.encoding import Encoding, encode
 from melisma.errors import MelismaError, first_line
 from melisma.io.atomic import atomic
 from melisma.io.console import log
@@ -80,34 +79,9 @@ def write_audio(
                 rate,
                 comment or "Made with Melisma.",
             )
-        with scratch.open("wb+") as file:
-            if container == "M4A":
-                _write_aac(file, audio, sample_rate, channels, comment)
-                return
-            quality = {"compression_level": 0.1} if is_lossy(path) else {}
-            settings = (sample_rate, channels, subtype, None, container, False)
-            try:
-                with soundfile.SoundFile(file.fileno(), "w", *settings, **quality) as sound:
-                    sound.software = "Melisma"
-                    if comment:
-                        sound.comment = comment
-                    if start is not None and container == wave:
-                        write_time_reference(sound, start)
-                    for block in audio:
-                        sound.write(block)
-            except soundfile.LibsndfileError as error:
-                raise MelismaError(f"Cannot write {path} ({first_line(error)}). Check the disk, or try .wav.") from None
-
-
-def _write_aac(file: BinaryIO, blocks: Iterable[np.ndarray], rate: int, channels: int, comment: str) -> None:
-    import av
-
-    layout, done = "mono" if channels == 1 else "stereo", 0
-    with av.open(file, "w", "ipod") as container:
-        container.metadata["comment"] = comment
-        stream = container.add_stream("aac", rate, layout=layout, bit_rate=min(128_000, 3 * rate) * channels)
-        for block in filter(len, blocks):
-            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(block.T, np.float32), "fltp", layout)
-            frame.sample_rate, frame.pts, done = rate, done, done + len(block)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
+        encoding = Encoding(container, subtype, sample_rate, channels, comment, start if container == wave else None)
+        try:
+            with scratch.open("wb") as file:
+                encode(file, audio, encoding)
+        except (OSError, soundfile.LibsndfileError) as error:
+            raise MelismaError(f"Cannot write {path} ({first_line(error)}). Check the space on the disk.") from None

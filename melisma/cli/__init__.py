@@ -4,6 +4,7 @@ import argparse
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -24,8 +25,9 @@ from melisma.cli.sharing import (
 from melisma.cli.training import prepare_options, train_options
 from melisma.errors import MelismaError
 from melisma.io.console import log, show_log
+from melisma.io.signals import Terminated, termination_raised
 
-INTERRUPTED = 130
+SIGNALLED = 128  # a shell's exit status, before the signal's number is added
 GC_THRESHOLD = 100_000
 
 
@@ -63,18 +65,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the whole process is ours, and collecting as torch loads and unloads takes a second
         gc.set_threshold(GC_THRESHOLD)
         atexit.register(gc.freeze)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed, and the next file that is opened would take its number
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     args = parse(sys.argv[1:] if arguments is None else arguments)
     is_main = os.environ.get("RANK", "0") == "0"
     show_log(getattr(args, "log_level", "info") if is_main else "error")
     try:
-        args.action(args)
+        with termination_raised():
+            args.action(args)
     except MelismaError as error:
         log.error(str(error))
     except OSError as error:
         log.error(f"{error}. Check the path, its permissions and the space on the disk.")
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         log.error("Interrupted. What was finished is kept.")
-        return INTERRUPTED
+        return SIGNALLED + (stop.number if isinstance(stop, Terminated) else signal.SIGINT)
     else:
         return 0
     return 1

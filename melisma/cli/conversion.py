@@ -2,6 +2,7 @@
 
 import shlex
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from melisma.cli.options import (
     VOICE,
     Parser,
+    add_overwrite,
     add_shaping,
     add_singing,
     add_vocoder,
@@ -48,7 +50,8 @@ def convert_options(parser: Parser) -> None:
 def convert(args: Namespace) -> None:
     from melisma.formats import preset
     from melisma.inference.controls import Options, shift_offset
-    from melisma.inference.mixing import mix_path
+    from melisma.inference.cover import Cover
+    from melisma.inference.mixing import MixSettings
 
     if args.input.is_dir() and (name := next((n for n in ONE_SONG if getattr(args, n)), None)):
         flag = name.replace("_", "-")
@@ -56,16 +59,15 @@ def convert(args: Namespace) -> None:
     if args.save_preset:
         if args.save_preset.suffix != ".json":
             raise MelismaError(f"The preset {args.save_preset} must be a file name that ends in .json.")
-        check_replaceable([args.save_preset], "Choose another name for the preset.")
+        preset.check_preset_name(args.save_preset, args.overwrite)
     saved = preset.load_preset(args.preset) if args.preset else {}
     settings = {
         key: getattr(args, key) if key in args.given else saved.get(key, getattr(args, key)) for key in preset.KEYS
     }
     jobs = _jobs(args.input, args.output, args.format)
-    if settings["separate"] or settings["reverb"] or settings["vocal_db"]:
-        outputs = {output for _, output in jobs}
-        if clashes := outputs & set(map(mix_path, outputs)):
-            raise MelismaError(f"{min(clashes)} would be both a vocal and a mix. Rename its song.")
+    mix = MixSettings(settings["vocal_db"], settings["reverb"])
+    covers = [Cover(*job, args.backing, settings["separate"], args.pitch_out, mix) for job in jobs]
+    _check_outputs(jobs, [output for cover in covers for output in cover.outputs], args.overwrite)
     voice, files = load_voice(args.voice, args), {key: getattr(args, key) for key in ("reference", *ONE_SONG)}
     options: Any = {key: value for key, value in (settings | files).items() if key in Options.__annotations__}
     voice.request(settings["singer"], settings["shift"], **options)
@@ -76,7 +78,9 @@ def convert(args: Namespace) -> None:
         log.info(f"Automatic shift for all the files: {shift:+g} semitones")
 
     def work(source: Path, output: Path, progress: Callable[[float], None]) -> None:
-        done = voice.convert_file(source, output, progress=progress, **settings | files | {"shift": shift})
+        done = voice.convert_file(
+            source, output, progress=progress, **settings | files | {"shift": shift, "overwrite": args.overwrite}
+        )
         if done.melody.voiced.any():
             shifts.setdefault(done.shift, source)
 
@@ -85,7 +89,7 @@ def convert(args: Namespace) -> None:
         examples = ", ".join(f"{source.name} {each:+g}" for each, source in shifts.items())
         log.warning(f"The files got different octaves ({examples}). If they are takes of one song, add --shift shared.")
     if args.save_preset:
-        preset.save_preset(args.save_preset, settings)
+        preset.save_preset(args.save_preset, settings, args.overwrite)
         log.info(f"Saved the settings. To use them again: --preset {shlex.quote(str(args.save_preset))}")
 
 
@@ -100,6 +104,7 @@ def resynthesize(args: Namespace) -> None:
     from melisma.config.validation import build
 
     jobs = _jobs(args.input, args.output, args.format)
+    _check_outputs(jobs, [output for _, output in jobs], args.overwrite)
     name = args.vocoder or WEIGHTLESS
     rounds = RESYNTHESIS_ROUNDS * (name == WEIGHTLESS) if args.rounds is None else args.rounds
     vocoder = build(VocoderConfig, {"name": name, "rounds": rounds}, "vocoder.")
@@ -115,6 +120,7 @@ def _add_files(parser: Parser) -> None:
         "-o", "--output", type=Path, required=True, help="a .wav, .flac, .mp3, .m4a or .ogg, or a folder for a folder"
     )
     parser.option("--format", choices=["wav", "flac", "mp3", "m4a", "ogg"], default="wav", help="of a folder's files")
+    add_overwrite(parser)
 
 
 def _jobs(source: Path, output: Path, extension: str) -> list[tuple[Path, Path]]:
@@ -132,11 +138,18 @@ def _jobs(source: Path, output: Path, extension: str) -> list[tuple[Path, Path]]
     if output.is_file():
         raise MelismaError(f"The output of a folder is a folder, but {output} is a file. Choose another name.")
     files = audio_files(source, skip=output)
-    outputs = [output / f"{name}.{extension}" for name in flat_names(files, source)]
-    if lost := set(map(real_path, files)) & set(map(real_path, outputs)):
-        raise MelismaError(f"The output {min(lost)} is also an input, which would be lost. Choose another folder.")
-    check_replaceable(outputs, "Choose another folder.")
-    return list(zip(files, outputs, strict=True))
+    return [(file, output / f"{name}.{extension}") for file, name in zip(files, flat_names(files, source), strict=True)]
+
+
+def _check_outputs(jobs: list[tuple[Path, Path]], outputs: list[Path], overwrite: bool) -> None:
+    """Of all the songs, before the first is converted."""
+    if twice := [output for output, count in Counter(outputs).items() if count > 1]:
+        raise MelismaError(f"{twice[0]} would be both a vocal and a mix. Rename its song.")
+    if lost := {real_path(source) for source, _ in jobs} & set(map(real_path, outputs)):
+        raise MelismaError(f"The output {min(lost)} is also an input, which would be lost. Choose another.")
+    if folders := [output for output in outputs if output.is_dir()]:
+        raise MelismaError(f"The output {folders[0]} is a folder, and must be a file. Choose another name.")
+    check_replaceable(outputs, overwrite)
 
 
 def _each(jobs: list[tuple[Path, Path]], work: Callable[..., Any]) -> None:

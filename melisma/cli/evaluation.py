@@ -4,8 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from melisma.cli.options import VOICE, Parser, add_singing, add_vocoder, load_voice, sampling_options
+from melisma.cli.options import VOICE, Parser, add_overwrite, add_singing, add_vocoder, load_voice, sampling_options
 from melisma.errors import MelismaError
+from melisma.io.paths import short_name, short_names
 from melisma.io.text import check_encoding
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from melisma.inference.voice import Voice
 
 MAX_BEAMS = 100
+MODELS = ("vocoder", "recognizer", "speaker_model")  # options that may name a folder
 
 
 def evaluate_options(parser: Parser) -> None:
@@ -28,6 +30,7 @@ def evaluate_options(parser: Parser) -> None:
     parser.option("--speaker-model", default=speaker, metavar="MODEL", help="an x-vector model or none")
     parser.option("--references", type=Path, metavar="DIR", help="the singers' real recordings", shown="the run's")
     add_vocoder(parser)
+    add_overwrite(parser)
     parser.set_defaults(action=evaluate)
 
 
@@ -45,8 +48,8 @@ def evaluate(args: Namespace) -> None:
     from melisma.evaluation.scorer import Scorer
     from melisma.formats.recognizer import load_recognizer
 
-    check_report_folder(args.output)
-    voices = {name: load_voice(name, args) for name in args.voices}
+    check_report_folder(args.output, args.overwrite)
+    voices = {label: load_voice(name, args) for label, name in short_names(args.voices).items()}
     for voice in voices.values():
         voice.request(args.singer or voice.singers[0], args.shift, **sampling_options(args))
     first = next(iter(voices.values()))
@@ -54,10 +57,9 @@ def evaluate(args: Namespace) -> None:
     speakers = if_available(lambda name: SpeakerEncoder(name, first.device), args.speaker_model, "timbre")
     plan = Plan(args.singer, args.shift, args.language, sampling_options(args), args.encoding)
     result = Evaluator(voices, Scorer(recognizer, speakers), plan)(recordings, references or _trained_on(first))
-    settings = {
-        key: getattr(args, key) for key in ("shift", "vocoder", "recognizer", "beams", "language", "speaker_model")
-    }
-    write_report(result, args.output, {**settings, **sampling_options(args)})
+    models = {key: getattr(args, key) and short_name(getattr(args, key)) for key in MODELS}
+    settings = {"shift": args.shift, **models, "beams": args.beams, "language": args.language}
+    write_report(result, args.output, {**settings, **sampling_options(args)}, args.overwrite)
 
 
 def _trained_on(voice: "Voice") -> list["Recording"]:
@@ -65,7 +67,7 @@ def _trained_on(voice: "Voice") -> list["Recording"]:
     from melisma.data.corpus import Listing
     from melisma.data.discovery import find_recordings
     from melisma.data.synthetic import BUILT_IN_FOLDER
-    from melisma.training.factory import stored_data
+    from melisma.training.places import stored_data
 
     run = voice.folder.parent
     try:

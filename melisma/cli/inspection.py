@@ -1,13 +1,14 @@
 """`check` and `info`."""
 
 import json
+import sys
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
 from melisma.cli.options import VOICE, Parser
 from melisma.errors import MelismaError
-from melisma.io.console import log
+from melisma.io.console import log, show
 
 
 def check_options(parser: Parser) -> None:
@@ -21,9 +22,8 @@ def check(args: Namespace) -> None:
 
     found = checking.check(args.input)
     if args.json:
-        print(
-            json.dumps([{"file": str(f), "problems": list(map(asdict, each))} for f, each in found.items()], indent=2)
-        )
+        files = [{"file": str(file), "problems": list(map(asdict, each))} for file, each in found.items()]
+        show(json.dumps(files, indent=2), sys.stdout)
     else:
         log.info("\n".join(checking.check_lines(found)))
     if unread := sum(problem.kind == checking.UNREADABLE for problems in found.values() for problem in problems):
@@ -40,4 +40,4 @@ def info(args: Namespace) -> None:
     from melisma.formats.info import info_text, voice_info
 
     found = voice_info(args.voice)
-    print(json.dumps(found, indent=2)) if args.json else log.info(info_text(found))
+    show(json.dumps(found, indent=2), sys.stdout) if args.json else log.info(info_text(found))

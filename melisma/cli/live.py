@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from melisma.cli.options import VOICE, Parser, add_device, add_shaping, add_singing, sampling_options
 from melisma.errors import MelismaError
-from melisma.io.console import log, printable
+from melisma.io.console import discard_output, log, printable, show
 
 if TYPE_CHECKING:
     from melisma.inference.live.relay import Status
@@ -84,7 +84,7 @@ def _on_pipes(args: Namespace) -> None:
         try:
             run_pipe(stream, source, sink, args.pcm)
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sink.fileno())  # or Python would flush it again as it exits
+            discard_output(sink)
             log.info("The program that read the output has stopped.")
 
 
@@ -106,7 +106,7 @@ def _on_devices(args: Namespace) -> None:
     try:
         run_devices(stream, source, sink, args.channel - 1, seconds, _StatusLine(stream))
     finally:
-        print(flush=True)
+        show("", sys.stdout)
 
 
 def _read_changes(stream: "Stream") -> None:

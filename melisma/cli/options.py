@@ -1,8 +1,11 @@
 """The parser, and the options that several commands share."""
 
+import sys
 from argparse import Action, ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
+
+from melisma.io.console import show
 
 if TYPE_CHECKING:
     from melisma.inference.controls import Options
@@ -21,6 +24,9 @@ class _Given(Action):
 
 
 class Parser(ArgumentParser):
+    def _print_message(self, message: str, file: Any = None) -> None:
+        show(message.removesuffix("\n"), file or sys.stderr)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"Error: {message}.\nSee: {self.prog} --help\n")
 
@@ -32,6 +38,10 @@ class Parser(ArgumentParser):
 
     def flag(self, name: str, help: str) -> None:  # noqa: A002
         self.option(name, help=help, shown="off", nargs=0, const=True, default=False)
+
+
+def add_overwrite(parser: Parser) -> None:
+    parser.flag("--overwrite", help="replace outputs that Melisma did not make, or that were changed since")
 
 
 def add_device(parser: Parser, default: str | None = "auto", shown: str = "auto") -> None:

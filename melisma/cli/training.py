@@ -28,7 +28,8 @@ def train_options(parser: Parser) -> None:
 
 def train(args: Namespace) -> None:
     from melisma.formats.amphion.launch import Resume, with_resume
-    from melisma.training.factory import make_trainer, run_folder
+    from melisma.training.factory import make_trainer
+    from melisma.training.places import run_folder
 
     if args.resume and args.resume.lower() not in {"true", "false"}:  # the bare flag took the next word for its own
         args.words, args.resume = [*args.words, args.resume], "true"

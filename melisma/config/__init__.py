@@ -1,7 +1,7 @@
 """Every setting, typed and frozen, with its default. `loader` fills them from files and overrides."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 from melisma.config.features import ContentConfig, FeatureConfig, MelConfig, PitchConfig
 from melisma.config.fields import TINY, within
@@ -52,3 +52,9 @@ class Config:
     train: TrainConfig = TrainConfig()
     preview: PreviewConfig = PreviewConfig()
     card: CardConfig = CardConfig()
+    # No setting: those that `load_config` was given, which tells a value that was typed from an equal default.
+    given: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+
+def as_tree(config: Config) -> dict[str, Any]:
+    return {key: value for key, value in asdict(config).items() if key != "given"}

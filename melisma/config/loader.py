@@ -10,10 +10,10 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from melisma.config import Config
+from melisma.config import Config, as_tree
 from melisma.config.trees import Tree, merge
 from melisma.config.upgrade import upgrade
-from melisma.config.validation import Typed, build
+from melisma.config.validation import Typed, as_data, build
 from melisma.errors import MelismaError
 from melisma.io.paths import real_path
 from melisma.io.text import read_text
@@ -29,10 +29,7 @@ def load_config(file: str | Path | None = None, overrides: Sequence[str] = ()) -
 
 def configure(tree: Tree, overrides: Sequence[str] = ()) -> Config:
     """The defaults, then `tree`, then the overrides."""
-    tree = merge(dataclasses.asdict(Config()), tree)
-    version = tree.pop("format_version", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
-        raise MelismaError(f"The config has format_version {version}; this Melisma reads {FORMAT_VERSION}. Upgrade it.")
+    given = as_data(Config, _without_version(tree))
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -40,13 +37,29 @@ def configure(tree: Tree, overrides: Sequence[str] = ()) -> Config:
         value: Any = Typed(text)
         for part in reversed(key.strip().split(".")):
             value = {part: value}
-        tree = merge(tree, value)
-    return build(Config, tree)
+        given = merge(given, as_data(Config, value))
+    if "given" in given:
+        raise MelismaError("There is no setting given.")
+    return dataclasses.replace(build(Config, merge(as_tree(Config()), given)), given=given)
 
 
 def dump_config(config: Config) -> Tree:
     """What `RUN/config.json` holds; it loads as a config again."""
-    return {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)}
+    return {"format_version": FORMAT_VERSION, **as_tree(config)}
+
+
+def read_settings(file: Path) -> Tree:
+    """What a config states, checked."""
+    try:
+        return load_config(file).given
+    except MelismaError as error:
+        raise MelismaError(str(error) if str(file) in str(error) else f"Cannot use {file}. {error}") from None
+
+
+def _without_version(tree: Tree) -> Tree:
+    if (version := tree.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise MelismaError(f"The config has format_version {version}; this Melisma reads {FORMAT_VERSION}. Upgrade it.")
+    return {key: value for key, value in tree.items() if key != "format_version"}
 
 
 def read_config(file: Path, children: tuple[Path, ...] = ()) -> Tree:

@@ -69,7 +69,10 @@ class TrainConfig:
     keep_checkpoints: int = within(3, 1)  # the newest, beside the best
     max_skips: int = within(20, 1)  # skipped steps in a row that stop the run
     timeout_minutes: float = within(60.0, 0.1)  # that a process waits for the others
-    base_lr_ratio: float | None = within(None, 0, 10)  # of a base's shared weights; if null, by the amount of audio
+    # The share of the learning rate for the weights that a base's or a fine-tuned voice's singers have in common.
+    base_lr_ratio: float | None = within(None, 0, 10)  # if null, by the amount of audio for a base, and otherwise 1
+    # The share of each batch that is also sung as a fine-tuned voice's singers with no recordings, to hold them steady.
+    rehearsal: float = within(0.33, 0, 1)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from melisma.config import Config
+from melisma.config import Config, as_tree
 from melisma.config.fields import TINY
-from melisma.config.trees import flatten, merge
+from melisma.config.trees import flatten
 from melisma.config.upgrade import RENAMED
 from melisma.errors import MelismaError, first_line
 
@@ -31,7 +31,7 @@ class Typed(str):
 
 def build(cls: type[T], tree: Any, prefix: str = "") -> T:
     """An instance of a settings dataclass from plain data, with every key, type and range checked."""
-    data = _as_data(cls, tree, prefix.rstrip("."))
+    data = as_data(cls, tree, prefix.rstrip("."))
     try:
         return _adapter(typing.cast(Any, cls)).validate_python([data])[0]
     except ValidationError as failure:
@@ -48,7 +48,7 @@ def _adapter(cls: Any) -> TypeAdapter[Any]:
 _field_types: Callable[[Any], dict[Any, Any]] = functools.cache(typing.get_type_hints)
 
 
-def _as_data(kind: Any, value: Any, key: str) -> Any:
+def as_data(kind: Any, value: Any, key: str = "") -> Any:
     """What a person meant by a value for a field of this `kind`, whether they typed it or wrote it in YAML."""
     origin, options = typing.get_origin(kind), typing.get_args(kind)
     is_section = dataclasses.is_dataclass(kind)
@@ -58,12 +58,14 @@ def _as_data(kind: Any, value: Any, key: str) -> Any:
         except yaml.YAMLError as error:
             raise MelismaError(f"Cannot read the value of {key}: {first_line(error)}.") from None
     if origin is tuple:
-        value = [value] if isinstance(value, str) else merge([], value)
+        value = [value] if isinstance(value, str) else value
+        if isinstance(value, Mapping):  # items by number, to be laid over a list
+            return {str(index): as_data(options[0], item, f"{key}.{index}") for index, item in value.items()}
         if isinstance(value, list | tuple):
-            return [_as_data(options[0], item, f"{key}.{index}") for index, item in enumerate(value)]
+            return [as_data(options[0], item, f"{key}.{index}") for index, item in enumerate(value)]
     if isinstance(value, Mapping) and (is_section or origin is dict):
         return {
-            str(name): _as_data(
+            str(name): as_data(
                 _field_types(kind).get(name) if is_section else options[1], item, f"{key}.{name}".lstrip(".")
             )
             for name, item in value.items()
@@ -120,4 +122,4 @@ def _nearest_key(key: str) -> str:
         same_section = key.rpartition(".")[0] == known.rpartition(".")[0] != ""
         return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs) + 0.5 * same_section
 
-    return max((known for known, _ in flatten(dataclasses.asdict(Config()))), key=likeness)
+    return max((known for known, _ in flatten(as_tree(Config()))), key=likeness)

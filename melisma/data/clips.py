@@ -61,12 +61,13 @@ class Take:
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """One slice. Files are open only while they are read, so memory does not grow with the data set."""
+    """A slice, or part of one. Files are open only while they are read, so memory does not grow with the data."""
 
     take: Take
     index: int
     start: int  # frames
     frames: int
+    offset: int = 0  # frames into its slice
 
     @property
     def singer(self) -> str:
@@ -80,6 +81,14 @@ class Clip:
     def seconds(self) -> float:
         return self.frames / self.take.mel.frame_rate
 
+    @property
+    def whole(self) -> "Clip":
+        """Its slice, which is what features are extracted from."""
+        return Clip(self.take, self.index, self.start - self.offset, self.take.summary.slices[self.index])
+
+    def part(self, start: int, stop: int) -> "Clip":
+        return Clip(self.take, self.index, self.start + start, stop - start, self.offset + start)
+
     def audio(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """The samples of its frames from `start` to `stop`, or of all."""
         return self.read_frames(self.take.folder / analysis.AUDIO, self.take.mel.hop, start, stop)
@@ -89,6 +98,7 @@ class Clip:
         return self.read_frames(self.take.folder / analysis.PITCH, 1)
 
     def band_statistics(self) -> np.ndarray:
+        """[3, M]: the sum, the lowest and the highest over its whole slice."""
         size = 3 * self.take.mel.bands
         return np.fromfile(self.take.folder / analysis.BANDS, "<f4", size, offset=4 * self.index * size).reshape(3, -1)
 
@@ -98,7 +108,8 @@ class Clip:
         return 2 ** (self.take.warp * (2 * ((start + version / self.take.versions) % 1) - 1) / 12)
 
     def extract(self, extractor: FeatureExtractor, version: int = 0) -> Features:
-        return extractor(self.audio(), continuous(self.pitch()), self.speed(version))
+        features = extractor(self.whole.audio(), continuous(self.whole.pitch()), self.speed(version))
+        return features.crop(self.offset, self.offset + self.frames)
 
     def read_frames(self, path: Path, width: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """From a file that holds `width` floats for each frame of the take. What lies outside the clip is left out."""

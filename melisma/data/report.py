@@ -123,7 +123,7 @@ def _advice(singer: Singer, takes: list[Take], kept: float, held_out: float) -> 
     if duller := sum(bool(take.clips) and take.summary.bandwidth_hz < 0.8 * top for take in takes):
         yield f"{duller} of the files stop well below {top / 1000:.1f} kHz. The top is learnt from the others alone."
     if held_out > LARGE_HELD_OUT_SHARE * kept:
-        yield f"{held_out / kept:.0%} is held out to judge training. Add a short take, or set data.valid_share=0."
+        yield f"{held_out / kept:.0%} is held out to judge training. Add more audio, or set data.valid_share=0."
 
 
 def file_notes(takes: Sequence[Take]) -> Iterator[FileNote]:

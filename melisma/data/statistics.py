@@ -67,7 +67,7 @@ def _band_statistics(clips: Sequence[Clip], mel: MelConfig) -> tuple[np.ndarray,
     for clip in clips:
         live = live_bands(mel, clip.take.summary.bandwidth_hz).numpy()
         total, lowest, highest = clip.band_statistics()
-        sums, frames = sums + total * live, frames + clip.frames * live
+        sums, frames = sums + total * live, frames + clip.whole.frames * live
         low, high = np.where(live, np.minimum(low, lowest), low), np.where(live, np.maximum(high, highest), high)
     # Empty bands continue the last live one, so that a blend with a brighter singer has no step.
     filled = np.flatnonzero(frames)

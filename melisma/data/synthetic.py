@@ -8,7 +8,6 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from melisma.audio.writing import write_audio
-from melisma.io.ownership import check_replaceable
 
 SAMPLE_RATE = 44_100
 CONTROL_HOP = 147  # samples between the points of the pitch, vowel and level curves
@@ -84,7 +83,7 @@ def write_singers(folder: Path, phrases: int = PHRASES, seconds: float = 5.0) ->
 
 
 def write_example(path: Path) -> Path:
-    """A phrase by the baritone that is not among the training ones."""
-    check_replaceable([path], "Move it away.")
-    write_audio(path, [sing(SINGERS["baritone"], EXAMPLE_SEED)], SAMPLE_RATE)
+    """A phrase by the baritone that is not among the training ones, unless the file is there."""
+    if not path.exists():
+        write_audio(path, [sing(SINGERS["baritone"], EXAMPLE_SEED)], SAMPLE_RATE)
     return path

@@ -7,9 +7,11 @@ import numpy as np
 
 from melisma.asr.lyrics import Reference, lyrics_beside
 from melisma.audio.bandwidth import RESAMPLER_PASSBAND
+from melisma.audio.melody import Melody
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, open_audio
 from melisma.data.discovery import Recording
+from melisma.data.singers import Singer
 from melisma.errors import AudioError, MelismaError
 from melisma.evaluation.excerpts import Excerpt
 from melisma.evaluation.pretrained import centre
@@ -63,10 +65,12 @@ class Evaluator:
     def __init__(self, voices: Mapping[str, Voice], scorer: Scorer, plan: Plan) -> None:
         self.voices, self.scorer, self.plan = voices, scorer, plan
         self._timbres: dict[str, dict[Recording, np.ndarray]] = {}
+        self._recordings: Sequence[Recording] = ()
+        self._shared_octaves: dict[tuple[str, str], float] = {}
 
     def __call__(self, recordings: Sequence[Recording], references: Sequence[Recording]) -> Evaluation:
         """`references` are real recordings of the singers. Their files among `recordings` serve if there are none."""
-        result = Evaluation(self.scorer.not_measured)
+        result, self._recordings = Evaluation(self.scorer.not_measured), recordings
         if "timbre" not in result.not_measured:
             for singer in sorted({singer for voice in self.voices.values() for singer in voice.singers}):
                 self._learn_timbre(singer, references, recordings)
@@ -104,6 +108,14 @@ class Evaluator:
         others = [timbre for each, timbre in known.items() if not each.path.samefile(without.path)]
         return centre(others) if others else None
 
+    def _octave(self, label: str, choice: str, melody: Melody, singer: Singer) -> float:
+        if not str(self.plan.shift).startswith("shared"):
+            return octave_shift(melody, singer)
+        if (label, choice) not in self._shared_octaves:
+            files = [each.path for each in self._recordings if each.singer != singer.name]
+            self._shared_octaves[label, choice] = self.voices[label].shared_shift(files, choice)
+        return self._shared_octaves[label, choice]
+
     def _rows(self, recording: Recording) -> Iterator[Row]:
         file = open_audio(recording.path)
         source = self.scorer.analyse(file, self.plan.language)
@@ -120,7 +132,7 @@ class Evaluator:
                 singer, shift = request.singer, request.shift
                 is_own = singer.name == recording.singer
                 if shift is None:
-                    shift = 0.0 if is_own else octave_shift(source.melody, singer)
+                    shift = request.offset + (0.0 if is_own else self._octave(label, choice, source.melody, singer))
                 options = self.plan.options.copy()
                 if is_own:  # its waveform already is that singer's, and would flatter any model
                     options["excitation"] = "pulses"

@@ -12,6 +12,7 @@ from melisma.asr.recognizers import pieces
 from melisma.errors import MelismaError, first_line
 from melisma.io.console import log
 from melisma.io.hub import locate_model
+from melisma.io.paths import short_name, without_folders
 from melisma.io.pretrained import load_pretrained
 from melisma.modules.whisper import SAMPLE_RATE
 
@@ -34,7 +35,7 @@ def if_available(load: Callable[[str], T], name: str | None, what: str) -> T | N
     except Exception as error:  # transformers raises many kinds for a model of the wrong sort
         reason = f"{name} could not be loaded ({first_line(error)})."
     log.warning(f"Not measuring the {what}: {reason}")
-    return NotMeasured(reason)
+    return NotMeasured(without_folders(reason.replace(name, short_name(name))))  # it goes into reports
 
 
 class SpeakerEncoder:

@@ -14,7 +14,7 @@ from melisma.evaluation.scorer import MEASURES, Measure
 from melisma.evaluation.signals import Scores
 from melisma.evaluation.verdict import verdict
 from melisma.io.console import log
-from melisma.io.ownership import check_replaceable
+from melisma.io.ownership import check_replaceable, mark_written
 from melisma.io.pages import write_page
 from melisma.io.text import write_json, write_text
 
@@ -25,12 +25,12 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 COLUMNS = {"converted": "converted", "source": "unconverted source", "real": "real singer"}
 
 
-def check_report_folder(folder: Path) -> None:
-    check_replaceable((folder / name for name in FILES), "Choose another folder for the report.")
+def check_report_folder(folder: Path, overwrite: bool = False) -> None:
+    check_replaceable((folder / name for name in FILES), overwrite)
 
 
-def write_report(result: Evaluation, folder: Path, settings: dict[str, Any]) -> None:
-    check_report_folder(folder)
+def write_report(result: Evaluation, folder: Path, settings: dict[str, Any], overwrite: bool = False) -> None:
+    check_report_folder(folder, overwrite)
     labels = list(dict.fromkeys(row.voice for row in result.rows))
     voices = {label: _voice_summary([row for row in result.rows if row.voice == label], result) for label in labels}
     labelled = sorted({row.file for row in result.rows if row.words and row.words.model_labelled})
@@ -38,7 +38,9 @@ def write_report(result: Evaluation, folder: Path, settings: dict[str, Any]) -> 
     write_json(
         folder / "metrics.json", {"format_version": FORMAT_VERSION, "settings": settings, "voices": voices, **facts}
     )
+    mark_written(folder / "metrics.json")
     write_text(folder / "files.csv", _table(result))
+    mark_written(folder / "files.csv")
 
     def shown(scores: Scores, measure: Measure) -> str:
         value = scores.get(measure.key)
@@ -59,6 +61,7 @@ def write_report(result: Evaluation, folder: Path, settings: dict[str, Any]) -> 
         **page,
         **facts,
     )
+    mark_written(folder / "report.html")
     for label, summary in voices.items():
         log.info(f"{label}\n{'':32}{''.join(f'{title:>20}' for title in COLUMNS.values())}")
         for measure in MEASURES:

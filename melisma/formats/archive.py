@@ -5,11 +5,13 @@ import shutil
 import zipfile
 import zlib
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from melisma.errors import MelismaError, first_line
 from melisma.formats.provenance import read_provenance
-from melisma.formats.voice import OWN_FILES, load_bundle, voice_files
-from melisma.io.atomic import atomic, new_folder
+from melisma.formats.voice import ENTRIES, OWN_FILES, load_bundle, voice_files
+from melisma.io.atomic import atomic
+from melisma.io.ownership import check_replaceable, mark_written, new_folder
 from melisma.io.tensors import CONFIG, WEIGHTS
 
 MAX_MEGABYTES, MAX_ENTRIES = 2000, 1000  # unpacked
@@ -17,20 +19,23 @@ ENCODER_FILE = rf"encoders/[0-7]/(config\.json|preprocessor_config\.json|fingerp
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)  # RuntimeError: a password
 
 
-def pack_voice(voice: str | Path, archive: Path) -> None:
-    if archive.suffix.lower() != ".zip" or archive.exists():
-        raise MelismaError(f"{archive} must be a new file whose name ends in .zip.")
+def pack_voice(voice: str | Path, archive: Path, overwrite: bool = False) -> None:
+    if archive.suffix.lower() != ".zip" or archive.is_dir():
+        raise MelismaError(f"{archive} must be a file whose name ends in .zip.")
+    check_replaceable([archive], overwrite)
     bundle = load_bundle(voice)
     bundle.encoder_folders()
-    with atomic(archive) as scratch, zipfile.ZipFile(scratch, "w", strict_timestamps=False) as packed:
-        for file in voice_files(bundle.folder):
-            packed.write(file, file.relative_to(bundle.folder).as_posix())
+    with TemporaryDirectory() as folder, atomic(archive) as scratch, zipfile.ZipFile(scratch, "w") as packed:
+        bundle.copy_to(Path(folder))
+        for file in voice_files(Path(folder)):
+            packed.write(file, file.relative_to(folder).as_posix())
+    mark_written(archive)
 
 
-def unpack_voice(archive: Path, folder: Path, max_megabytes: float = MAX_MEGABYTES) -> None:
+def unpack_voice(archive: Path, folder: Path, max_megabytes: float = MAX_MEGABYTES, overwrite: bool = False) -> None:
     """The folder appears only once it has loaded as a voice."""
     try:
-        with zipfile.ZipFile(archive) as packed, new_folder(folder) as scratch:
+        with zipfile.ZipFile(archive) as packed, new_folder(folder, "voice", overwrite, ENTRIES) as scratch:
             for name, entry in _voice_entries(packed, max_megabytes).items():
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 # zipfile stops at the size that an entry states, and a link's entry becomes a plain file.

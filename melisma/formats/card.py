@@ -1,18 +1,24 @@
 """A voice's model card."""
 
+import contextlib
 import html
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from melisma.config import CardConfig
 from melisma.data.singers import Singer, note_range
-from melisma.io.text import as_text, read_text, write_text
+from melisma.errors import MelismaError
+from melisma.io.console import log
+from melisma.io.text import as_text, write_text
 
 FILE_NAME = "README.md"
 MAX_BYTES = 1 << 20
 ORIGIN = "Built on"
+BLANK = vars(CardConfig())
+ITEM = r"^- {}: *(.*(?:\n +\S.*)*)"  # of a list, after its label and with its indented lines
 START, END = "<!-- singers: rewritten when the voice is saved -->", "<!-- end of singers -->"
 TEMPLATE = """---
 library_name: melisma
@@ -24,7 +30,7 @@ tags:
 # A Melisma voice
 
 - Licence: {licence}
-- Consent: {consent}
+- Consent: {consent}{origins}
 
 {singers}
 
@@ -36,62 +42,90 @@ Use it only as its singers have agreed, and say that what it makes is a converte
 """
 
 
+def start_card(
+    folder: Path,
+    singers: Sequence[Singer],
+    card: CardConfig,
+    origin: Path | None = None,
+    origin_singers: Sequence[Singer] | None = None,
+) -> None:
+    """Write a voice's first card, with what it owes to the voice in `origin`, or without singers to the base there."""
+    if (folder / FILE_NAME).is_file():
+        return
+    terms, origins, old = vars(card), [], _read_card(origin) if origin else ""
+    if origin and origin_singers is None:  # the voice's terms are its own
+        data = next(iter(_items(old, "Data")), "data that its card does not state")
+        origins = [f"a base model, trained on {data}"]
+    elif origin_singers and (_terms(old) != BLANK or _origins(old)):
+        inherited, known = _terms(old), ", ".join(singer.name for singer in origin_singers)
+        origins = [f"a voice of {known}. Licence: {inherited['licence']}. Consent: {inherited['consent']}."]
+        origins += _origins(old)
+        if (added := singers[len(origin_singers) :]) and inherited["consent"] != BLANK["consent"]:  # not theirs to give
+            inherited["consent"] += f" (for {known}; {BLANK['consent']} for {', '.join(s.name for s in added)})"
+        terms = inherited | _stated(card)
+    lines = "".join(f"\n- {ORIGIN}: {as_text(each)}" for each in origins)
+    fields = {name: as_text(value) for name, value in terms.items()}
+    write_text(folder / FILE_NAME, TEMPLATE.format(**fields, origins=lines, singers=_table(singers)))
+
+
 def write_card(folder: Path, singers: Sequence[Singer], card: CardConfig) -> None:
     """Write the card, or bring an existing one up to date without touching what its owner wrote."""
-    path = folder / FILE_NAME
-    rows = [f"| {as_text(s.name)} | {s.minutes:.1f} | {note_range(s)} |" for s in singers]
-    table = "\n".join([START, "", "| singer | minutes of training audio | range |", "|---|---|---|", *rows, "", END])
-    blank = CardConfig()
-    text = read_text(path) if path.is_file() else TEMPLATE.format(**vars(blank), singers=f"{START}{END}")
-    text = re.sub(f"{START}.*?{END}", lambda _: table, text, count=1, flags=re.S)
-    for name, value in vars(card).items():
-        if value != getattr(blank, name):
-            line = re.compile(f"^- {name.capitalize()}: .*$", re.M)
-            text = line.sub(f"- {name.capitalize()}: {as_text(value)}", text, count=1)
-    write_text(path, text)
+    start_card(folder, singers, card)
+    restate_terms(folder, _stated(card))
+    with contextlib.suppress(UnicodeDecodeError):  # its bytes matter more than its table
+        text = _decoded(folder / FILE_NAME)
+        if (updated := re.sub(f"{START}.*?{END}", lambda _: _table(singers), text, count=1, flags=re.S)) != text:
+            write_text(folder / FILE_NAME, updated)
 
 
-def inherit_terms(folder: Path, singers: Sequence[Singer], base: Path, base_singers: Sequence[Singer]) -> None:
-    """Bring the licence and consent of the voice that was fine-tuned into the new one's card, once."""
-    text, old, blank = read_text(folder / FILE_NAME), _read_card(base), CardConfig()
-    terms, earlier = _terms(old), _origins(old)
-    if _origins(text) or (terms == vars(blank) and not earlier):
+def restate_terms(folder: Path, terms: Mapping[str, str]) -> None:
+    """Replace the licence or the consent, if there is a card."""
+    if not terms or not (folder / FILE_NAME).is_file():
         return
-    known = ", ".join(singer.name for singer in base_singers)
-    origins = [f"a voice of {known}. Licence: {terms['licence']}. Consent: {terms['consent']}.", *earlier]
-    if (added := singers[len(base_singers) :]) and terms["consent"] != blank.consent:  # it was not theirs to give
-        terms["consent"] += f" (for {known}; {blank.consent} for {', '.join(singer.name for singer in added)})"
+    check_readable(folder)
+    text = _decoded(folder / FILE_NAME)
     for name, value in terms.items():
-        label = f"- {name.capitalize()}: "
-        text = text.replace(f"{label}{getattr(blank, name)}\n", f"{label}{as_text(value)}\n", 1)
-    _write_with_origins(folder, text, origins)
+        found, line = re.search(ITEM.format(name.capitalize()), text, re.M), f"- {name.capitalize()}: {as_text(value)}"
+        text = text[: found.start()] + line + text[found.end() :] if found else f"{text.rstrip()}\n\n{line}\n"
+    write_text(folder / FILE_NAME, text)
 
 
-def credit_base(folder: Path, base: Path) -> None:
-    """Name a base model's data in the card of a voice that was built on it, once. The voice's terms are its own."""
-    if not _origins(text := read_text(folder / FILE_NAME)):
-        data = next(iter(_items(_read_card(base), "Data")), "data that its card does not state")
-        _write_with_origins(folder, text, [f"a base model, trained on {data}"])
-
-
-def _write_with_origins(folder: Path, text: str, origins: Sequence[str]) -> None:
-    lines = "".join(f"- {ORIGIN}: {as_text(origin)}\n" for origin in origins)
-    place = text.find(START) if START in text else len(text)
-    write_text(folder / FILE_NAME, f"{text[:place].rstrip()}\n{lines}\n{text[place:]}")
+def check_readable(folder: Path) -> None:
+    """A code page cannot be told from its bytes, and a guess would garble a singer's consent."""
+    try:
+        _read_card(folder, "strict")
+    except UnicodeDecodeError:
+        raise MelismaError(f"{folder / FILE_NAME} is not Unicode. Save it as UTF-8, and try again.") from None
 
 
 def card_terms(folder: Path) -> dict[str, Any]:
     """Its `licence`, its `consent`, and what it is `built_on`."""
-    return {**_terms(text := _read_card(folder)), "built_on": _origins(text)}
+    if "\ufffd" in (text := _read_card(folder)):
+        log.warning(f"{folder / FILE_NAME} is not Unicode, so some of its letters are missing here. Save it as UTF-8.")
+    return {**_terms(text), "built_on": _origins(text)}
 
 
-def _read_card(folder: Path) -> str:
+def _table(singers: Sequence[Singer]) -> str:
+    rows = [f"| {as_text(s.name)} | {s.minutes:.1f} | {note_range(s)} |" for s in singers]
+    return "\n".join([START, "", "| singer | minutes of training audio | range |", "|---|---|---|", *rows, "", END])
+
+
+def _stated(card: CardConfig) -> dict[str, str]:
+    return {name: value for name, value in vars(card).items() if value != BLANK[name]}
+
+
+def _read_card(folder: Path, errors: str = "replace") -> str:
     path = folder / FILE_NAME
-    return read_text(path) if path.is_file() and path.stat().st_size <= MAX_BYTES else ""
+    return _decoded(path, errors) if path.is_file() and path.stat().st_size <= MAX_BYTES else ""
+
+
+def _decoded(path: Path, errors: str = "strict") -> str:
+    with path.open("rb") as file:
+        return path.read_text(json.detect_encoding(file.read(4)), errors)
 
 
 def _terms(text: str) -> dict[str, str]:
-    return {name: next(iter(_items(text, name.capitalize())), blank) for name, blank in vars(CardConfig()).items()}
+    return {name: next(iter(_items(text, name.capitalize())), blank) for name, blank in BLANK.items()}
 
 
 def _origins(text: str) -> list[str]:
@@ -100,6 +134,4 @@ def _origins(text: str) -> list[str]:
 
 def _items(text: str, label: str) -> list[str]:
     """What follows `- label:` in a list, with its indented lines, as plain text."""
-    return [
-        " ".join(html.unescape(item).split()) for item in re.findall(f"^- {label}: *(.*(?:\n +\\S.*)*)", text, re.M)
-    ]
+    return [" ".join(html.unescape(item).split()) for item in re.findall(ITEM.format(label), text, re.M)]

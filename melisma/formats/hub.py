@@ -8,6 +8,8 @@ from melisma.errors import MelismaError
 from melisma.io.atomic import last_whole
 from melisma.io.hub import Located, download, is_hub_id
 
+BASE = "base"  # names the base model that comes with Melisma
+
 
 def means_hub(name: str) -> bool:
     """An owner/name whose first part is a folder here, or is where runs go, is a path with a slip in it."""

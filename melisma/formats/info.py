@@ -7,14 +7,14 @@ from typing import Any
 from melisma.audio.melody import note_name
 from melisma.formats.card import card_terms
 from melisma.formats.provenance import read_provenance
-from melisma.formats.voice import locate_voice, read_voice_config, voice_files
+from melisma.formats.voice import locate_voice, named_checkpoint, read_voice_config, voice_files
 from melisma.io.console import duration_text
 
 
 def voice_info(voice: str | Path) -> dict[str, Any]:
     """As plain data. What the voice does not record is None."""
     voice_files(folder := locate_voice(voice))
-    config, provenance = read_voice_config(folder), read_provenance(folder)
+    config, provenance = read_voice_config(folder), read_provenance(folder, named_checkpoint(voice))
     singers = []
     for singer in () if config.model.is_base else config.singers:
         data = provenance.singers.get(singer.name) if provenance else None

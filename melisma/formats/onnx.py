@@ -14,11 +14,12 @@ import torch
 from torch import Tensor, nn
 
 from melisma.formats.voice import VoiceConfig
-from melisma.io.atomic import new_folder
 from melisma.io.console import log
+from melisma.io.ownership import new_folder
 from melisma.io.text import write_json
 
 FORMAT_VERSION, OPSET = 1, 20
+KIND = "onnx"
 PACKAGE = Path(__file__).parent.parent
 # The example, and the signal processing that it shares with Melisma, which needs no torch.
 COPIED = [
@@ -50,10 +51,12 @@ class Graph:
     fixed: tuple[str, ...] = ()  # but for these inputs
 
 
-def write_onnx(folder: Path, graphs: Mapping[str, Graph], config: VoiceConfig, card: Path) -> None:
+def write_onnx(
+    folder: Path, graphs: Mapping[str, Graph], config: VoiceConfig, card: Path, overwrite: bool = False
+) -> None:
     features = config.features
     settings = {"mel": asdict(features.mel), "pitch": asdict(features.pitch), "level": features.level}
-    with new_folder(folder) as scratch:
+    with new_folder(folder, KIND, overwrite) as scratch:
         log.info("Tracing the networks, which takes about a minute.")
         for name, graph in graphs.items():
             _export(graph, scratch / f"{name}.onnx")

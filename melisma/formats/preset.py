@@ -9,7 +9,7 @@ from melisma.config.loader import read_tree
 from melisma.config.stored import pop_version
 from melisma.config.validation import build
 from melisma.errors import MelismaError, first_line
-from melisma.io.ownership import check_replaceable
+from melisma.io.ownership import check_replaceable, mark_written
 from melisma.io.text import write_json
 
 FORMAT_VERSION = 1
@@ -42,10 +42,21 @@ class Preset:
 KEYS = tuple(field.name for field in fields(Preset))
 
 
-def save_preset(path: str | Path, settings: Mapping[str, Any]) -> None:
-    """It replaces no file but another preset."""
-    check_replaceable([Path(path)], "Choose another name for the preset.")
-    write_json(Path(path), {"format_version": FORMAT_VERSION, "preset": _checked(settings)})
+def save_preset(path: str | Path, settings: Mapping[str, Any], overwrite: bool = False) -> None:
+    """It replaces only a preset, and one that was edited only if it is to `overwrite`."""
+    check_preset_name(path := Path(path), overwrite)
+    write_json(path, {"format_version": FORMAT_VERSION, "preset": _checked(settings)})
+    mark_written(path)
+
+
+def check_preset_name(path: Path, overwrite: bool) -> None:
+    try:
+        is_other = path.exists() and path.stat().st_size > 0 and "preset" not in read_tree(path)
+    except MelismaError:
+        is_other = True
+    if is_other:
+        raise MelismaError(f"{path} is not a preset, and would be lost. Choose another name.")
+    check_replaceable([path], overwrite)
 
 
 def load_preset(path: str | Path) -> dict[str, Any]:

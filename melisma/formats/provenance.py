@@ -1,6 +1,6 @@
 """What a voice was learnt from, and for how long. It lies beside the config, and the voice sings without it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from melisma.config import within
@@ -34,10 +34,15 @@ def write_provenance(folder: Path, provenance: Provenance) -> None:
     write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **asdict(provenance)})
 
 
-def read_provenance(folder: Path) -> Provenance | None:
-    """Imported voices, and those of the first release, have none."""
+def read_provenance(folder: Path, checkpoint: Path | None = None) -> Provenance | None:
+    """Imported voices, and those of the first release, have none. A `checkpoint` has its own steps and minutes."""
     if not (folder / FILE_NAME).is_file():
         return None
     with stored_settings(folder / FILE_NAME, "voice") as tree:
         pop_version(tree, FORMAT_VERSION)
-        return build(Provenance, tree)
+        provenance = build(Provenance, tree)
+    if checkpoint is None:
+        return provenance
+    with stored_settings(checkpoint / "state.json", "checkpoint") as state:
+        progress = state.get("progress", {})
+        return replace(provenance, steps=progress.get("step", 0), minutes=round(progress.get("seconds", 0) / 60, 2))

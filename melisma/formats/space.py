@@ -6,18 +6,19 @@ from pathlib import Path
 
 import yaml
 
-from melisma.formats.voice import BASE_FOLDER, load_bundle, voice_files
-from melisma.io.atomic import new_folder
-from melisma.io.tensors import WEIGHTS
+from melisma.formats.voice import BASE_FOLDER, load_bundle
+from melisma.io.ownership import check_new_folder, new_folder
 from melisma.io.text import read_text, write_text
 
+KIND = "space"
 TEMPLATE = Path(__file__).parent / "space_template"
 PACKAGE = Path(__file__).parent.parent
 
 
-def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> None:
+def export_space(voice: str | Path, folder: Path, title: str = "Melisma", overwrite: bool = False) -> None:
     """The requirements are pinned to the versions installed here, which the voice is known to work with."""
     bundle = load_bundle(voice)
+    check_new_folder(folder, KIND, overwrite, [bundle.folder])
     bundle.config.check_has_singers()
     bundle.encoder_folders()
     named = [(each.model, each.revision) for each in bundle.config.features.content]
@@ -32,12 +33,8 @@ def export_space(voice: str | Path, folder: Path, title: str = "Melisma") -> Non
         "sdk_version": _version("gradio"),
         "models": [name for name, revision in named if revision],
     }
-    with new_folder(folder) as scratch:
-        bundle.save_weights(scratch / "voice")  # a checkpoint's, if that is what was named
-        for file in set(voice_files(bundle.folder)) - {bundle.folder / WEIGHTS}:
-            copy = scratch / "voice" / file.relative_to(bundle.folder)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+    with new_folder(folder, KIND, overwrite) as scratch:
+        bundle.copy_to(scratch / "voice")
         shutil.copytree(
             PACKAGE, scratch / "melisma", ignore=shutil.ignore_patterns("__pycache__", ".*", BASE_FOLDER.name)
         )

@@ -1,6 +1,7 @@
 """The voice folder: settings, weights and a card. It may come from a stranger, so nothing in it is trusted."""
 
 import dataclasses
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from melisma.data.singers import Singer
 from melisma.errors import MelismaError
 from melisma.features.content import encoder_place
 from melisma.formats.card import write_card
-from melisma.formats.hub import is_pinned, locate_shared
+from melisma.formats.hub import BASE, is_pinned, locate_shared
+from melisma.formats.provenance import read_provenance, write_provenance
 from melisma.formats.vocoder import VOCODER_PLACE
 from melisma.io.atomic import last_whole
 from melisma.io.paths import real_path
@@ -31,10 +33,11 @@ from melisma.io.tensors import (
 from melisma.models.svc.model import SVCModel
 
 FORMAT_VERSION = 1
-BASE, BASE_FOLDER = "base", Path(__file__).parent / "base_model"  # the base model that comes with Melisma
+BASE_FOLDER = Path(__file__).parent / "base_model"  # the base model that comes with Melisma
 STORED_KEYS = {"loud_band_weight": "emphasis"}  # format 1's spelling, so that every release reads a shared voice
 OWN_FILES = (CONFIG, WEIGHTS, "README.md", "training.json", f"{VOCODER_PLACE}/{CONFIG}", f"{VOCODER_PLACE}/{WEIGHTS}")
 FILES = (*OWN_FILES, "encoders/*/*.json", f"encoders/*/{WEIGHTS}")
+ENTRIES = {name.partition("/")[0] for name in FILES}  # directly in its folder
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Bundle:
     folder: Path
     config: VoiceConfig
     model: SVCModel
+    checkpoint: Path | None = None  # that the weights came from, if they are not the folder's own
 
     def encoder_folders(self) -> list[Path | None]:
         """For each content encoder, the voice's own copy, or None for one on the hub."""
@@ -101,6 +105,15 @@ class Bundle:
 
     def save_weights(self, folder: Path) -> None:
         save_tensors(folder / WEIGHTS, self.model.state_dict())
+
+    def copy_to(self, folder: Path) -> None:
+        """As a voice of its own, with the weights that were loaded."""
+        self.save_weights(folder)
+        for file in set(voice_files(self.folder)) - {self.folder / WEIGHTS}:
+            (copy := folder / file.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        if self.checkpoint and (provenance := read_provenance(self.folder, self.checkpoint)):
+            write_provenance(folder, provenance)
 
 
 def check_rebuilt(model: SVCModel, config: VoiceConfig) -> None:
@@ -136,23 +149,27 @@ def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardCo
 
 def load_bundle(voice: str | Path) -> Bundle:
     """From a voice's folder, a run's folder, one of a run's checkpoints or a hub id."""
-    is_checkpoint = Path(voice, CHECKPOINT_TENSORS).is_file()
-    folder = locate_voice(Path(voice).resolve().parent.parent if is_checkpoint else voice)
+    folder, checkpoint = locate_voice(voice), named_checkpoint(voice)
     voice_files(folder)
     config = read_voice_config(folder)
-    file = Path(voice, CHECKPOINT_TENSORS) if is_checkpoint else folder / WEIGHTS
-    weights = load_tensors(file)
-    if is_checkpoint:
+    weights = load_tensors(file := checkpoint / CHECKPOINT_TENSORS if checkpoint else folder / WEIGHTS)
+    if checkpoint:
         with torch.device("meta"):
             weights = averaged_weights(weights, config.build_model().state_dict())
-    return Bundle(folder, config, with_weights(config.build_model, weights, file))
+    return Bundle(folder, config, with_weights(config.build_model, weights, file), checkpoint)
 
 
 def locate_voice(voice: str | Path) -> Path:
-    """A voice's folder, a run's folder or a hub id, to the folder that holds the voice's files."""
+    """Any name that `load_bundle` takes, to the folder that holds the voice's files."""
     if voice == BASE and not is_voice(Path(BASE)):
         return BASE_FOLDER
-    return locate_shared(voice, "voice", FILES, _is_whole).folder
+    checkpoint = named_checkpoint(voice)
+    return locate_shared(checkpoint.parent.parent if checkpoint else voice, "voice", FILES, _is_whole).folder
+
+
+def named_checkpoint(voice: str | Path) -> Path | None:
+    path = Path(voice).expanduser()
+    return real_path(path) if (path / CHECKPOINT_TENSORS).is_file() else None
 
 
 def is_voice(folder: Path) -> bool:

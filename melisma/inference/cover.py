@@ -22,7 +22,7 @@ from melisma.inference.analysis import Progress, Song
 from melisma.inference.controls import ExcitationChoice
 from melisma.inference.mixing import MixSettings, changes_key, key_change, mix_path, write_audio_mix
 from melisma.io.console import log
-from melisma.io.ownership import check_replaceable
+from melisma.io.ownership import check_replaceable, mark_written
 from melisma.io.paths import nearest_folder
 
 SEPARATION_SHARE = 0.8  # of the time, for progress
@@ -60,12 +60,17 @@ class Cover:
     separate: bool
     pitch_out: Path | None
     mix: MixSettings
+    overwrite: bool = False
 
     @property
     def has_mix(self) -> bool:
         return bool(self.backing or self.separate or self.mix.reverb or self.mix.vocal_db)
 
-    def check(self, other_inputs: Sequence[Path], shift: float | None) -> None:
+    @property
+    def outputs(self) -> list[Path]:
+        return [self.output, *[mix_path(self.output)] * self.has_mix, *filter(None, [self.pitch_out])]
+
+    def check(self, other_inputs: Sequence[Path] = ()) -> None:
         """Refuse, before any work, what would fail or lose a file."""
         inputs = [self.source, *filter(None, [self.backing]), *other_inputs]
         check_output(self.output, *inputs)
@@ -75,12 +80,14 @@ class Cover:
             require_separator()
         if self.has_mix:
             check_output(mix_path(self.output), *inputs)
-            check_replaceable([mix_path(self.output)], "Choose another name for the output.")
         if self.pitch_out and (self.pitch_out.suffix.lower() != ".csv" or self.pitch_out.is_dir()):
             raise MelismaError(f"The pitch curve {self.pitch_out} must be a file name that ends in .csv.")
         if self.pitch_out and any(is_same_file(self.pitch_out, each) for each in inputs):
             raise MelismaError(f"The pitch curve {self.pitch_out} is also an input, and would be lost. Choose another.")
-        if (self.backing or self.separate) and changes_key(shift or 0) and not self._moves_backing:
+        check_replaceable(self.outputs, self.overwrite)
+
+    def warn_of_key(self, shift: float) -> None:
+        if (self.backing or self.separate) and changes_key(shift) and not self._moves_backing:
             remedy = "" if self.mix.keep_backing else " To have it moved: pip install python-stretch"
             log.warning(f"A shift of {shift:+g} puts the vocal in a different key from the backing track.{remedy}")
 
@@ -101,9 +108,11 @@ class Cover:
         blocks = (block[:, 0] for block in vocal.blocks()) if vocal else blocks
         blocks = limited(blocks, rate, LOSSY_CEILING) if is_lossy(self.output) else blocks
         write_audio(self.output, blocks, rate, comment, start)
+        mark_written(self.output)
         if self.pitch_out:
             edited = conversion.edited or conversion.melody
             write_curve(self.pitch_out, (edited.pitch * edited.voiced).numpy(), song.config.mel.frame_rate)
+            mark_written(self.pitch_out)
             log.info(f"Wrote the pitch curve to {self.pitch_out}")
         if vocal:
             sung = scan_audio(vocal)
@@ -111,6 +120,7 @@ class Cover:
             if semitones := key_change(conversion.shift) if backing and self._moves_backing else 0:
                 log.info(f"Moving the backing track by {semitones:+g} semitones, into the vocal's key.")
             write_audio_mix(mix_path(self.output), sung, backing, comment, gain_db, self.mix.reverb, semitones, start)
+            mark_written(mix_path(self.output))
             log.info(f"Wrote the mix to {mix_path(self.output)}")
         return conversion
 

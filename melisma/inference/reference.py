@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -30,6 +29,7 @@ SLICE_SECONDS = 10.0
 MOST_SECONDS = 60.0  # of a longer clip, slices that add up to about this are taken from all over it
 LEAST_SECONDS, ENOUGH_SECONDS = 0.3, 5.0  # of voiced sound
 DULL_HZ = 7000.0
+REFERENCE_SINGER = "a reference voice"  # it goes into the output's tags, so it says nothing of the clip
 ADVICE = "Give about 20 s of one voice, singing alone."
 
 
@@ -65,5 +65,5 @@ def analyse_reference(source: Source, extractor: FeatureExtractor, model: SVCMod
     if (top := bandwidth_hz(power, mel.sample_rate, source.sample_rate)) < min(DULL_HZ, 0.45 * mel.sample_rate):
         log.warning(f"The reference {name} stops at {top / 1000:.1f} kHz, and so will the voice. Use a clearer one.")
     low, median, high = np.percentile(pitch, RANGE_PERCENTILES).tolist()
-    singer = Singer(f"the voice in {Path(name).name}", low, median, high, top, seconds / 60)
+    singer = Singer(REFERENCE_SINGER, low, median, high, top, seconds / 60)
     return singer, record_of(model, clips, [top] * len(clips), mel)

@@ -74,7 +74,7 @@ class Voice:
         self.folder, self.config, self.device = bundle.folder, bundle.config, pick_device(device)
         if self.device.type == "cpu":
             keep_freed_memory()
-        self.model, self.exact = bundle.model.to(self.device), exact
+        self.model, self.exact, self.checkpoint = bundle.model.to(self.device), exact, bundle.checkpoint
         self.vocoder = build_vocoder(vocoder or bundle.vocoder(), self.config.features.mel).to(self.device)
         self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())
         if self.extractor.content_widths != self.config.content_widths:
@@ -136,22 +136,25 @@ class Voice:
         reverb: float = 0.0,
         keep_backing: bool = False,
         pitch_out: str | Path | None = None,
+        overwrite: bool = False,
         progress: Progress = no_progress,
         **options: Unpack[Options],
     ) -> Conversion:
         """As `convert`, from any audio file to a wav, flac, mp3, m4a or ogg, in bounded memory.
 
         With a `backing` track, or with one that `separate` takes from the song, the mix is written beside the output
-        as `<name>.mix.<extension>`. `pitch_out` names a CSV for the melody.
+        as `<name>.mix.<extension>`. `pitch_out` names a CSV for the melody. Only Melisma's own unchanged outputs are
+        replaced, unless it is to `overwrite`.
         """
         request = self.request(singer, shift, **options)
         mix = build(MixSettings, {"vocal_db": vocal_db, "reverb": reverb, "keep_backing": keep_backing})
         track, curve = (Path(each) if each else None for each in (backing, pitch_out))
-        cover = Cover(Path(source), Path(output), track, separate, curve, mix)
+        cover = Cover(Path(source), Path(output), track, separate, curve, mix, overwrite)
         inputs = [
             Path(each) for each in (options.get("reference"), options.get("pitch")) if isinstance(each, str | Path)
         ]
-        cover.check(inputs, request.shift or request.offset)
+        cover.check(inputs)
+        cover.warn_of_key(request.shift or request.offset)
         return cover.write(partial(self._sing, request), lambda: self._separator, progress)
 
     def shared_shift(

@@ -1,24 +1,28 @@
 """Writing files so that a crash leaves the old version or the new one."""
 
+import errno
 import os
+import re
 import secrets
 import shutil
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from melisma.errors import MelismaError
 from melisma.io.paths import real_path, remove
 
 PARTIAL_SUFFIX = ".partial"
 PREVIOUS_SUFFIX = ".previous"  # of a folder that is stepping aside for its new version
+RETRY_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch name. The file or folder made there becomes `path` once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{secrets.token_hex(6)}{PARTIAL_SUFFIX}")
+    scratch = path.with_name(f".{_name_code(path.name)}{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
         yield scratch
         for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
@@ -28,17 +32,27 @@ def atomic(path: Path) -> Iterator[Path]:
         if scratch.is_dir() and path.is_dir():
             _swap(scratch, path)
         else:
-            scratch.replace(path)
+            _rename(scratch, path)
     finally:
         remove(scratch)
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows refuses while either is open, as when the studio, a virus scanner or an indexer is reading it."""
+    for seconds in RETRY_SECONDS:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(seconds)
+    raise PermissionError(errno.EACCES, "It is protected, or open in another program", str(target))
 
 
 def _swap(new: Path, folder: Path) -> None:
     """No portable call replaces a folder, so the old one steps aside first. `last_whole` finds it there."""
     remove(_previous(folder))
     try:
-        folder.replace(_previous(folder))
-        new.replace(folder)
+        _rename(folder, _previous(folder))
+        _rename(new, folder)
     finally:
         recover(folder)
 
@@ -55,7 +69,7 @@ def last_whole(folder: Path) -> Path:
 def recover(folder: Path) -> None:
     """For the folder's one writer: undo a swap that got half way, or clear up after one that got further."""
     if last_whole(folder) != folder:
-        _previous(folder).replace(folder)
+        _rename(_previous(folder), folder)
     remove(_previous(folder))
 
 
@@ -70,21 +84,14 @@ def revised(folder: Path, *replaced: str) -> Iterator[Path]:
         yield scratch
 
 
-@contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """As `atomic`, for a folder that the user named: it must not hold anything that would be lost."""
-    if real_path(path) == real_path(Path()):
-        raise MelismaError(f"{path} is the current folder, which cannot be replaced. Name a new folder inside it.")
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        raise MelismaError(f"{path} already exists. Name a new or empty folder.")
-    with atomic(real_path(path)) as scratch:
-        scratch.mkdir()
-        yield scratch
-        if path.exists():
-            real_path(path).rmdir()  # fails if anything was put there meanwhile
+def remove_partials(folder: Path, name: str | None = None) -> None:
+    """Clear away what killed writers left in `folder`, or only those that were writing `name`."""
+    start = "" if name is None else _name_code(name)
+    for path in folder.glob(f".{start}*{PARTIAL_SUFFIX}"):
+        if re.fullmatch(r"\.[0-9a-f]{12,16}", path.stem):
+            remove(path)
 
 
-def remove_partials(folder: Path) -> None:
-    """Clear away what a killed writer left in `folder`."""
-    for path in folder.glob(f".{12 * '[0-9a-f]'}{PARTIAL_SUFFIX}"):
-        remove(path)
+def _name_code(name: str) -> str:
+    """The name itself may leave no room for more."""
+    return f"{zlib.crc32(os.fsencode(name)):08x}"

@@ -1,9 +1,10 @@
 """What the user sees on the terminal: log lines and progress bars that do not trample each other."""
 
 import logging
+import os
 import re
 import sys
-from typing import Any
+from typing import IO, Any, TextIO
 
 from tqdm import tqdm
 
@@ -20,11 +21,25 @@ def printable(text: str) -> str:
 class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         serious = record.levelno >= logging.WARNING
-        stream = sys.stderr if serious else sys.stdout
         line = printable((f"{record.levelname.capitalize()}: " if serious else "") + record.getMessage())
-        encoding = stream.encoding or "utf-8"
-        tqdm.write(line.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        show(line, sys.stderr if serious else sys.stdout)
+
+
+def show(text: str, stream: TextIO | None) -> None:
+    """Print a line. Work goes on when nobody reads any more, as after `| head`."""
+    if stream is None or stream.closed:
+        return
+    encoding = stream.encoding or "utf-8"
+    try:
+        tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
         stream.flush()
+    except BrokenPipeError:
+        discard_output(stream)
+
+
+def discard_output(stream: IO[Any]) -> None:
+    """From now on. Python would otherwise fail to flush it again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def show_log(level: str = "info") -> None:

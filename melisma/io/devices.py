@@ -3,7 +3,9 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,16 +13,62 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from melisma.errors import MelismaError
+from melisma.io.console import log
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    present, kind = present_devices(), name.partition(":")[0]
     if name == "auto":
-        name = next(kind for kind, present in available.items() if present)
-    if not available.get(name.partition(":")[0]):
-        usable = ", ".join(kind for kind, present in available.items() if present)
-        raise MelismaError(f"The device {name} is not available here. Use auto, or one of: {usable}.")
+        if problem := _problem(name := present[0]):
+            log.warning(f"Using the CPU: {problem}.")
+        return torch.device("cpu" if problem else name)
+    if kind not in present:
+        raise MelismaError(f"The device {name} is not available here. Use auto, or one of: {', '.join(present)}.")
+    if problem := _problem(name):
+        raise MelismaError(f"Cannot use {name}: {problem}. Or use the CPU, with --device cpu.")
     return torch.device(name)
+
+
+def present_devices() -> list[str]:
+    """The best first."""
+    return ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+
+
+def _problem(name: str) -> str | None:
+    """What keeps a device that torch lists from doing the work, and the remedy."""
+    kind, _, index = name.partition(":")
+    if kind == "mps" and not torch.backends.mps.is_macos_or_newer(15, 1):
+        return "before macOS 15.1 the GPU cannot convolve more than 65,536 samples at once. Update macOS"
+    if kind != "cuda":
+        return None
+    # Every process of a launcher looks at all of its machine's cards, so that they choose alike.
+    cards = [int(index)] if index else range(min(int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()))
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))  # none under ROCm
+    for card in cards if built else ():
+        major, minor = torch.cuda.get_device_capability(card)
+        # Machine code serves later cards of its own generation, and PTX any later card.
+        if not any(
+            (int(a), int(b)) <= (major, minor) and (form == "compute" or int(a) == major) for form, a, b in built
+        ):
+            return (
+                f"this build of PyTorch has no kernels for CUDA card {card}, of compute capability {major}.{minor}. "
+                "Install one that has, from pytorch.org"
+            )
+    return None
+
+
+@contextmanager
+def tf32(allowed: bool) -> Iterator[None]:
+    """Whether CUDA may round float32 products to 10 bits. Left alone, its convolutions do and its matmuls do not."""
+    switches: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
+    before = [switch.allow_tf32 for switch in switches]
+    for switch in switches:
+        switch.allow_tf32 = allowed
+    try:
+        yield
+    finally:
+        for switch, value in zip(switches, before, strict=True):
+            switch.allow_tf32 = value
 
 
 def core_count() -> int:

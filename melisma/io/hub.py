@@ -9,6 +9,8 @@ from melisma.errors import MelismaError, first_line
 from melisma.io.atomic import last_whole
 
 SETTINGS_FILES = ("*.json", "*.txt")
+# In order of preference. A wider pattern would also fetch copies such as model.fp32.safetensors.
+WEIGHT_FILES = (("model.safetensors",), ("model-?????-of-?????.safetensors",), ("pytorch_model.bin",))
 RECOGNIZER_PLACE = "recognizer"  # within the folder of the run that trained it
 
 
@@ -31,8 +33,8 @@ def locate_model(name: str, revision: str | None = None) -> Located:
         raise MelismaError(
             f"There is no model folder {name}. Check the path, or give a hub id like openai/whisper-base."
         )
-    for weights in ("model*.safetensors", "pytorch_model.bin"):
-        found = download(name, revision, (*SETTINGS_FILES, weights), _is_whole_model)
+    for weights in WEIGHT_FILES:
+        found = download(name, revision, (*SETTINGS_FILES, *weights), _is_whole_model)
         if _is_whole_model(found.folder):
             return found
     raise MelismaError(f"{name} has no config.json and weights that transformers loads. Name another model.")
@@ -48,10 +50,7 @@ def download(name: str, revision: str | None, patterns: Sequence[str], is_whole:
     from huggingface_hub import snapshot_download
 
     def snapshot(offline: bool) -> Located:
-        ignored = ["*.fp32-*", "*.index.fp32.*"]
-        folder = snapshot_download(
-            name, revision=revision, allow_patterns=list(patterns), ignore_patterns=ignored, local_files_only=offline
-        )
+        folder = snapshot_download(name, revision=revision, allow_patterns=list(patterns), local_files_only=offline)
         return Located(Path(folder), Path(folder).name)
 
     try:

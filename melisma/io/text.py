@@ -40,7 +40,7 @@ def decode(data: bytes, encoding: str = "cp1252") -> "UnicodeDammit":
 
 def read_text(path: Path) -> str:
     """Unicode or Windows-1252. Line ends become \\n."""
-    return io.StringIO(decode(path.read_bytes()).unicode_markup, newline=None).read()
+    return io.StringIO(decode(data).unicode_markup, newline=None).read() if (data := path.read_bytes()) else ""
 
 
 def check_encoding(encoding: str | None) -> None:

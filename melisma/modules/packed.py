@@ -2,6 +2,7 @@
 
 import copy
 import math
+import platform
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -66,7 +67,7 @@ class PackedConv1d(nn.Module):
 
 def packed(network: Module, kind: Kind = PackedLinear) -> Module:
     """A copy whose linear layers and plain convolutions are of this `kind`. On other hardware, `network` itself."""
-    if not next(network.parameters()).is_cpu or torch.backends.quantized.engine not in {"x86", "fbgemm"}:
+    if not next(network.parameters()).is_cpu or not _has_kernels():
         return network
     copies: dict[int, nn.Module] = {}
     for layer in network.modules():
@@ -75,3 +76,9 @@ def packed(network: Module, kind: Kind = PackedLinear) -> Module:
         elif isinstance(layer, nn.Conv1d) and (layer.dilation, layer.groups) == ((1,), 1):
             copies[id(layer)] = PackedConv1d(layer, kind)
     return copy.deepcopy(network, copies)
+
+
+def _has_kernels() -> bool:
+    """Some builds of torch for ARM name x86 as their engine, and then fail in its kernels."""
+    is_x86 = platform.machine().lower() in {"x86_64", "amd64"}
+    return is_x86 and torch.backends.quantized.engine in {"x86", "fbgemm"} and torch.backends.mkldnn.is_available()

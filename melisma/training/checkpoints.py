@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
+from melisma.config import Config, as_tree
 from melisma.config.trees import flatten
 from melisma.errors import MelismaError, first_line
 from melisma.io.atomic import atomic, remove_partials
@@ -49,12 +50,15 @@ class Checkpoint:
 
     def check(self, identity: Identity, free_to_change: Collection[str] = ()) -> None:
         """Refuse to go on with other settings, naming what differs in the first section that does."""
+        defaults = dict(flatten(as_tree(Config())))
         for section, value in identity.items():
             now, then = (
                 dict(flatten(json.loads(composed(json.dumps(each, ensure_ascii=False))), section))
-                for each in (value, self.identity.get(section))
+                for each in (value, self.identity.get(section, value))
             )
-            keys = [key for key in then | now if key not in free_to_change and then.get(key) != now.get(key)]
+            # A key that did not exist when the checkpoint was saved was, in effect, at its default.
+            then = {key: defaults.get(key, value) for key, value in now.items()} | then
+            keys = [key for key in then if key not in free_to_change and then[key] != now.get(key)]
             if changed := [f"{key} was {then.get(key)} and is now {now.get(key)}" for key in keys]:
                 raise MelismaError(
                     f"Cannot resume {self.folder.parent.parent}: {'; '.join(changed[:3])}.\n"

@@ -15,6 +15,7 @@ from melisma.features.extractor import FeatureExtractor
 from melisma.io.console import log
 from melisma.training.loader import Loaded
 from melisma.training.optim import B
+from melisma.training.places import BUILT_IN_RUN
 from melisma.training.trainer import BaseTrainer
 
 if TYPE_CHECKING:
@@ -24,12 +25,14 @@ BUILT_IN_MINUTES = 2.0
 
 
 class CorpusTrainer(BaseTrainer[Loaded, B]):
+    default_run = BUILT_IN_RUN
     unseen_singers = False  # whether a validation set may have singers that are not trained on
 
     def __init__(self, config: Config) -> None:
-        self.is_built_in = not (config.data.recordings or config.data.collections)
-        self._listing = None if self.is_built_in else Listing.of(config.data)
         super().__init__(config)
+        data = self.config.data
+        self.is_built_in = not (data.recordings or data.collections)
+        self._listing = None if self.is_built_in else Listing.of(data)
         self.default_minutes = BUILT_IN_MINUTES if self.is_built_in else self.default_minutes
         self.outputs = (BUILT_IN_FOLDER,) if self.is_built_in else ()
         self.cache = Cache(self.folder.path / "cache", show_progress=self.group.is_main)

@@ -4,7 +4,7 @@ import atexit
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from accelerate.utils import gather_object
 
 from melisma.config import RunConfig, TrainConfig
 from melisma.errors import MelismaError, first_line
-from melisma.io.devices import pick_device
+from melisma.io.devices import pick_device, tf32
 from melisma.training import launcher
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class ProcessGroup:
         # Without cpu=True, processes on a machine with no GPU would each believe that they are alone.
         cpu = device.type == "cpu" or (launched and device.type == "mps")
         self.precision = launcher.choose_precision(train.precision, device)
-        self._allows_tf32 = device.type == "cuda" and train.precision != "fp32"
+        self._allows_tf32 = train.precision != "fp32"
         timeout, threads = timedelta(minutes=train.timeout_minutes), launcher.thread_count()
         handlers = [
             InitProcessGroupKwargs(backend=None, timeout=timeout),
@@ -66,17 +66,9 @@ class ProcessGroup:
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # Accelerate has no other way yet
             return self.accelerator.prepare_model(module)
 
-    @contextmanager
-    def fast_matmuls(self) -> Iterator[None]:
+    def fast_matmuls(self) -> AbstractContextManager[None]:
         """TF32 on CUDA, for the training step alone: features and scores keep their precision."""
-        if not self._allows_tf32:
-            yield
-            return
-        before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
-        try:
-            yield
-        finally:
-            torch.backends.cuda.matmul.allow_tf32 = before
+        return tf32(self._allows_tf32)
 
     def sum(self, values: Sequence[float]) -> list[float]:
         """Each value added up over all processes, from CPU to CPU, so that no GPU has to finish its work first."""

@@ -8,20 +8,21 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from melisma.config import Config
-from melisma.config.loader import dump_config
+from melisma.config.loader import FORMAT_VERSION, dump_config
 from melisma.errors import MelismaError
-from melisma.io.atomic import atomic, last_whole
+from melisma.io.atomic import atomic, last_whole, remove_partials
 from melisma.io.console import log, printable
-from melisma.io.ownership import claim_run
+from melisma.io.runs import claim_run
 from melisma.io.tensors import save_tensors
 from melisma.io.text import write_json
 from melisma.training.optim import Weighted
+from melisma.training.places import OVERRIDES
+from melisma.training.resolution import Resolution
 
 MAX_SKIPPED_FILES = 50
 RUN_FILES = (
     *("config.json", "voice", "cache", "checkpoints", "logs", "samples", "skipped"),
-    *("metrics.jsonl", "data_report.html", "data_report.json"),
+    *(OVERRIDES, "metrics.jsonl", "data_report.html", "data_report.json"),
 )
 
 
@@ -47,6 +48,8 @@ class RunFolder:
         except Timeout:
             raise MelismaError(f"Another run is using {self.path} now. Stop it, or choose another --out.") from None
         (self.path / "logs").mkdir(exist_ok=True)
+        for folder in (self.path, self.path / "logs", self.path / "skipped", *self.path.glob("samples/*")):
+            remove_partials(folder)
 
     def open_log(self) -> None:
         if not (self.path / "logs").is_dir():
@@ -56,8 +59,10 @@ class RunFolder:
         log.addHandler(self._handler)
         log.setLevel(logging.DEBUG)
 
-    def write_config(self, config: Config) -> None:
-        write_json(self.path / "config.json", dump_config(config))
+    def write_settings(self, resolution: Resolution) -> None:
+        if not resolution.earlier:
+            write_json(self.path / OVERRIDES, {"format_version": FORMAT_VERSION, **resolution.overrides()})
+        write_json(self.path / "config.json", dump_config(resolution.config))
 
     def check_no_result(self, name: str | None) -> None:
         """For a run with no checkpoint of its own, whose first save would replace an earlier result."""

@@ -2,13 +2,12 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import psutil
 from filelock import FileLock, Timeout
@@ -16,11 +15,14 @@ from filelock import FileLock, Timeout
 from melisma.audio.reading import AUDIO_SUFFIXES
 from melisma.config.loader import configure
 from melisma.config.trees import Tree, merge
-from melisma.io.ownership import claim_run
-from melisma.io.text import plain_file_name, read_json, read_text, write_json
+from melisma.io.paths import real_path
+from melisma.io.runs import claim_run
+from melisma.io.signals import STOP_FILE
+from melisma.io.text import plain_file_name, read_json, write_json
 
 SETTINGS, TAKES = "job.json", "takes"
 PROCESS, CONSOLE, PROGRESS = "logs/process.json", "logs/console.log", "logs/progress.json"
+STOP = "logs/stop"
 # Someone is watching, so it reports, saves and previews often.
 WATCHED = {
     "train": {"log_every": 5, "save_minutes": 0.5},
@@ -64,21 +66,22 @@ class Job:
         """Or resume."""
         arguments = ["train", self.run / TAKES, "--config", self.run / SETTINGS, "--out", self.run]
         (self.run / "logs").mkdir(exist_ok=True)
+        (self.run / STOP).unlink(missing_ok=True)
         with (self.run / CONSOLE).open("wb") as console:
             process = psutil.Popen(
                 [sys.executable, "-P", "-m", "melisma", *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=subprocess.STDOUT,
-                env=os.environ | {"PYTHONIOENCODING": "utf-8"},
-                start_new_session=True,
+                env=os.environ | {"PYTHONIOENCODING": "utf-8", STOP_FILE: str(self.run / STOP)},
+                **_detached(),
             )
         write_json(self.run / PROCESS, {"pid": process.pid})
 
     def stop(self) -> None:
         """It saves after the step that it is in."""
-        if process := self._process():
-            process.send_signal(signal.SIGTERM)
+        if self.is_running:
+            (self.run / STOP).touch()
 
     @property
     def is_running(self) -> bool:
@@ -88,13 +91,14 @@ class Job:
         is_running, path = self.is_running, self.run / PROGRESS
         progress = read_json(path) if path.is_file() else {}
         share, preview = progress.get("share_done", 0.0), max(self.run.glob("samples/*/*-generated.wav"), default=None)
-        console = read_text(self.run / CONSOLE) if (self.run / CONSOLE).is_file() else ""
+        console = (self.run / CONSOLE).read_text("utf-8", "replace") if (self.run / CONSOLE).is_file() else ""
         if is_running:
             is_training = bool(progress) and path.stat().st_mtime > (self.run / PROCESS).stat().st_mtime
             return JobStatus(
                 "training" if is_training else "preparing", share, progress.get("seconds_left"), "", preview
             )
-        if error := console.partition("Error: ")[2].strip():
+        # A stop that comes while it prepares ends it with an error's line, and is no failure.
+        if (error := console.partition("Error: ")[2].strip()) and not error.startswith("Interrupted"):
             return JobStatus("failed", share, None, error, preview)
         return JobStatus("finished" if progress.get("is_finished") else "stopped", share, None, "", preview)
 
@@ -102,9 +106,17 @@ class Job:
         """A process id is used again, so the process must also be training this run."""
         try:
             process = psutil.Process(read_json(self.run / PROCESS)["pid"])
-            return process if process.cmdline()[-2:] == ["--out", str(self.run)] else None
-        except (FileNotFoundError, psutil.Error):
+            flag, run = process.cmdline()[-2:]
+            return process if flag == "--out" and real_path(Path(run)) == real_path(self.run) else None
+        except (FileNotFoundError, ValueError, psutil.Error):
             return None
+
+
+def _detached() -> dict[str, Any]:
+    """So that neither Ctrl-C in the studio's terminal nor closing it reaches the job. Windows has no sessions."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+    return {"start_new_session": True}
 
 
 def is_training(run: Path) -> bool:

@@ -49,7 +49,6 @@ class Limits:
 
     @classmethod
     def of(cls, config: TrainConfig, epoch_steps: int, default_minutes: float) -> "Limits":
-        epoch_steps = config.epoch_steps or epoch_steps
         steps = min(filter(None, [config.max_steps, (config.max_epochs or 0) * epoch_steps]), default=None)
         minutes = config.max_minutes or (None if steps else default_minutes)
         return cls(steps, minutes and 60 * minutes, epoch_steps)
@@ -78,6 +77,12 @@ class Limits:
     def __str__(self) -> str:
         limits = [self.steps and f"{self.steps} steps", self.seconds and f"{self.seconds / 60:g} minutes"]
         return " or ".join(str(limit) for limit in limits if limit)
+
+
+def limits_reached(config: TrainConfig, epoch_steps: int, progress: Progress) -> dict[str, bool]:
+    """For each limit that is set, by its key."""
+    done = {"max_steps": progress.step, "max_epochs": progress.step / epoch_steps, "max_minutes": progress.seconds / 60}
+    return {key: value >= limit for key, value in done.items() if (limit := getattr(config, key))}
 
 
 @contextmanager

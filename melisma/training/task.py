@@ -2,17 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Generic, cast
+from typing import Any, Generic, cast
 
 from torch import nn
 
-from melisma.config import Config, OptimizerConfig
+from melisma.config import Config, OptimizerConfig, as_tree
+from melisma.config.layers import difference
 from melisma.io.devices import moved
 from melisma.training.checkpoints import Identity
 from melisma.training.distributed import ProcessGroup
 from melisma.training.loader import Loaded
 from melisma.training.logging import Reporter
 from melisma.training.optim import B, Step, Update
+from melisma.training.resolution import Resolution
 from melisma.training.validation import ClipScores
 from melisma.training.weights import Weights
 
@@ -23,19 +25,29 @@ class Task(ABC, Generic[Loaded, B]):
     Those marked "main" run on the main process alone, and must not use a collective.
     """
 
-    config: Config
+    resolution: Resolution
     group: ProcessGroup
     weights: Weights
     reporter: Reporter
 
+    default_run = "run"  # the folder within runs/, for a config that names neither one nor any recordings
     default_minutes = 10.0  # for a config that sets no limit
     seconds_per_weight = 0.0  # of audio, for the speed that is logged
     score_name = "loss"  # the validation figure, lower for better, by which the best weights are chosen
     validation_digest = ""  # changes when the validation clips or settings do
     enough_steps = 0  # a run that ends with fewer says so
     free_to_change: tuple[str, ...] = ()  # dotted keys of `identity` that a resumed run may change after all
+    keeps_start = False  # the weights that the run began with, as `weights.start`
     result: str | None = None  # the folder, within the run, that `export` writes
     outputs: tuple[str, ...] = ()  # any other names of its own that the trainer writes there
+
+    @property
+    def config(self) -> Config:
+        return self.resolution.config
+
+    @config.setter
+    def config(self, config: Config) -> None:
+        self.resolution.settle(difference(as_tree(self.config), as_tree(config)))
 
     def identity(self) -> Identity:
         """What a resumed run may not change. It is asked before `prepare` and again after, when it may know more."""
@@ -43,6 +55,9 @@ class Task(ABC, Generic[Loaded, B]):
 
     def prepare(self) -> None:
         """Get the data ready."""
+
+    def apply_changes(self, changed: dict[str, Any]) -> None:
+        """Main: act on the settings, by dotted key, that differ from the stored run's, just before they are stored."""
 
     def describe_data(self) -> None:
         """Main: report on the data, now that the run is known to be able to go on."""

@@ -1,10 +1,10 @@
 """The training loop. Everything that could make two processes disagree is settled by a sum over all of them."""
 
 import math
+import shlex
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import torch
 
@@ -15,6 +15,7 @@ from melisma.errors import MelismaError, first_line
 from melisma.io.allocator import keep_freed_memory
 from melisma.io.atomic import recover
 from melisma.io.console import duration_text, log
+from melisma.io.devices import tf32
 from melisma.io.tensors import AVERAGE, with_prefix
 from melisma.training.checkpoints import Checkpoint, CheckpointManager, Identity
 from melisma.training.distributed import ProcessGroup
@@ -22,7 +23,8 @@ from melisma.training.folder import RunFolder
 from melisma.training.loader import Loaded, StepLoader, micro_batches
 from melisma.training.logging import Reporter, listed
 from melisma.training.optim import OUT_OF_MEMORY, SCALE_BACK_OFF, B, Step, Update, is_out_of_memory
-from melisma.training.progress import Limits, Progress, stop_requests
+from melisma.training.progress import Limits, Progress, limits_reached, stop_requests
+from melisma.training.resolution import Resolution
 from melisma.training.task import Task
 from melisma.training.validation import score_sets
 from melisma.training.weights import Weights
@@ -32,10 +34,10 @@ class BaseTrainer(Task[Loaded, B]):
     """Subclass it and fill in the hooks of `Task`."""
 
     def __init__(self, config: Config) -> None:
-        self.config = config
-        self.group = ProcessGroup(config.train, config.run)
-        self.folder = RunFolder(Path(config.run.dir or "runs/run"), self.group.rank)
-        self.checkpoints = CheckpointManager(self.folder.path / "checkpoints", config.train.keep_checkpoints)
+        self.resolution = Resolution(config, self.default_run)
+        self.group = ProcessGroup(self.config.train, self.config.run)
+        self.folder = RunFolder(self.resolution.run, self.group.rank)
+        self.checkpoints = CheckpointManager(self.folder.path / "checkpoints", self.config.train.keep_checkpoints)
         self.progress = Progress()
         self._rates: dict[str, float] = {}
         self._skips_in_a_row = 0
@@ -47,6 +49,7 @@ class BaseTrainer(Task[Loaded, B]):
         micro_batches(self.config.train, self.group.rank, self.group.size)
         with ExitStack() as stack:
             stack.enter_context(closing(self.folder))
+            stack.enter_context(tf32(False))
             self.group.on_main(lambda: self.folder.lock([*filter(None, [self.result]), *self.outputs]))
             checkpoint = self._open()
             if not prepare_only:
@@ -65,10 +68,23 @@ class BaseTrainer(Task[Loaded, B]):
         self.prepare()
         if checkpoint:
             checkpoint.check(self._identity(), self.free_to_change)
+            self._lift_reached_limits(checkpoint.progress)
+        self.resolution.report()
         self.group.sum([0])  # the main process may tidy what the others were reading until now
-        self.group.on_main(lambda: self.folder.write_config(self.config))
+        self.group.on_main(lambda: self.apply_changes(self.resolution.changed()))
+        self.group.on_main(lambda: self.folder.write_settings(self.resolution))
         self.group.on_main(self.describe_data)
         return checkpoint
+
+    def _lift_reached_limits(self, progress: Progress) -> None:
+        """A run that its steps ended goes on when it is given more minutes, and the other way round."""
+        reached = limits_reached(self.config.train, self._epoch_steps(), progress)
+        stated = [key for key in reached if self.resolution.is_stated(f"train.{key}")]
+        if stated and not any(reached[key] for key in stated):
+            self.resolution.settle({"train": {key: None for key in reached if reached[key]}})
+
+    def _epoch_steps(self) -> int:
+        return self.config.train.epoch_steps or math.ceil(self.items_per_epoch() / self.config.train.batch_size)
 
     def _find_checkpoint(self) -> Checkpoint | None:
         if self.result:
@@ -90,8 +106,12 @@ class BaseTrainer(Task[Loaded, B]):
             keep_freed_memory()
         torch.manual_seed(self.config.seed)
         self.weights = Weights(self.build(), train, group)
+        if self.keeps_start:
+            self.weights.keep_start()
         self.check_export()
-        self.limits = Limits.of(train, math.ceil(self.items_per_epoch() / train.batch_size), self.default_minutes)
+        self.limits = Limits.of(train, self._epoch_steps(), self.default_minutes)
+        if not limits_reached(train, self._epoch_steps(), self.progress):
+            log.info(f"No limit was set, so it is {self.limits}, which suits this run. --minutes sets another.")
         if checkpoint:
             self.weights.load_state(checkpoint.tensors())
             self.progress = checkpoint.progress
@@ -278,7 +298,7 @@ class BaseTrainer(Task[Loaded, B]):
             scores = scores | self._preview(progress.best_step or progress.step)
         self.reporter.publish(progress, is_finished=not interrupted)
         ending = "Stopped" if interrupted else "Finished"
-        again = "The same command goes on from here." if interrupted else "Raise the limit to go on."
+        again = "The same command goes on from here." if interrupted else f"Raise the limit to go on: {self._command()}"
         log.info(f"{ending} at step {progress.step}, after {duration_text(progress.seconds)}. {again}")
         if progress.best_step is not None:
             log.info(f"The best was step {progress.best_step} | {listed(scores)}")
@@ -287,6 +307,15 @@ class BaseTrainer(Task[Loaded, B]):
         if not interrupted and (advice := self.limits.shortfall(progress, self.enough_steps)):
             # A number of steps was the user's own choice. What a number of minutes comes to may surprise them.
             (log.info if progress.step == self.limits.steps else log.warning)(advice)
+
+    def _command(self) -> str:
+        """That doubles the limit. It names no config file, which would override what was typed beside it."""
+        progress, steps, seconds = self.progress, self.limits.steps, self.limits.seconds
+        limit = f"train.max_steps={2 * progress.step}"
+        if seconds and not (steps and progress.step >= steps):
+            limit = f"train.max_minutes={2 * max(seconds, progress.seconds) / 60:.3g}"
+        is_ours = type(self).__module__.startswith("melisma.")
+        return f"melisma train --out {shlex.quote(str(self.folder.path))} {limit}" if is_ours else limit
 
     def _return_to_best(self) -> bool:
         """Export the best weights with today's settings, and leave them in `weights.average` for the last preview."""

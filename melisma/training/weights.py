@@ -23,6 +23,7 @@ class Weights:
         self.decay = config.ema_decay
         self.live = nn.ModuleDict({name: module for name, (module, _) in parts.items()}).to(group.device).train()
         self.average = copy.deepcopy(self.live).eval().requires_grad_(False)
+        self.start: nn.ModuleDict | None = None
         for module in self.live.values():
             stacks = [stack for stack in module.modules() if isinstance(stack, BlockList)]
             for stack in stacks:
@@ -44,6 +45,10 @@ class Weights:
             [live for _, live in pairs],
         )
 
+    def keep_start(self) -> None:
+        """Copy the weights as they are before the first step. Checkpoints then hold that copy too."""
+        self.start = copy.deepcopy(self.average)
+
     @torch.no_grad()
     def update_average(self, step: int) -> None:
         """The average forgets quickly at first, so that a short run's voice is not mostly its random start."""
@@ -53,6 +58,7 @@ class Weights:
 
     def state(self) -> dict[str, Tensor]:
         sections = {"live": self.live.state_dict(), "average": self.average.state_dict()}
+        sections |= {"start": self.start.state_dict()} if self.start else {}
         sections |= {f"optimizer.{name}": optimizer.state() for name, optimizer in self.optimizers.items()}
         return {f"{section}/{key}": value for section, state in sections.items() for key, value in state.items()}
 
@@ -69,5 +75,7 @@ class Weights:
     def load_state(self, tensors: dict[str, Tensor]) -> None:
         self.live.load_state_dict(with_prefix(tensors, "live/"))
         self.average.load_state_dict(with_prefix(tensors, AVERAGE))
+        if self.start:  # a run that kept none so far starts from here
+            self.start.load_state_dict(with_prefix(tensors, "start/") or with_prefix(tensors, AVERAGE))
         for name, optimizer in self.optimizers.items():
             optimizer.load_state(with_prefix(tensors, f"optimizer.{name}/"))

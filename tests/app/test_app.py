@@ -42,9 +42,9 @@ def app(run, tmp_path_factory):
         0.2,
         "--max-megabytes",
         2,
-        "--convert-only",
+        *["--allow-host", "proxy.example"],
     ]
-    with serving(command, port, home / "scratch") as served:
+    with serving(command, port, home / "scratch", SPACE_HOST="a-b.hf.space,own.example") as served:
         yield *served, home / "scratch"
 
 
@@ -52,6 +52,12 @@ def request(address, song, downloads, **settings):
     client = Client(address, verbose=False, analytics_enabled=False, download_files=downloads)
     audio, _, notes = client.predict(handle_file(song), api_name="/convert", **settings)
     return soundfile.read(audio, dtype="float32")[0], notes
+
+
+@pytest.mark.parametrize("route", ["/", "/config", "/gradio_api/info"])
+def test_it_answers_a_proxy_and_a_space_but_no_other_name(app, route):
+    hosts = ["localhost", "proxy.example", "a-b.hf.space", "own.example", "other.example"]
+    assert [httpx.get(app[0] + route, headers={"host": host}).status_code for host in hosts] == [200] * 4 + [400]
 
 
 def test_it_listens_on_loopback_alone_with_analytics_off(app):
@@ -180,7 +186,7 @@ def test_a_visitor_converts_and_compares_on_a_phone(app, tmp_path):
         expect(page.locator("#card")).to_contain_text(f"Consent: {MARKUP}")
 
 
-def test_a_space_has_its_front_matter_and_overwrites_nothing(cli, run, tmp_path):
+def test_a_space_has_its_front_matter(cli, run, tmp_path):
     cli("export-space", run, "-o", tmp_path / "space", "--title", 'Ada: "live"\n---')
     front = yaml.safe_load((tmp_path / "space/README.md").read_text(encoding="utf-8").split("\n---\n")[0])
     pins = (tmp_path / "space/requirements.txt").read_text().split()
@@ -195,7 +201,6 @@ def test_a_space_has_its_front_matter_and_overwrites_nothing(cli, run, tmp_path)
         "melisma",
         "voice",
     }
-    assert "already exists" in cli("export-space", run, "-o", tmp_path / "space", succeeds=False)
 
 
 SPACES = """

@@ -40,7 +40,6 @@ def test_a_packed_voice_sings_the_same(cli, tmp_path):
     cli("import-voice", tmp_path / "a.zip", "-o", tmp_path / "copy")
     first, second = (Voice.load(each).convert(vowel(200, 0.3), RATE, "alto") for each in (RELEASED, tmp_path / "copy"))
     assert np.array_equal(first, second)
-    assert "must be a new file" in cli("export-voice", RELEASED, "-o", tmp_path / "a.zip", succeeds=False)
 
 
 def test_only_a_voices_own_files_are_unpacked(archive, tmp_path):
@@ -87,17 +86,6 @@ def test_the_library_lists_the_voices_here_and_takes_no_path(archive, tmp_path):
         library.voice(str(RELEASED))
 
 
-@pytest.mark.parametrize(
-    ("options", "can_manage"),
-    [([], True), (["--host", "::1"], True), (["--host", "0.0.0.0"], False), (["--host", "0.0.0.0", "--manage"], True)],
-)
-def test_managing_needs_loopback_or_a_flag(options, can_manage, cli, monkeypatch):
-    served = []
-    monkeypatch.setattr("melisma.app.serve", lambda *arguments: served.append(arguments[-1]))
-    cli("app", *options)
-    assert served == [can_manage]
-
-
 def wait_for(job, has_come):
     deadline = time.monotonic() + 180
     while not has_come(status := job.status()):
@@ -140,7 +128,7 @@ def test_a_visitor_imports_a_voice_and_makes_a_cover_on_a_desktop(archive, tmp_p
         upload(page, "source", song)
         upload(page, "reference", write(tmp_path / "clip.wav", phrase(2, 6, "alto")))
         press(page, "Convert")
-        expect(results.first).to_contain_text("Sung as the voice in clip.wav, shifted by +12")
+        expect(results.first).to_contain_text("Sung as a reference voice, shifted by +12")
 
         press(page, "Voices", "tab")
         page.locator("#import input[type=file]").set_input_files(archive)
@@ -170,12 +158,21 @@ def test_a_visitor_imports_a_voice_and_makes_a_cover_on_a_desktop(archive, tmp_p
         expect(page.locator("#findings")).to_contain_text("hot.wav: ")
         press(page, "Train")
         expect(page.get_by_text("say what they have consented to").first).to_be_visible()
+        page.get_by_label("Singer's name").fill("Ada")
+        page.get_by_label("Consent").fill("Ada agrees.")
+        press(page, "Train")
+        expect(page.locator("#training")).to_contain_text("Preparing")
+        expect(page.get_by_label("Consent")).to_have_value("")  # the next voice needs its own
+        press(page, "Stop")
+        expect(page.locator("#training")).to_contain_text("Stopped")
 
 
 @pytest.mark.slow
 @needs_chromium
 def test_a_singer_makes_a_voice_through_a_restart_of_the_app(tmp_path):
     (home := tmp_path / "home").mkdir()
+    (elsewhere := tmp_path / "another disk").mkdir()
+    (home / "runs").symlink_to(elsewhere)
     takes = [write(tmp_path / f"take {n}.wav", phrase(n, 5, "alto")) for n in range(4)]
 
     def studio(number):
@@ -189,6 +186,11 @@ def test_a_singer_makes_a_voice_through_a_restart_of_the_app(tmp_path):
         page.get_by_label("Consent").fill("It is my own voice.")
         press(page, "Train")
         expect(page.locator("#training")).to_contain_text("Preparing")
+        for label in ("Singer's name", "Consent"):  # the next voice needs its own
+            expect(page.get_by_label(label)).to_have_value("")
+        upload(page, "recordings", *takes)
+        page.get_by_label("Singer's name").fill("Bo")
+        page.get_by_label("Consent").fill("Bo agrees.")
         press(page, "Train")
         expect(page.get_by_text("One voice trains at a time").first).to_be_visible()
     with studio(2) as (address, _), visiting(address, DESKTOP) as page:

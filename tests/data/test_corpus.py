@@ -129,14 +129,34 @@ def test_one_short_clip_trains_without_validation(tmp_path, cli, tiny):
     assert Voice.load(tmp_path / "run").singers == ["in"]
 
 
-def test_whole_recordings_are_held_out_or_else_the_end_of_the_only_one(tmp_path, prepare):
+def test_whole_recordings_are_held_out_where_they_come_near_the_share(tmp_path, prepare):
     for seed, name in enumerate(["many/a.wav", "many/b.wav", "many/c.wav", "one/a.wav"]):
         write(tmp_path / "in" / name, np.concatenate([phrase(seed, 2), silence(2), phrase(seed + 10, 2)]))
-    corpus = prepare(tmp_path / "in").corpus
+    corpus = prepare(tmp_path / "in", "data.valid_share=0.45").corpus
     held = {singer: [clip for clip in corpus.valid["heldout"] if clip.singer == singer] for singer in corpus.train}
     assert [clip.index for clip in held["many"]] == [0, 1]
     assert not {clip.name for clip in held["many"]} & {clip.name for clip in corpus.train["many"]}
     assert ([clip.index for clip in corpus.train["one"]], [clip.index for clip in held["one"]]) == ([0], [1])
+
+
+@pytest.mark.parametrize("seconds", [[15, 15], [60, 60], [30], [40, 40, 0.8]])
+def test_about_a_twentieth_is_held_out_of_a_few_long_takes(tmp_path, prepare, seconds):
+    for seed, length in enumerate(seconds):
+        write(tmp_path / f"in/{seed}.wav", phrase(seed, length, "alto"))
+    trainer = prepare(tmp_path / "in", "data.online=true")
+    train, held = trainer.corpus.train["in"], trainer.corpus.valid["heldout"]
+    frames = [
+        [(c.name, frame) for c in clips for frame in range(c.start, c.start + c.frames)] for clips in (train, held)
+    ]
+    assert len(frames[1]) / sum(map(len, frames)) == pytest.approx(0.05, abs=0.012)
+    assert (
+        len({*frames[0], *frames[1]})
+        == sum(map(len, frames))
+        == sum(sum(t.summary.slices) for t in trainer.corpus.takes)
+    )
+    part = next(clip for clip in held if clip.offset or len(seconds) > 1)
+    mel = trainer.clip_batch(part, 0).features.mel[0]
+    assert torch.equal(mel, trainer.loader.whole(part.whole).mel[part.offset :])
 
 
 def test_just_the_stale_features_are_made_again(tmp_path, recordings, prepare, said):
@@ -187,7 +207,7 @@ def test_online_features_agree_with_the_cached_ones(tmp_path, recordings, prepar
     trainer = prepare(recordings, "data.online=true")
     online = trainer.to_device(trainer.load_batch(3, range(6)))
     assert not list(tmp_path.glob("run/cache/features/*"))
-    cached = prepare(recordings).load_batch(3, range(6))
+    cached = prepare(recordings, "data.online=false").load_batch(3, range(6))
     for name, value in cached.tensors().items():
         assert torch.allclose(online.tensors()[name].float(), value.float(), rtol=1e-3, atol=5e-3), name
 

@@ -149,7 +149,7 @@ def test_a_report_sets_each_score_beside_the_source_and_the_real_singer(cli, run
         ("'=1+<i>x.wav", "alto", "text file", False),
         ("'=1+<i>x.wav", "baritone", "text file", False),
     }
-    voice = summary["voices"][str(run)]
+    voice = summary["voices"][run.name]
     assert voice["converted"]["pitch_accuracy"] > 0.9
     assert voice["converted"]["loudness_correlation"] > 0.95
     assert voice["converted"]["mel_cepstral_distortion"] > voice["real"]["mel_cepstral_distortion"] == 0

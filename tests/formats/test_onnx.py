@@ -94,7 +94,7 @@ def test_what_cannot_be_exported_is_refused(cli, run, exported, tmp_path):
     def refusal(*arguments):
         return cli("export-onnx", *arguments, succeeds=False)
 
-    assert "already exists" in refusal(run, "-o", exported)
+    assert "would be lost" in refusal(run, "-o", exported.parent)
     assert "DDPM" in refusal(run, "-o", tmp_path / "new", "--sampler", "ddpm")
     assert "Amphion" in refusal(ROOT / "tests/compat/released/imported", "-o", tmp_path / "new")
     assert not list(tmp_path.iterdir())

@@ -1,6 +1,7 @@
 """From a song to a finished file: separating, mixing, gating, formats and presets."""
 
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -16,10 +17,9 @@ from melisma import MelismaError
 from melisma.audio.ffmpeg_filters import loudness_lufs
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, open_audio
-from melisma.audio.separation import Separator
+from melisma.audio.separation import MODEL, REVISION, WEIGHTS, Separator
 from melisma.audio.writing import write_audio
 from melisma.formats.preset import load_preset, save_preset
-from melisma.io.ownership import is_ours
 
 SONG, BAND_RATE = phrase(1, 2), 48_000
 BAND = np.stack([vowel(330, 3, BAND_RATE), -vowel(110, 3, BAND_RATE)], 1)
@@ -103,13 +103,12 @@ def test_an_automatic_gate_mutes_the_room_and_keeps_the_singing(entry, voice, si
 
 
 @pytest.mark.parametrize(("suffix", "rate"), [(".mp3", RATE), (".m4a", RATE), (".ogg", RATE), (".mp3", 96_000)])
-def test_a_lossy_file_lines_up_and_is_known_as_ours(suffix, rate, tmp_path):
+def test_a_lossy_file_lines_up(suffix, rate, tmp_path):
     song, path = soxr.resample(SONG, RATE, rate), tmp_path / f"a{suffix}"
     write_audio(path, [np.stack([song, song / 2], 1)], rate, "A voice, made with Melisma: 歌手")
     read = np.concatenate(list(scan_audio(open_audio(path)).mono(RATE)))
     assert len(read) == pytest.approx(len(SONG), abs=1024)
     assert correlate(read, SONG).argmax() - len(SONG) + 1 == pytest.approx(0, abs=2)
-    assert is_ours(path)
 
 
 def test_a_preset_repeats_a_conversion_and_options_override_it(cli, run, voice, tmp_path):
@@ -133,7 +132,7 @@ def test_a_preset_names_no_file_and_replaces_only_a_preset(tmp_path):
         path.write_text(json.dumps({"format_version": 1} | tree))
         with pytest.raises(MelismaError, match=cause):
             load_preset(path)
-    with pytest.raises(MelismaError, match="not made by Melisma"):
+    with pytest.raises(MelismaError, match="is not a preset"):
         save_preset(path, {"shift": 1})
 
 
@@ -145,10 +144,21 @@ def demucs(tmp_path, monkeypatch):
     torch.manual_seed(0)
     sizes = {"sources": ["drums", "bass", "other", "vocals"], "channels": 8, "t_layers": 1, "t_heads": 2, "segment": 2}
     (folder := tmp_path / "demucs").mkdir()
-    (folder / "htdemucs.yaml").write_text("models: [tiny]")
-    metadata = {"klass": "demucs.htdemucs.HTDemucs", "args": "[]", "kwargs": json.dumps(sizes)}
-    save_file(HTDemucs(**sizes).state_dict(), folder / "tiny.safetensors", metadata)
-    return lambda: in_hub_cache(folder, "adefossez/HTDemucs", tmp_path / "hub", monkeypatch)
+    stored = sizes | {"segment": {"_type": "fraction", "numerator": 4, "denominator": 2}, "since_dropped": 1}
+    # Demucs's own loader would import this class, and call it.
+    metadata = {"klass": "this.Payload", "args": "[]", "kwargs": json.dumps(stored)}
+    save_file(HTDemucs(**sizes).state_dict(), folder / WEIGHTS, metadata)
+    return lambda commit=REVISION: in_hub_cache(folder, MODEL, tmp_path / "hub", monkeypatch, commit)
+
+
+def test_demucs_comes_from_one_commit_and_runs_no_code_of_its_own(demucs, tmp_path):
+    demucs("b" * 40)
+    with pytest.raises(MelismaError, match="could not be downloaded"):
+        Separator(torch.device("cpu"))
+    shutil.rmtree(tmp_path / "hub")
+    demucs()
+    assert Separator(torch.device("cpu")).model.segment == 2
+    assert "this" not in sys.modules
 
 
 def test_the_vocal_and_the_backing_add_up_to_the_song(demucs, monkeypatch):

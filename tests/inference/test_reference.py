@@ -42,7 +42,7 @@ def test_the_command_moves_into_the_range_and_gives_its_advice_once(cli, tmp_pat
         write(tmp_path / f"songs/{name}.wav", phrase(7, 5))
     clip = write(tmp_path / "clip.flac", CLIPS["alto"])
     output = cli("convert", "base", tmp_path / "songs", "-o", tmp_path / "out", "--reference", clip)
-    assert output.count("as the voice in clip.flac: +12 semitones") == 2
+    assert output.count("as a reference voice: +12 semitones") == 2
     assert output.count("closer voice") == output.count("right to use") == 1
     assert soundfile.info(tmp_path / "out/b.wav").frames == 5 * RATE
     assert "also" in cli("convert", "base", tmp_path / "songs/a.wav", "-o", clip, "--reference", clip, succeeds=False)

@@ -10,9 +10,8 @@ from toy import ToyTrainer, toy_config
 
 from melisma import MelismaError, Voice
 from melisma.audio.folders import audio_files
-from melisma.audio.writing import write_audio
 from melisma.cli import main
-from melisma.io.ownership import RUN_MARK, is_ours, is_run
+from melisma.io.runs import RUN_MARK, is_run
 
 
 def contents(folder):
@@ -29,13 +28,6 @@ def trained(tmp_path_factory, recordings, tiny):
 @pytest.fixture
 def copy(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run")
-
-
-@pytest.mark.parametrize("suffix", [".wav", ".flac"])
-def test_its_own_audio_is_told_from_a_recording(tmp_path, suffix):
-    write_audio(tmp_path / f"made{suffix}", [phrase(seconds=0.5)], 44_100, "A long comment. " * 50)
-    assert is_ours(tmp_path / f"made{suffix}")
-    assert not is_ours(write(tmp_path / f"Melisma{suffix}", phrase(seconds=0.5)))
 
 
 @pytest.mark.parametrize("command", ["convert", "resynthesize"])

@@ -108,7 +108,9 @@ def test_a_nan_batch_is_skipped_whole_and_kept(cli, recipe, tmp_path, monkeypatc
 
 
 def test_a_voice_is_not_trained_over_another_trainers_run(cli, alone, recordings, tiny):
-    assert "and is now diffusion" in cli("train", recordings, "--out", alone, *tiny, succeeds=False)
+    assert "and is now diffusion" in cli(
+        "train", recordings, "--out", alone, *tiny, "trainer=diffusion", succeeds=False
+    )
 
 
 def test_the_gan_learns_and_writes_samples_at_intervals_and_at_the_end(cli, recordings, tmp_path):

@@ -153,7 +153,7 @@ def test_the_hooks_run_when_they_should(tmp_path):
 
     settings = ["preview.every=2", "preview.time_share=1", "preview.training_batch=true"]
     train(tmp_path, "train.max_steps=3", *settings, trainer=Hooked)
-    train(tmp_path, "train.max_steps=4", trainer=Hooked)
+    train(tmp_path, "train.max_steps=4", "preview.training_batch=false", trainer=Hooked)
     assert calls == [("before", 0), ("batch", 2, 15), ("batch", 3, 15), ("before", 3)]
 
 

@@ -16,10 +16,10 @@ from melisma.formats.amphion.checkpoint import SINGER_ROWS, find_checkpoint, rea
 from melisma.formats.amphion.settings import AmphionSettings, content_settings, translate_model
 from melisma.formats.amphion.singers import choose_rows, read_singers
 from melisma.formats.vocoder_choice import ChosenVocoder
-from melisma.formats.voice import VoiceConfig, save_bundle
-from melisma.io.atomic import new_folder
+from melisma.formats.voice import ENTRIES, VoiceConfig, save_bundle
 from melisma.io.console import log
 from melisma.io.hub import locate_model, newest_commit
+from melisma.io.ownership import check_new_folder, new_folder
 from melisma.io.tensors import check_fit, read_weights
 
 
@@ -30,6 +30,7 @@ def import_amphion(
     encoders: Mapping[str, str] | None = None,
     singer_ids: str = "trained",
     vocoder: str = "weightless",
+    overwrite: bool = False,
 ) -> None:
     """`encoders` names a hub id or a folder for any of whisper, contentvec, mert and wenet."""
     if (found := find_checkpoint(experiment)) is None:
@@ -38,6 +39,7 @@ def import_amphion(
             "Name the folder that holds args.json and checkpoint/epoch-*/, or one of those checkpoints."
         )
     home, checkpoint = found
+    check_new_folder(output, "voice", overwrite, [checkpoint])
     source = AmphionSettings(home / "args.json", follow_parents=False)
     config, widths = configure(translate_model(source), [f"vocoder.name={vocoder}"]), source.content_widths()
     if unused := sorted(set(encoders or {}) - set(widths)):
@@ -54,7 +56,7 @@ def import_amphion(
     if ranges := [each.mel_range for each in singers if each.mel_range is not None]:
         weights["scaling.low"], weights["scaling.high"] = torch.tensor(np.stack(ranges, axis=1)).float()
 
-    with new_folder(output) as folder:
+    with new_folder(output, "voice", overwrite, ENTRIES) as folder:
         content = tuple(
             _encoder(source, kind, width, (encoders or {}).get(kind), config.features.mel, folder, index)
             for index, (kind, width) in enumerate(widths.items())

@@ -5,8 +5,11 @@ python convert.py song.wav converted.wav --singer NAME --shift 12
 """
 
 import argparse
+import hashlib
+import io
 import json
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -98,6 +101,20 @@ def convert(samples: np.ndarray, rate: int, singer: np.ndarray, shift: float) ->
     return np.pad(sung, (0, 1))[: len(samples)]
 
 
+def comment_for(samples: np.ndarray) -> str:
+    """With a checksum, by which an output that nobody has changed is known again."""
+    checksum = hashlib.sha256(samples.astype("<f4").tobytes()).hexdigest()[:16]
+    return f"A converted voice, made with Melisma. Not a real performance. {checksum}"
+
+
+def is_unchanged_output(path: Path) -> bool:
+    try:
+        with soundfile.SoundFile(path) as sound:
+            return "Melisma" in sound.comment and sound.comment == comment_for(sound.read(dtype="float32"))
+    except soundfile.LibsndfileError:
+        return False
+
+
 def main() -> None:
     names = [singer["name"] for singer in VOICE["singers"]]
     parser = argparse.ArgumentParser(description="Sing a dry solo vocal in this voice.")
@@ -105,16 +122,22 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="a .wav")
     parser.add_argument("--singer", choices=names, default=names[0], required=len(names) > 1)
     parser.add_argument("--shift", type=float, default=0, help="semitones")
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that this script did not make")
     args = parser.parse_args()
     try:
         samples, rate = soundfile.read(args.input, dtype="float32", always_2d=True)
         if args.output.exists() and args.output.samefile(args.input):
             sys.exit("Error: The output is also the input, which would be lost.")
+        if args.output.exists() and not (args.overwrite or is_unchanged_output(args.output)):
+            sys.exit(f"Error: {args.output} would be lost. Choose another name, or add --overwrite.")
         sung = convert(samples.mean(1), rate, np.eye(len(names))[names.index(args.singer)], args.shift)
-        with soundfile.SoundFile(args.output, "w", rate, 1, "FLOAT", format="WAV") as sound:
-            sound.comment = "A converted voice, made with Melisma. Not a real performance."
-            sound.write(sung)
-    except soundfile.LibsndfileError as error:
+        with soundfile.SoundFile(data := io.BytesIO(), "w", rate, 1, "FLOAT", format="WAV") as sound:
+            sound.comment = comment_for(sung)
+            sound.write(sung.astype(np.float32))
+        with tempfile.TemporaryDirectory(dir=args.output.parent) as folder:
+            (whole := Path(folder, "whole")).write_bytes(data.getbuffer())
+            whole.replace(args.output)
+    except (soundfile.LibsndfileError, OSError) as error:
         sys.exit(f"Error: {error}")
 
 

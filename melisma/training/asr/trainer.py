@@ -16,9 +16,10 @@ from melisma.data.cache import Cache
 from melisma.data.corpus import HELD_OUT, Listing, Preparer
 from melisma.errors import MelismaError
 from melisma.formats.recognizer import save_recognizer
-from melisma.io.atomic import remove_partials
 from melisma.io.console import log
-from melisma.io.hub import RECOGNIZER_PLACE
+from melisma.io.hub import RECOGNIZER_PLACE, locate_model
+from melisma.io.tensors import CONFIG
+from melisma.io.text import read_json
 from melisma.models.recognizer.head import BLANK, RecognizerMeta
 from melisma.models.recognizer.model import RecognizerModel
 from melisma.modules.whisper import LogMel
@@ -29,6 +30,7 @@ from melisma.training.asr.previews import RecognizerPreviewer
 from melisma.training.asr.utterances import TRANSCRIPTS, Labeller
 from melisma.training.asr.whispers import PretrainedWhisper, Transcriber
 from melisma.training.checkpoints import Identity
+from melisma.training.places import is_there
 from melisma.training.trainer import BaseTrainer
 from melisma.training.validation import ClipScores
 
@@ -39,11 +41,18 @@ class RecognizerTrainer(BaseTrainer[SpeechBatch, SpeechBatch]):
     result, outputs = RECOGNIZER_PLACE, (TRANSCRIPTS,)
 
     def __init__(self, config: Config) -> None:
-        if not (config.data.recordings or config.data.collections):
-            raise MelismaError("A recogniser needs recordings with words, and the built-in singers have none.")
-        self.listing, self.settings = Listing.of(config.data), config.recognizer
-        self.pretrained = PretrainedWhisper(config.train.init_from or self.settings.model, self.settings.language)
         super().__init__(config)
+        data, start, self.settings = self.config.data, self.config.train.init_from, self.config.recognizer
+        if not (data.recordings or data.collections):
+            raise MelismaError("A recogniser needs recordings with words, and the built-in singers have none.")
+        self.listing, name, language = Listing.of(data), start or self.settings.model, self.settings.language
+        # The checkpoint has the weights, so the run's own recogniser serves as well if the first has been moved.
+        self._has_start = is_there(name) or not self.resolution.earlier
+        if not self._has_start:
+            name = str(self.resolution.earlier)
+            meta = RecognizerMeta.found_in(read_json(locate_model(name).folder / CONFIG))
+            language = language or (meta.language if meta else None)
+        self.pretrained = PretrainedWhisper(name, language)
         self.cache = Cache(self.folder.path / "cache", show_progress=self.group.is_main)
         self.score_name = "cer" if self.settings.ctc_weight else "total"
         self.recognizer_folder = self.folder.path / RECOGNIZER_PLACE
@@ -73,7 +82,9 @@ class RecognizerTrainer(BaseTrainer[SpeechBatch, SpeechBatch]):
         self.loader = SpeechCollator(log_mel, self.meta.symbols, pretrained.tokens, settings.augment)
         self.seconds_per_weight = sum(each.seconds for each in corpus.train) / len(corpus.train)
         self.validation_digest = f"{corpus.validation_digest()} {self.score_name}"
-        self._prepared = {"alphabet": self.meta.alphabet, "starting weights": pretrained.fingerprint}
+        self._prepared = {"alphabet": self.meta.alphabet}
+        if self._has_start:
+            self._prepared["starting weights"] = pretrained.fingerprint
 
     def _prepare_corpus(self) -> SpeechCorpus:
         settings, pretrained = self.settings, self.pretrained
@@ -136,7 +147,6 @@ class RecognizerTrainer(BaseTrainer[SpeechBatch, SpeechBatch]):
         )
 
     def export(self) -> None:
-        remove_partials(self.folder.path)
         save_recognizer(self.recognizer_folder, self.averaged.model, self.pretrained.processor, self.counts)
 
     def closing_lines(self) -> list[str]:

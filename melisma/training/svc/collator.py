@@ -78,14 +78,16 @@ class Collator:
 
     def load(self, crops: Sequence[Crop]) -> Loaded:
         if self.online:
-            return OnlineBatch(crops, [(crop.clip.audio(), continuous(crop.clip.pitch())) for crop in crops])
+            slices = [crop.clip.whole for crop in crops]
+            return OnlineBatch(crops, [(each.audio(), continuous(each.pitch())) for each in slices])
         packed = self._packed(crops, read_stored([crop.span() for crop in crops]))
         return packed.unpack(self.extractor.device) if self.extractor.device.type == "cpu" else packed
 
     def finish(self, loaded: Loaded) -> Batch:
         if isinstance(loaded, OnlineBatch):
             pairs = zip(loaded.crops, loaded.slices, strict=True)
-            clips = [self.extractor(*whole, c.clip.speed(c.version)).crop(c.start, c.stop) for c, whole in pairs]
+            slices = ((self.extractor(*whole, c.clip.speed(c.version)), c.clip.offset, c) for c, whole in pairs)
+            clips = [each.crop(offset + crop.start, offset + crop.stop) for each, offset, crop in slices]
             loaded = self._packed(loaded.crops, Features.stack(clips))
         return (
             loaded.unpack(self.extractor.device)
@@ -101,10 +103,10 @@ class Collator:
     def mean_content(self, clips: Sequence[Clip]) -> Tensor:
         """[len(clips), C]: each one's mean over the frames that are sung."""
         for clip in clips:
-            if (key := (clip.take.folder, clip.index)) not in self._means:
+            if (key := (clip.take.folder, clip.start)) not in self._means:
                 whole = self.whole(clip)
                 self._means[key] = whole.content[whole.voiced].mean(0)
-        return torch.stack([self._means[clip.take.folder, clip.index] for clip in clips])
+        return torch.stack([self._means[clip.take.folder, clip.start] for clip in clips])
 
     def _packed(self, crops: Sequence[Crop], features: Features) -> CachedBatch:
         rows = [0 if self.references else self.rows[crop.clip.singer] for crop in crops]

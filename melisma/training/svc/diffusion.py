@@ -1,5 +1,6 @@
 """DDPM noise prediction on mel spectrograms."""
 
+import copy
 from dataclasses import replace
 from typing import cast
 
@@ -13,8 +14,10 @@ from melisma.models.svc.model import SVCModel
 from melisma.models.svc.wrapper import noise_scheduler
 from melisma.modules.losses import Loss, Losses
 from melisma.modules.singers import SingerTable
+from melisma.training.places import SCRATCH
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.noise import as_index, as_normal, lots, uniform
+from melisma.training.svc.rehearsal import Rehearsal
 from melisma.training.svc.trainer import SVCTrainer
 
 PART = "model"
@@ -28,16 +31,20 @@ class DiffusionObjective(nn.Module):
         self.model, self.scheduler = model, noise_scheduler(model.config.schedule)
         self.rate_shares: dict[str, float] = {}  # see `OptimizerWrapper`
         self.takes_halves = model.reference is None  # likewise; a reference's dropout is drawn by torch
+        self.rehearsal: Rehearsal | None = None
 
     def forward(self, batch: Batch, drawn: tuple[Tensor, Tensor] | None = None) -> Losses:
         """`drawn` is the timesteps [B] and the noise [B, T, M], if they are not to follow from the batch's seeds."""
         timesteps, noise = drawn or self.draw(batch)
         inputs, scaling, mel = batch.inputs(self.model), self.model.scaling, batch.features.mel
-        condition = self.model.encoder(replace(inputs, lots=self._lots(batch)))
+        condition = self.model.encoder(replace(inputs, lots=(dropout := self._lots(batch))))
         noisy = self.scheduler.add_noise(scaling.encode(mel, condition), noise, timesteps)
         error = (self.model.diffusion(noisy, timesteps, condition) - noise).square()
         importance = scaling.importance(inputs)
-        return {"noise": Loss(batch.frame_sum(importance * error)), **scaling.losses(mel, condition, importance)}
+        losses = {"noise": Loss(batch.frame_sum(importance * error)), **scaling.losses(mel, condition, importance)}
+        if self.rehearsal:
+            losses["rehearsal"] = self.rehearsal(self.model, batch, noisy, timesteps, dropout)
+        return losses
 
     def draw(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Frame by frame from each item's own seed, so neither its neighbours nor its padding change them."""
@@ -61,10 +68,22 @@ class DiffusionTrainer(SVCTrainer):
         )
         log.info(f"Parameters: ConditionEncoder {encoder:,}, DiffusionWrapper {wrapper:,}, total {total:,}.")
         objective = DiffusionObjective(model)
-        if self.is_from_base_model and (ratio := self.config.train.base_lr_ratio) is not None:
+        if self.start.origin != SCRATCH and (ratio := self.config.train.base_lr_ratio) is not None:
             tables = (f"model.{name}." for name, layer in model.named_modules() if isinstance(layer, SingerTable))
             objective.rate_shares = dict.fromkeys(tables, max(ratio, 1.0)) | {"": ratio}
         return {PART: (objective, self.config.train.optimizer)}
+
+    def before_training(self) -> None:
+        super().before_training()
+        if (start := self.starting_model) and (share := self.config.train.rehearsal):
+            rehearsal = Rehearsal(
+                copy.deepcopy(start).train(), self.singers, self.corpus.train, share, self.extractor.mel
+            )
+            cast(DiffusionObjective, self.weights.live[PART]).rehearsal = rehearsal
+
+    @property
+    def starting_model(self) -> SVCModel | None:
+        return cast(DiffusionObjective, self.weights.start[PART]).model if self.weights.start else None
 
     @property
     def averaged_model(self) -> SVCModel:

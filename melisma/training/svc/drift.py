@@ -7,7 +7,7 @@ import torch
 
 from melisma.audio.mel import MelTransform
 from melisma.data.clips import Clip
-from melisma.formats.voice import Bundle
+from melisma.formats.voice import VoiceConfig
 from melisma.io.console import log
 from melisma.models.svc.model import SVCModel
 from melisma.training.svc.batches import Batch
@@ -26,38 +26,36 @@ class DriftMonitor:
 
     def __init__(
         self,
-        base: Bundle,
+        start: SVCModel,
+        config: VoiceConfig,
         recorded: Mapping[str, Sequence[Clip]],
         batch_of: Callable[[Clip, int], Batch],
         transform: MelTransform,
     ) -> None:
-        self.base, self.batch_of, self.transform, self._has_warned = base, batch_of, transform, False
-        absent = [row for row, singer in enumerate(base.config.singers) if singer.name not in recorded]
+        self.start, self.config = start, config
+        self.batch_of, self.transform, self._has_warned = batch_of, transform, False
+        absent = [row for row, singer in enumerate(config.singers) if singer.name not in recorded]
         self.rows = absent[:: len(absent) // (MAX_SINGERS + 1) + 1]
         clips = [clip for each in recorded.values() for clip in each]
         self.clips = clips[:: -(-len(clips) // CLIPS)]
 
     @torch.no_grad()
     def __call__(self, model: SVCModel) -> dict[str, float]:
-        batches = [self.batch_of(clip, index) for index, clip in enumerate(self.clips)] if self.rows else []
+        batches = [self.batch_of(clip, index) for index, clip in enumerate(self.clips)]
         drifts = {
-            self.base.config.singers[row].name: fmean(self._drift(model, batch, row) for batch in batches)
+            self.config.singers[row].name: fmean(self._drift(model, batch, row) for batch in batches)
             for row in self.rows
         }
         if (harmed := [name for name, drift in drifts.items() if drift > HARMFUL_NATS]) and not self._has_warned:
             self._has_warned = True
             log.warning(
                 f"Fine-tuning has changed how {', '.join(harmed)} sound, with no recordings of theirs to hold them. "
-                f"Add some, or go on using {self.base.folder} for them."
+                "Add some, raise train.rehearsal, or go on using the earlier voice for them."
             )
         return {f"monitor/{name.replace('/', '_')}/drift": drift for name, drift in drifts.items()}
 
     def _drift(self, model: SVCModel, batch: Batch, row: int) -> float:
-        config = self.base.config
-        sampling, singer = config.sampling.plain(), config.singers[row]
-        new, old = (
-            sung_as(batch, singer, torch.eye(count)[row], self.transform)
-            for count in (batch.singer.shape[1], len(config.singers))
-        )
-        before = old.generate(self.base.model.to(batch.mask.device), sampling)
-        return float(new.frame_sum((new.generate(model, sampling) - before).abs())) / new.weight
+        singers, sampling = self.config.singers, self.config.sampling.plain()
+        sung = sung_as(batch, singers[row], torch.eye(len(singers))[row], self.transform)
+        change = sung.generate(model, sampling) - sung.generate(self.start, sampling)
+        return float(sung.frame_sum(change.abs())) / sung.weight

@@ -107,7 +107,7 @@ class Previewer:
             self._transcripts[tag, clip.index] = self.recognizer(clip.audio(), self.mel.sample_rate)
         source = self._transcripts[tag, clip.index]
         # Lyrics belong to a whole recording, so they serve only a clip that is one.
-        is_whole = len(clip.take.summary.slices) == 1
+        is_whole = clip.frames == sum(clip.take.summary.slices)
         lyrics = lyrics_beside(clip.take.recording.path, self.config.recognizer.encoding) if is_whole else None
         transcript = self.recognizer(audio, self.mel.sample_rate, source.language)
         return lyrics or Reference(source.text, model_labelled=True), transcript.text

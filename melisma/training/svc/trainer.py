@@ -7,26 +7,33 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from melisma.audio.notes import held_share
 from melisma.audio.seeds import Stream, derive
-from melisma.config import Config
+from melisma.config import CardConfig, Config
 from melisma.data.clips import Clip
 from melisma.data.crops import Crop
 from melisma.data.statistics import average_singer, mel_statistics
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
-from melisma.formats.card import credit_base, inherit_terms
+from melisma.formats.card import restate_terms, start_card
 from melisma.formats.provenance import Provenance, SingerData, read_provenance, write_provenance
 from melisma.formats.vocoder_choice import ChosenVocoder
-from melisma.formats.voice import BASE, VoiceConfig, check_rebuilt, is_voice, save_bundle, stored_model_settings
+from melisma.formats.voice import (
+    VoiceConfig,
+    check_rebuilt,
+    is_voice,
+    save_bundle,
+    stored_model_settings,
+)
 from melisma.inference.reference import record_of
 from melisma.io.atomic import remove_partials
 from melisma.io.console import duration_text, log
+from melisma.io.devices import moved
 from melisma.models.svc.model import SVCModel
 from melisma.models.svc.sampling import check_steps
 from melisma.modules.losses import Losses
@@ -36,17 +43,15 @@ from melisma.training.corpus import CorpusTrainer
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.collator import Collator, Loaded, by_length
 from melisma.training.svc.drift import DriftMonitor
-from melisma.training.svc.finetuning import (
-    adopt_settings,
-    inherit_base,
-    inherit_weights,
-    joined_singers,
-    starting_voice,
-    tuning_minutes,
-    with_base_defaults,
-    with_tuning_strength,
-)
+from melisma.training.svc.finetuning import inherit_base, inherit_weights, joined_singers
 from melisma.training.svc.references import ReferenceSampler
+from melisma.training.svc.starting import (
+    FROM_BASE,
+    FROM_VOICE,
+    choose_tuning_strength,
+    find_start,
+    tuning_minutes,
+)
 from melisma.training.validation import ClipScores
 
 if TYPE_CHECKING:
@@ -60,13 +65,12 @@ VALIDATION_FRAMES = 8192  # in a batch on an accelerator, padding included
 
 class SVCTrainer(CorpusTrainer[Loaded, Batch]):
     score_name, result = "mel_error", "voice"
-    free_to_change = ("model.prior.content_dropout",)  # it shapes no weight, and older runs had another default
+    free_to_change = ("model.prior.content_dropout",)  # it shapes no weight
 
     def __init__(self, config: Config) -> None:
-        self.base = starting_voice(config)
-        self.is_from_base_model = self.base.config.model.is_base if self.base else config.train.init_from == BASE
-        config = adopt_settings(config, self.base) if self.base else config
-        super().__init__(with_base_defaults(config) if self.is_from_base_model else config)
+        super().__init__(config)
+        self.start = find_start(self.resolution)
+        self.base, self.is_from_base_model = self.start.bundle, self.start.origin == FROM_BASE
         if self.config.model.is_base and self.config.data.online:
             raise MelismaError("A base model reads its references from the cache, so it needs data.online=false.")
         check_steps(self.config.model, self.config.sampling)
@@ -82,6 +86,11 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
     @abstractmethod
     def averaged_model(self) -> SVCModel:
         """The model within `weights.average`."""
+
+    @property
+    def starting_model(self) -> SVCModel | None:
+        """The model within `weights.start`, if there are singers with no recordings."""
+        return None
 
     @abstractmethod
     def validation_losses(self, batch: Batch) -> Losses:
@@ -103,19 +112,25 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             clips = itertools.chain(*self.corpus.train.values(), *self.corpus.valid.values())
             self.singers, references = [average_singer(self.corpus.singers)], ReferenceSampler(clips)
         else:
-            inherited = self.base.config.singers if self.base and not self.is_from_base_model else ()
-            self.singers, references = joined_singers(inherited, self.corpus.singers), None
+            inherited = self.base.config.singers if self.base and self.start.origin == FROM_VOICE else ()
+            self.singers, references = joined_singers(inherited, self.corpus.singers, self.start.is_own), None
+            self.keeps_start = any(singer.name not in self.corpus.train for singer in self.singers)
         if self.is_from_base_model:
             audio_minutes = sum(singer.minutes for singer in self.corpus.singers)
-            config, minutes = with_tuning_strength(config, audio_minutes), tuning_minutes(audio_minutes)
-            self.default_minutes = BUILT_IN_TUNING_MINUTES if self.is_built_in else minutes
+            choose_tuning_strength(self.resolution, audio_minutes)
+            self.default_minutes = BUILT_IN_TUNING_MINUTES if self.is_built_in else tuning_minutes(audio_minutes)
         self.loader = Collator(config.data, self.extractor, self.singers, references)
         self.validation_digest += f" {config.sampling.plain()}"
-        self.config = replace(config, features=self.extractor.config, vocoder=self.vocoder.config)
+        self.config = replace(self.config, features=self.extractor.config, vocoder=self.vocoder.config)
         self._prepared = {
             "singers": [singer.name for singer in self.singers],
             "content encoder weights": [encoder.fingerprint for encoder in self.extractor.encoders],
         }
+
+    def apply_changes(self, changed: dict[str, Any]) -> None:
+        """Terms that are typed anew go into the card. Those that are only repeated leave its owner's edits alone."""
+        terms = {key.removeprefix("card."): value for key, value in changed.items() if key.startswith("card.")}
+        restate_terms(self.voice_folder, terms)
 
     def voice_config(self) -> VoiceConfig:
         config, widths = self.config, self.extractor.content_widths
@@ -123,23 +138,25 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
 
     def build_model(self) -> SVCModel:
         """With the data's statistics, and the weights of the voice being fine-tuned if there is one."""
-        model = self.voice_config().build_model()
+        model = self.voice_config().build_model().to(self.group.device)
         clips = [self.corpus.train.get(singer.name, []) for singer in self.singers]
         model.set_statistics(mel_statistics(clips, self.config.features.mel))
         if model.centring and not model.reference:
             for name, references in zip(self.corpus.train, self.sampler.references, strict=True):
-                model.centring.mean[self.loader.rows[name]] = self.loader.mean_content(references).mean(0)
-        if self.base and self.is_from_base_model:
-            log.info("Starting from the base model. --from scratch trains without it.")
+                model.centring.mean[self.loader.rows[name]] = (
+                    self.loader.mean_content(references).mean(0).to(self.group.device)
+                )
+        if self.base and self.base.config.model.is_base:
             base = self.base.model.to(self.group.device)
             inherit_base(model, base, [self._record(base, references) for references in self.sampler.references])
-        elif self.base:
-            inherit_weights(model, self.base.model)
+        elif self.base and not self.start.is_own:
+            inherit_weights(model, self.base.model.to(self.group.device))
         return model
 
     def _record(self, base: SVCModel, clips: Sequence[Clip]) -> SingerRecord:
         bandwidths = [clip.take.summary.bandwidth_hz for clip in clips]
-        return record_of(base, [*map(self.loader.whole, clips)], bandwidths, self.config.features.mel)
+        features = [moved(self.loader.whole(clip), self.group.device) for clip in clips]
+        return record_of(base, features, bandwidths, self.config.features.mel)
 
     def check_export(self) -> None:
         if type(self).export is SVCTrainer.export:
@@ -179,9 +196,9 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
 
     @cached_property
     def _drift(self) -> DriftMonitor | None:
-        if self.base is None or self.is_from_base_model:
+        if (start := self.starting_model) is None:
             return None
-        return DriftMonitor(self.base, self.corpus.train, self.clip_batch, self.extractor.mel)
+        return DriftMonitor(start, self.voice_config(), self.corpus.train, self.clip_batch, self.extractor.mel)
 
     def preview(self, step: int) -> dict[str, float]:
         return self.previewer(self.averaged_model, self.corpus.valid, step) if self.config.preview.clips else {}
@@ -202,14 +219,12 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         remove_partials(self.voice_folder)
         features, vocoder = self.extractor.store_in(self.voice_folder), self.vocoder.store_in(self.voice_folder)
         voice = replace(self.voice_config(), features=features, vocoder=vocoder)
-        save_bundle(self.voice_folder, voice, self.averaged_model, self.config.card)
-        origin = "the base model" if self.is_from_base_model else "another voice" if self.base else "scratch"
+        origin = None if self.start.is_own else self.base
+        old_singers = origin.config.singers if origin and not self.is_from_base_model else None
+        start_card(self.voice_folder, self.singers, self.config.card, origin.folder if origin else None, old_singers)
+        save_bundle(self.voice_folder, voice, self.averaged_model, CardConfig())
         steps, minutes = self.progress.best_step or self.progress.step, round(self.progress.seconds / 60, 2)
-        write_provenance(self.voice_folder, Provenance(origin, steps, minutes, self._singer_data))
-        if self.base and self.is_from_base_model:
-            credit_base(self.voice_folder, self.base.folder)
-        elif self.base:
-            inherit_terms(self.voice_folder, self.singers, self.base.folder, self.base.config.singers)
+        write_provenance(self.voice_folder, Provenance(self.start.origin, steps, minutes, self._singer_data))
 
     @cached_property
     def _singer_data(self) -> dict[str, SingerData]:
@@ -225,11 +240,11 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
 
     def before_training(self) -> None:
         super().before_training()
-        train, is_there = self.config.train, is_voice(self.voice_folder)
+        train, is_saved = self.config.train, is_voice(self.voice_folder)
         steps = min(train.save_every, train.valid_every, self.limits.steps or train.save_every)
         seconds = min(60 * train.save_minutes, self.limits.seconds or 60 * train.save_minutes)
         first = f"after {steps} steps or {duration_text(seconds)}"
-        log.info(f"The voice can be tried {'now' if is_there else first}, even while it trains:")
+        log.info(f"The voice can be tried {'now' if is_saved else first}, even while it trains:")
         log.info(f"  {self._convert_command()}")
 
     def closing_lines(self) -> list[str]:

@@ -3,12 +3,13 @@
 import dataclasses
 import shlex
 from abc import abstractmethod
-from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from statistics import fmean
 
 from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
+from melisma.config.layers import select
 from melisma.data.clips import Clip
 from melisma.data.crops import Crop
 from melisma.errors import MelismaError
@@ -21,7 +22,6 @@ from melisma.io.console import log
 from melisma.models.vocoders.interface import NeuralVocoder
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
-from melisma.training.finetuning import warn_of_ignored
 from melisma.training.optim import B
 from melisma.training.samples import in_turn
 from melisma.training.vocoder.batches import MARGIN_FRAMES, VocoderBatch, VocoderCollator
@@ -32,29 +32,36 @@ class VocoderTrainer(CorpusTrainer[VocoderBatch, B]):
     result = VOCODER_PLACE
 
     def __init__(self, config: Config) -> None:
-        voice, base = config.vocoder_training.voice, config.train.init_from
+        super().__init__(config)
+        voice, start = self.config.vocoder_training.voice, self.config.train.init_from
         self.voice = load_bundle(voice) if voice else None
-        if self.voice:
-            self.voice.config.check_has_singers()
-        self.base = read_vocoder(locate_vocoder(base).folder) if base else None
-        super().__init__(self._adopted(config))
+        # A run that has begun has its weights in its checkpoint.
+        self.base = read_vocoder(locate_vocoder(start).folder) if start and not self.resolution.earlier else None
+        self._adopt_sizes()
         self.settings = self.config.vocoder_training
-        self.seconds_per_weight = config.data.crop_frames / self.config.features.mel.frame_rate
+        self.seconds_per_weight = self.config.data.crop_frames / self.config.features.mel.frame_rate
         self.vocoder_folder = self.folder.path / VOCODER_PLACE
 
-    def _adopted(self, config: Config) -> Config:
+    def _adopt_sizes(self) -> None:
         """The mel is the voice's if there is one, and the sizes are those of the vocoder being fine-tuned."""
-        features, settings = self.voice.config.features if self.voice else config.features, config.vocoder_training
+        resolution, kind, name = self.resolution, self.config.vocoder_training.kind, str(self.config.train.init_from)
+        if self.voice:
+            self.voice.config.check_has_singers()
+            resolution.adopt("From the voice", {"features": dataclasses.asdict(self.voice.config.features)})
+            if (folder := Path(str(self.config.vocoder_training.voice)).expanduser()).exists():
+                resolution.settle({"vocoder_training": {"voice": str(folder.absolute())}})
         if self.base:
-            name = str(config.train.init_from)
-            if self.base.kind != settings.kind:
-                raise MelismaError(f"{name} is a {self.base.kind} vocoder, and this config trains a {settings.kind}.")
-            check_mel(name, self.base.mel, features.mel if self.voice else self.base.mel)
-            features, settings = (
-                replace(features, mel=self.base.mel),
-                replace(settings, **{settings.kind: self.base.config}),
+            if self.base.kind != kind:
+                raise MelismaError(f"{name} is a {self.base.kind} vocoder, and this config trains a {kind}.")
+            check_mel(name, self.base.mel, self.config.features.mel if self.voice else self.base.mel)
+            mel, sizes = dataclasses.asdict(self.base.mel), dataclasses.asdict(self.base.config)
+            resolution.adopt(
+                "From the vocoder that it starts from", {"features": {"mel": mel}, "vocoder_training": {kind: sizes}}
             )
-        return warn_of_ignored(config, replace(config, features=features, vocoder_training=settings))
+        elif resolution.earlier and resolution.is_stated("train.init_from") and self.config.train.init_from:
+            resolution.hold_to_weights(
+                select(resolution.stored, {"features": {"mel": None}, "vocoder_training": {kind: None}})
+            )
 
     @property
     @abstractmethod

@@ -14,8 +14,9 @@ from melisma.audio.stretch import stretched
 from melisma.config import MelConfig
 from melisma.config.loader import load_config
 from melisma.formats.voice import BASE_FOLDER, load_bundle
-from melisma.training.factory import make_trainer, with_folders
-from melisma.training.svc.finetuning import tuning_minutes, with_tuning_strength
+from melisma.training.factory import make_trainer
+from melisma.training.resolution import Resolution
+from melisma.training.svc.starting import choose_tuning_strength, tuning_minutes
 
 QUICK = ["train.max_steps=2", "train.batch_size=4", "preview.clips=0", "data.content_versions=1"]
 
@@ -97,7 +98,7 @@ def test_a_voice_starts_from_the_base_and_needs_it_no_more(cli, recordings, tmp_
     own, base = (load_bundle(folder).model.encoder for folder in (tmp_path / "run", BASE_FOLDER))
     torch.testing.assert_close(own.head.output.weight, base.head.output.weight, atol=1e-4, rtol=0)
     assert not torch.allclose(*own.head.singer.rows, atol=0.01)
-    for module in ("formats.voice", "training.starting", "training.svc.finetuning"):
+    for module in ("formats.voice", "training.svc.starting"):
         monkeypatch.setattr(f"melisma.{module}.BASE_FOLDER", tmp_path / "gone")
     cli("train", "--out", tmp_path / "run", *QUICK, "train.max_steps=3")
     assert last_progress(tmp_path / "run")["step"] == 3
@@ -118,15 +119,16 @@ def test_a_voice_starts_from_the_base_and_needs_it_no_more(cli, recordings, tmp_
     ],
 )
 def test_a_config_that_does_not_fit_the_base_starts_from_scratch_and_says_so(tmp_path, said, setting, start, note):
-    assert with_folders(load_config(None, [f"run.dir={tmp_path}", setting])).train.init_from == start
-    assert [note in line for line in said] == [True] * bool(note)
+    (trainer := make_trainer(load_config(None, [f"run.dir={tmp_path}", setting]))).resolution.report()
+    assert trainer.config.train.init_from == start
+    assert [note in line for line in said if "does not fit" in line] == [True] * bool(note)
 
 
 def test_a_run_of_the_first_release_with_the_default_model_goes_on_from_scratch(tmp_path):
     (tmp_path / "checkpoints/step-00000001").mkdir(parents=True)
     (tmp_path / ".melisma-run").touch()
     (tmp_path / "config.json").write_text(json.dumps({"train": {"init_from": None}}))
-    assert with_folders(load_config(None, [f"run.dir={tmp_path}"])).train.init_from == "scratch"
+    assert make_trainer(load_config(None, [f"run.dir={tmp_path}"])).config.train.init_from == "scratch"
 
 
 def test_the_default_time_follows_the_amount_of_audio():
@@ -139,9 +141,11 @@ def test_the_default_time_follows_the_amount_of_audio():
         (0.5, [], 0.5, 0.6),
         (60, [], 2.4, 0.85),
         (60, ["model.prior.content_dropout=0.3"], 2.4, 0.3),
+        (60, ["model.prior.content_dropout=0.6"], 2.4, 0.6),
         (60, ["train.base_lr_ratio=0.1"], 0.1, 0.6),
     ],
 )
-def test_more_audio_is_tuned_on_harder_unless_the_user_says(minutes, settings, ratio, dropout):
-    config = with_tuning_strength(load_config(None, settings), minutes)
+def test_more_audio_is_tuned_on_harder_unless_the_user_says(tmp_path, minutes, settings, ratio, dropout):
+    choose_tuning_strength(resolution := Resolution(load_config(None, [f"run.dir={tmp_path}", *settings]), ""), minutes)
+    config = resolution.config
     assert (config.train.base_lr_ratio, config.model.prior.content_dropout) == (ratio, dropout)

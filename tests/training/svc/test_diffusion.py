@@ -272,7 +272,7 @@ def test_fine_tuning_keeps_the_terms_and_watches_the_old_singers(cli, alone, tmp
     def tune(name, base, rate):
         rates = [f"train.optimizer.learning_rate={rate}", "train.optimizer.warmup_steps=0", "train.batch_size=2"]
         out = ["--out", tmp_path / name, "--from", base]
-        return cli("train", tmp_path / "in", *out, *rates, "preview.clips=0", "train.max_steps=4")
+        return cli("train", tmp_path / "in", *out, *rates, "preview.clips=0", "train.max_steps=4", "train.rehearsal=0")
 
     assert "Fine-tuning has changed" not in tune("gentle", old, 1e-6)
     assert metrics(tmp_path / "gentle")[-1]["monitor/alto/drift"] < 0.01
