@@ -89,13 +89,13 @@ def beside_release(voices: list[Path], singer: str, song: Path, folder: Path, re
 
     with ExitStack() as stack:
         warm, cold = [], []
-        for checkout, voice in zip((ROOT, release), voices, strict=True):
+        for checkout, voice, output in zip((ROOT, release), voices, ("own.wav", "released.wav"), strict=True):
             environment = {name: value for name, value in os.environ.items() if name not in WAITS}  # each sets its own
             environment["PYTHONPATH"] = str(checkout.absolute())
             shared: Any = {"cwd": folder, "env": environment, "stdout": PIPE, "stderr": DEVNULL, "text": True}
-            program = [sys.executable, "-c", WARM_CONVERSION, voice.absolute(), song.absolute(), "out.wav", singer]
+            program = [sys.executable, "-c", WARM_CONVERSION, voice.absolute(), song.absolute(), output, singer]
             warm.append(stack.enter_context(subprocess.Popen(list(map(str, program)), stdin=PIPE, **shared)))
-            command = melisma_command("convert", voice.absolute(), "clip.wav", "-o", "out.wav", f"--singer={singer}")
+            command = melisma_command("convert", voice.absolute(), "clip.wav", "-o", output, f"--singer={singer}")
             cold.append(partial(subprocess.run, command, check=True, **shared))
         warm_times = np.array([[converted(each) for each in warm] for _ in range(1 + WARM_TURNS)][1:])
     cold_times = np.array([[seconds(each) for each in cold] for _ in range(COLD_TURNS)])

@@ -75,7 +75,8 @@ class DiffusionTrainer(SVCTrainer):
 
     def before_training(self) -> None:
         super().before_training()
-        if (start := self.starting_model) and (share := self.config.train.rehearsal):
+        start, share = self.starting_model, self.config.train.rehearsal
+        if start and share and start.singer_tables():  # without tables, a model cannot tell its singers apart
             rehearsal = Rehearsal(
                 copy.deepcopy(start).train(), self.singers, self.corpus.train, share, self.extractor.mel
             )
