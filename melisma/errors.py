@@ -15,6 +15,10 @@ class AudioError(MelismaError):
         self.name, self.reason = name, reason
 
 
+class NotUnicodeError(MelismaError):
+    """A text file is in a legacy code page."""
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote."""
     lines = str(error).strip().splitlines()

@@ -25,7 +25,7 @@ def evaluate_options(parser: Parser) -> None:
     parser.option("--recognizer", default="openai/whisper-base", metavar="MODEL", help="Whisper, a CTC model or none")
     parser.option("--beams", type=int, default=1, metavar="N", help="the beam search's width; 1 is greedy")
     parser.option("--language", metavar="CODE", help="the recordings' language, such as en", shown="detected")
-    parser.option("--encoding", metavar="NAME", help="of lyrics that are not Unicode, such as cp1254", shown="detected")
+    parser.option("--encoding", metavar="NAME", help="of lyrics that are not Unicode, such as cp1254", shown="none")
     speaker = "microsoft/wavlm-base-plus-sv"
     parser.option("--speaker-model", default=speaker, metavar="MODEL", help="an x-vector model or none")
     parser.option("--references", type=Path, metavar="DIR", help="the singers' real recordings", shown="the run's")
@@ -35,10 +35,13 @@ def evaluate_options(parser: Parser) -> None:
 
 
 def evaluate(args: Namespace) -> None:
+    from melisma.asr.lyrics import lyrics_beside
     from melisma.data.discovery import find_recordings
 
     check_encoding(args.encoding)
     recordings = find_recordings(args.recordings)
+    for recording in recordings:  # so that lyrics which cannot be read are refused before any work
+        lyrics_beside(recording.path, args.encoding)
     references = find_recordings(args.references) if args.references else []
     if args.output.is_file() or not 1 <= args.beams <= MAX_BEAMS:
         raise MelismaError(f"The report must be a folder, not a file, and --beams must be from 1 to {MAX_BEAMS}.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from melisma.cli.options import VOICE, Parser, add_device, add_shaping, add_singing, sampling_options
 from melisma.errors import MelismaError
+from melisma.io.allocator import keep_freed_memory
 from melisma.io.console import discard_output, log, printable, show
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ def _open_stream(args: Namespace, sample_rate: int) -> "Stream":
     torch.set_num_threads(1)  # blocks are too small to share out
     options = sampling_options(args)
     options.update({"formant": args.formant, "gate": args.gate, "reference": args.reference, "tune": args.tune})
+    keep_freed_memory()
     voice = Voice.load(args.voice, args.device, WEIGHTLESS)
     timing = {"block_ms": args.block_ms, "lookahead_ms": args.lookahead_ms}
     return voice.stream(sample_rate, args.singer, args.shift, **timing, **options)

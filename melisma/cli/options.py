@@ -5,6 +5,7 @@ from argparse import Action, ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from melisma.io.allocator import keep_freed_memory
 from melisma.io.console import show
 
 if TYPE_CHECKING:
@@ -93,7 +94,10 @@ def add_sampling(parser: Parser, quick: str = OWN) -> None:
 def load_voice(name: str, args: Namespace) -> "Voice":
     from melisma.inference.voice import Voice
 
-    return Voice.load(name, args.device, args.vocoder, args.rounds, getattr(args, "exact", False))
+    voice = Voice.load(name, args.device, args.vocoder, args.rounds, getattr(args, "exact", False))
+    if voice.device.type == "cpu":
+        keep_freed_memory()
+    return voice
 
 
 def sampling_options(args: Namespace) -> "Options":

@@ -12,14 +12,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from melisma.config import Config, as_tree
 from melisma.config.trees import Tree, merge
-from melisma.config.upgrade import upgrade
 from melisma.config.validation import Typed, as_data, build
-from melisma.errors import MelismaError
+from melisma.config.versions import CONFIG_FORMAT
+from melisma.errors import MelismaError, first_line
 from melisma.io.paths import real_path
 from melisma.io.text import read_text
 
 SHIPPED = Path(__file__).parent.parent / "configs"
-FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 20
 
 
@@ -29,7 +28,7 @@ def load_config(file: str | Path | None = None, overrides: Sequence[str] = ()) -
 
 def configure(tree: Tree, overrides: Sequence[str] = ()) -> Config:
     """The defaults, then `tree`, then the overrides."""
-    given = as_data(Config, _without_version(tree))
+    given = as_data(Config, tree)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -45,7 +44,7 @@ def configure(tree: Tree, overrides: Sequence[str] = ()) -> Config:
 
 def dump_config(config: Config) -> Tree:
     """What `RUN/config.json` holds; it loads as a config again."""
-    return {"format_version": FORMAT_VERSION, **as_tree(config)}
+    return CONFIG_FORMAT.stamped(as_tree(config))
 
 
 def read_settings(file: Path) -> Tree:
@@ -56,17 +55,15 @@ def read_settings(file: Path) -> Tree:
         raise MelismaError(str(error) if str(file) in str(error) else f"Cannot use {file}. {error}") from None
 
 
-def _without_version(tree: Tree) -> Tree:
-    if (version := tree.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise MelismaError(f"The config has format_version {version}; this Melisma reads {FORMAT_VERSION}. Upgrade it.")
-    return {key: value for key, value in tree.items() if key != "format_version"}
-
-
 def read_config(file: Path, children: tuple[Path, ...] = ()) -> Tree:
     """A file laid over its `base_config`, which lies beside it or is one of the shipped configs."""
     if real_path(file) in children:
         raise MelismaError(f"{file} is its own base_config. Break the loop.")
-    tree = upgrade(read_tree(file))
+    stated = read_tree(file)
+    try:
+        tree = CONFIG_FORMAT.upgrade(CONFIG_FORMAT.stamped(stated))  # one that a person wrote need not state a version
+    except (MelismaError, ValueError) as error:
+        raise MelismaError(f"Cannot use {file}: {first_line(error)}.") from None
     base = tree.pop("base_config", None)
     if base is None:
         return tree

@@ -40,7 +40,7 @@ class RecognizerConfig:
     ctc_weight: float = within(0.5, 0, 1)  # attention has the rest
     language: str | None = None  # a Whisper code such as en or tr; detected if not given
     transcriber: str | None = "openai/whisper-small"  # labels recordings that have no text; null skips them
-    encoding: str | None = None  # of the text files that are not Unicode; guessed for each if not given
+    encoding: str | None = None  # of the text files that are not Unicode
     beams: int = within(8, 2, 100)
     scored_clips: int = within(64, 1)  # the most from each validation set that a preview decodes
     head: HeadConfig = HeadConfig()

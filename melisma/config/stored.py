@@ -23,11 +23,3 @@ def stored_settings(path: Path, what: str) -> Iterator[Tree]:
         raise MelismaError(f"{path} is not a Melisma {what}'s config ({first_line(error)}). Fetch it again.") from None
     except MelismaError as error:
         raise MelismaError(f"Cannot use {path}. {error}") from None
-
-
-def pop_version(tree: Tree, known: int) -> None:
-    version = tree.pop("format_version", None)
-    if isinstance(version, int) and version > known:
-        raise MelismaError(f"Its format_version is {version}, and this Melisma reads {known}. Upgrade it.")
-    if version != known:
-        raise ValueError("it has no known format_version")

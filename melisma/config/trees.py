@@ -27,10 +27,3 @@ def flatten(tree: Any, key: str = "") -> Iterator[tuple[str, Any]]:
             yield from flatten(value, f"{key}.{name}" if key else str(name))
     else:
         yield key, list(tree) if isinstance(tree, tuple) else tree
-
-
-def renamed(tree: Any, names: Mapping[str, str]) -> Any:
-    """With these keys replaced, in sections at any depth."""
-    if not isinstance(tree, Mapping):
-        return tree
-    return {names.get(key, key): renamed(value, names) for key, value in tree.items()}

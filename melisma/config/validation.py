@@ -14,7 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from melisma.config import Config, as_tree
 from melisma.config.fields import TINY
 from melisma.config.trees import flatten
-from melisma.config.upgrade import RENAMED
+from melisma.config.versions import CONFIG_FORMAT
 from melisma.errors import MelismaError, first_line
 
 T = TypeVar("T")
@@ -87,8 +87,8 @@ def _explain(error: Mapping[str, Any], cls: Any, prefix: str) -> str:
     key = (prefix + ".".join(map(str, path))).rstrip(".")
     if kind == "unexpected_keyword_argument":
         key = next(flatten(value, key))[0]
-        if old := next((old for old in RENAMED if f"{key}.".startswith(f"{old}.")), None):
-            return f"The setting {old} is now called {old.rpartition('.')[0]}.{RENAMED[old]}."
+        if old := next((old for old in CONFIG_FORMAT.renamed if f"{key}.".startswith(f"{old}.")), None):
+            return f"The setting {old} is now called {old.rpartition('.')[0]}.{CONFIG_FORMAT.renamed[old]}."
         return f"There is no setting {key}. Did you mean {_nearest_key(key)}?"
     if kind == "missing":
         return f"The setting {key} is missing."
@@ -120,6 +120,6 @@ def _nearest_key(key: str) -> str:
     def likeness(known: str) -> float:
         pairs = ((key, known), (key.rpartition(".")[2], known.rpartition(".")[2]))
         same_section = key.rpartition(".")[0] == known.rpartition(".")[0] != ""
-        return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs) + 0.5 * same_section
+        return sum(difflib.SequenceMatcher(None, *pair).ratio() ** 2 for pair in pairs) + 0.5 * same_section
 
     return max((known for known, _ in flatten(as_tree(Config()))), key=likeness)

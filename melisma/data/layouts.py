@@ -52,5 +52,5 @@ def singers_by_layout(layout: str, folder: Path, files: Sequence[Path]) -> dict[
 
 
 def _vctk_names(table: Path) -> dict[str, str]:
-    rows = re.findall(r"^(\w+)\s+\d+\s+([FM])\s", read_text(table), re.M) if table.is_file() else []
+    rows = re.findall(r"^(\w+)\s+\d+\s+([FM])\s", read_text(table, "replace"), re.M) if table.is_file() else []
     return {speaker: f"{'female' if gender == 'F' else 'male'}_{speaker}" for speaker, gender in rows}

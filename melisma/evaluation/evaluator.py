@@ -120,10 +120,7 @@ class Evaluator:
         file = open_audio(recording.path)
         source = self.scorer.analyse(file, self.plan.language)
         samples, excerpt = np.concatenate(list(scan_audio(file).mono())), Excerpt.of(source)
-        if (lyrics := lyrics_beside(recording.path, self.plan.encoding)) and (guess := lyrics.guessed_encoding):
-            log.warning(
-                f"The lyrics of {recording.name} are not Unicode, and were read as {guess}. If wrongly, set --encoding."
-            )
+        lyrics = lyrics_beside(recording.path, self.plan.encoding)
         words = lyrics or (Reference(_text(source), True) if source.transcript else None)
         for label, voice in self.voices.items():
             own = [recording.singer] if recording.singer in voice.singers else voice.singers

@@ -2,7 +2,6 @@
 
 import contextlib
 import html
-import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,9 +9,9 @@ from typing import Any
 
 from melisma.config import CardConfig
 from melisma.data.singers import Singer, note_range
-from melisma.errors import MelismaError
+from melisma.errors import NotUnicodeError
 from melisma.io.console import log
-from melisma.io.text import as_text, write_text
+from melisma.io.text import as_text, read_text, write_text
 
 FILE_NAME = "README.md"
 MAX_BYTES = 1 << 20
@@ -72,8 +71,8 @@ def write_card(folder: Path, singers: Sequence[Singer], card: CardConfig) -> Non
     """Write the card, or bring an existing one up to date without touching what its owner wrote."""
     start_card(folder, singers, card)
     restate_terms(folder, _stated(card))
-    with contextlib.suppress(UnicodeDecodeError):  # its bytes matter more than its table
-        text = _decoded(folder / FILE_NAME)
+    with contextlib.suppress(NotUnicodeError):  # its bytes matter more than its table
+        text = read_text(folder / FILE_NAME)
         if (updated := re.sub(f"{START}.*?{END}", lambda _: _table(singers), text, count=1, flags=re.S)) != text:
             write_text(folder / FILE_NAME, updated)
 
@@ -82,8 +81,7 @@ def restate_terms(folder: Path, terms: Mapping[str, str]) -> None:
     """Replace the licence or the consent, if there is a card."""
     if not terms or not (folder / FILE_NAME).is_file():
         return
-    check_readable(folder)
-    text = _decoded(folder / FILE_NAME)
+    text = read_text(folder / FILE_NAME)
     for name, value in terms.items():
         found, line = re.search(ITEM.format(name.capitalize()), text, re.M), f"- {name.capitalize()}: {as_text(value)}"
         text = text[: found.start()] + line + text[found.end() :] if found else f"{text.rstrip()}\n\n{line}\n"
@@ -91,11 +89,7 @@ def restate_terms(folder: Path, terms: Mapping[str, str]) -> None:
 
 
 def check_readable(folder: Path) -> None:
-    """A code page cannot be told from its bytes, and a guess would garble a singer's consent."""
-    try:
-        _read_card(folder, "strict")
-    except UnicodeDecodeError:
-        raise MelismaError(f"{folder / FILE_NAME} is not Unicode. Save it as UTF-8, and try again.") from None
+    _read_card(folder, "strict")
 
 
 def card_terms(folder: Path) -> dict[str, Any]:
@@ -116,12 +110,7 @@ def _stated(card: CardConfig) -> dict[str, str]:
 
 def _read_card(folder: Path, errors: str = "replace") -> str:
     path = folder / FILE_NAME
-    return _decoded(path, errors) if path.is_file() and path.stat().st_size <= MAX_BYTES else ""
-
-
-def _decoded(path: Path, errors: str = "strict") -> str:
-    with path.open("rb") as file:
-        return path.read_text(json.detect_encoding(file.read(4)), errors)
+    return read_text(path, errors) if path.is_file() and path.stat().st_size <= MAX_BYTES else ""
 
 
 def _terms(text: str) -> dict[str, str]:

@@ -69,7 +69,7 @@ def _read_csv(path: Path) -> PitchCurve:
             f"Cannot use {path}: {cause}.\nGive a MIDI file, or a CSV with seconds and hertz in two columns."
         )
 
-    lines = unicodedata.normalize("NFKC", read_text(path)).split("\n")
+    lines = unicodedata.normalize("NFKC", read_text(path, "replace")).split("\n")  # only its numbers count
     last = next((line for line in reversed(lines) if re.match(r"\W*\d|.*\d\W*$", line)), "")
     delimiter = next((each for each in ";\t," if each in last), " ")
     try:

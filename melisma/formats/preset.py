@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from melisma.config.loader import read_tree
-from melisma.config.stored import pop_version
 from melisma.config.validation import build
+from melisma.config.versions import Format
 from melisma.errors import MelismaError, first_line
 from melisma.io.ownership import check_replaceable, mark_written
 from melisma.io.text import write_json
 
-FORMAT_VERSION = 1
+FORMAT = Format()
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ KEYS = tuple(field.name for field in fields(Preset))
 def save_preset(path: str | Path, settings: Mapping[str, Any], overwrite: bool = False) -> None:
     """It replaces only a preset, and one that was edited only if it is to `overwrite`."""
     check_preset_name(path := Path(path), overwrite)
-    write_json(path, {"format_version": FORMAT_VERSION, "preset": _checked(settings)})
+    write_json(path, FORMAT.stamped({"preset": _checked(settings)}))
     mark_written(path)
 
 
@@ -63,7 +63,7 @@ def load_preset(path: str | Path) -> dict[str, Any]:
     """For `voice.convert_file(song, output, **preset)`."""
     tree = read_tree(Path(path))
     try:
-        pop_version(tree, FORMAT_VERSION)
+        tree = FORMAT.upgrade(tree)
         if list(tree) != ["preset"] or not isinstance(tree["preset"], dict):
             raise ValueError("its settings are not under the key preset")
         return _checked(tree["preset"])

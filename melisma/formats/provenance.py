@@ -4,11 +4,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from melisma.config import within
-from melisma.config.stored import pop_version, stored_settings
+from melisma.config.stored import stored_settings
 from melisma.config.validation import build
+from melisma.config.versions import Format
 from melisma.io.text import write_json
 
-FILE_NAME, FORMAT_VERSION = "training.json", 1
+FILE_NAME, FORMAT = "training.json", Format()
 SPEECH_SHARE = 0.3  # of held notes: most speakers have under 0.2, and singers over 0.45
 
 
@@ -31,7 +32,7 @@ class Provenance:
 
 
 def write_provenance(folder: Path, provenance: Provenance) -> None:
-    write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **asdict(provenance)})
+    write_json(folder / FILE_NAME, FORMAT.stamped(asdict(provenance)))
 
 
 def read_provenance(folder: Path, checkpoint: Path | None = None) -> Provenance | None:
@@ -39,8 +40,7 @@ def read_provenance(folder: Path, checkpoint: Path | None = None) -> Provenance 
     if not (folder / FILE_NAME).is_file():
         return None
     with stored_settings(folder / FILE_NAME, "voice") as tree:
-        pop_version(tree, FORMAT_VERSION)
-        provenance = build(Provenance, tree)
+        provenance = build(Provenance, FORMAT.upgrade(tree))
     if checkpoint is None:
         return provenance
     with stored_settings(checkpoint / "state.json", "checkpoint") as state:

@@ -15,7 +15,7 @@ from melisma.io.hub import locate_model
 from melisma.io.pretrained import load_whisper
 from melisma.io.tensors import CONFIG, WEIGHTS, read_weights, save_tensors, with_prefix, with_weights
 from melisma.io.text import read_json, write_json
-from melisma.models.recognizer.head import FORMAT_VERSION, PREFIX, SECTION, CTCHead, RecognizerMeta
+from melisma.models.recognizer.head import FORMAT, PREFIX, SECTION, CTCHead, RecognizerMeta
 from melisma.models.recognizer.model import RecognizerModel
 
 NGRAMS = "ngrams.json"
@@ -26,7 +26,7 @@ def save_recognizer(folder: Path, model: RecognizerModel, processor: Any, counts
     meta = dataclasses.asdict(model.meta)
     if model.meta.level == RecognizerMeta.level:
         del meta["level"]
-    setattr(config, SECTION, {"format_version": FORMAT_VERSION, **meta})
+    setattr(config, SECTION, FORMAT.stamped(meta))
     weights = {**whisper.model.state_dict(prefix="model."), **model.ctc.state_dict(prefix=PREFIX)}
     with revised(folder, WEIGHTS) as scratch:
         save_tensors(scratch / WEIGHTS, weights, {"format": "pt"})

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from melisma.config import BigVGANConfig, MelConfig, RefinerConfig, WaveRNNConfig
-from melisma.config.stored import pop_version, stored_settings
+from melisma.config.stored import stored_settings
 from melisma.config.validation import build
+from melisma.config.versions import Format
 from melisma.errors import MelismaError
 from melisma.formats import bigvgan
 from melisma.formats.hub import locate_shared
@@ -17,7 +18,7 @@ from melisma.models.vocoders.interface import NeuralVocoder
 from melisma.models.vocoders.refiner import Refiner
 from melisma.models.vocoders.wavernn import WaveRNN
 
-FORMAT_VERSION = 1
+FORMAT = Format()
 VOCODER_PLACE = "vocoder"  # within a run's folder or a voice's
 KINDS: dict[str, tuple[type[NeuralVocoder], type[Any]]] = {
     Refiner.kind: (Refiner, RefinerConfig),
@@ -28,7 +29,7 @@ KINDS: dict[str, tuple[type[NeuralVocoder], type[Any]]] = {
 
 def save_vocoder(folder: Path, vocoder: NeuralVocoder) -> None:
     settings = {"mel": dataclasses.asdict(vocoder.mel), vocoder.kind: dataclasses.asdict(vocoder.config)}
-    save_model(folder, vocoder.state_dict(), {"format_version": FORMAT_VERSION, "kind": vocoder.kind, **settings})
+    save_model(folder, vocoder.state_dict(), FORMAT.stamped({"kind": vocoder.kind, **settings}))
 
 
 def locate_vocoder(name: str, revision: str | None = None) -> Located:
@@ -42,8 +43,8 @@ def locate_vocoder(name: str, revision: str | None = None) -> Located:
 def read_vocoder(folder: Path) -> NeuralVocoder:
     if not (folder / WEIGHTS).is_file():
         return bigvgan.read_published(folder)
-    with stored_settings(folder / CONFIG, "vocoder") as tree:
-        pop_version(tree, FORMAT_VERSION)
+    with stored_settings(folder / CONFIG, "vocoder") as stored:
+        tree = FORMAT.upgrade(stored)
         if (kind := str(tree.get("kind"))) not in KINDS:
             raise MelismaError(f"It is not a vocoder's: its kind is none of {', '.join(KINDS)}.")
         model, settings = KINDS[kind]

@@ -8,9 +8,10 @@ from pathlib import Path
 import torch
 
 from melisma.config import WEIGHTLESS, CardConfig, FeatureConfig, ModelConfig, SamplingConfig, VocoderConfig
-from melisma.config.stored import pop_version, stored_settings
-from melisma.config.trees import Tree, renamed
+from melisma.config.stored import stored_settings
+from melisma.config.trees import Tree
 from melisma.config.validation import build
+from melisma.config.versions import Format
 from melisma.data.singers import Singer
 from melisma.errors import MelismaError
 from melisma.features.content import encoder_place
@@ -32,9 +33,8 @@ from melisma.io.tensors import (
 )
 from melisma.models.svc.model import SVCModel
 
-FORMAT_VERSION = 1
+FORMAT = Format(renamed={"model.prior.emphasis": "loud_band_weight"})
 BASE_FOLDER = Path(__file__).parent / "base_model"  # the base model that comes with Melisma
-STORED_KEYS = {"loud_band_weight": "emphasis"}  # format 1's spelling, so that every release reads a shared voice
 OWN_FILES = (CONFIG, WEIGHTS, "README.md", "training.json", f"{VOCODER_PLACE}/{CONFIG}", f"{VOCODER_PLACE}/{WEIGHTS}")
 FILES = (*OWN_FILES, "encoders/*/*.json", f"encoders/*/{WEIGHTS}")
 ENTRIES = {name.partition("/")[0] for name in FILES}  # directly in its folder
@@ -132,19 +132,22 @@ def check_rebuilt(model: SVCModel, config: VoiceConfig) -> None:
         )
 
 
-def stored_model_settings(model: ModelConfig) -> Tree:
-    """As voices and checkpoints of this format spell them."""
-    settings = renamed(dataclasses.asdict(model), STORED_KEYS)
-    return {key: value for key, value in settings.items() if key != "reference" or model.is_base}
-
-
 def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardConfig) -> None:
     """Write the weights, the config and the card. Copies of local models must be in place already."""
-    settings = dataclasses.asdict(config) | {"model": stored_model_settings(config.model)}
-    if config.sampling.contrast is None:  # which the first release does not know
-        del settings["sampling"]["contrast"]
-    save_model(folder, model.state_dict(), {"format_version": FORMAT_VERSION, **settings})
+    save_model(folder, model.state_dict(), FORMAT.stamped(_for_every_release(config)))
     write_card(folder, config.singers, card)
+
+
+def _for_every_release(config: VoiceConfig) -> Tree:
+    """Voices get shared, so the keys are spelt as the first release reads them. Later ones are left out if unused."""
+    tree = dataclasses.asdict(config)
+    model, prior = tree["model"], tree["model"]["prior"]
+    prior["emphasis"] = prior.pop("loud_band_weight")
+    if not config.model.is_base:
+        del model["reference"]
+    if config.sampling.contrast is None:
+        del tree["sampling"]["contrast"]
+    return tree
 
 
 def load_bundle(voice: str | Path) -> Bundle:
@@ -196,8 +199,7 @@ def _is_whole(folder: Path) -> bool:
 def read_voice_config(folder: Path) -> VoiceConfig:
     path = folder / CONFIG
     with stored_settings(path, "voice") as tree:
-        pop_version(tree, FORMAT_VERSION)
-        config = build(VoiceConfig, renamed(tree, {stored: key for key, stored in STORED_KEYS.items()}))
+        config = build(VoiceConfig, FORMAT.upgrade(tree))
     named = [("encoder", c.model, c.revision, encoder_place(i)) for i, c in enumerate(config.features.content)]
     if config.vocoder.name != WEIGHTLESS:
         named.append(("vocoder", config.vocoder.name, config.vocoder.revision, VOCODER_PLACE))

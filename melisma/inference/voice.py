@@ -50,7 +50,6 @@ from melisma.inference.reference import analyse_reference
 from melisma.inference.singing import plan_conversion, sung_blocks
 from melisma.inference.stages import AcousticStage
 from melisma.inference.tuning import Tuning
-from melisma.io.allocator import keep_freed_memory
 from melisma.io.console import log
 from melisma.io.devices import pick_device
 from melisma.models.svc.sampling import check_steps
@@ -72,8 +71,6 @@ class Voice:
         self, bundle: Bundle, device: str = "auto", vocoder: VocoderConfig | None = None, exact: bool = False
     ) -> None:
         self.folder, self.config, self.device = bundle.folder, bundle.config, pick_device(device)
-        if self.device.type == "cpu":
-            keep_freed_memory()
         self.model, self.exact, self.checkpoint = bundle.model.to(self.device), exact, bundle.checkpoint
         self.vocoder = build_vocoder(vocoder or bundle.vocoder(), self.config.features.mel).to(self.device)
         self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())

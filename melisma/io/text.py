@@ -5,14 +5,10 @@ import json
 import re
 import unicodedata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from melisma.errors import MelismaError
+from melisma.errors import MelismaError, NotUnicodeError
 from melisma.io.atomic import atomic
-
-if TYPE_CHECKING:
-    from bs4 import UnicodeDammit
-
 
 MAX_NAME_BYTES = 80
 
@@ -31,16 +27,16 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json_text(value))
 
 
-def decode(data: bytes, encoding: str = "cp1252") -> "UnicodeDammit":
-    """Unicode in any of its forms, or else `encoding`. The result has the text and the encoding that was used."""
-    from bs4 import UnicodeDammit
+def read_text(path: Path, errors: str = "strict") -> str:
+    """Unicode, in the form that its first bytes show. Line ends become \\n.
 
-    return UnicodeDammit(data, user_encodings=[json.detect_encoding(data), encoding])
-
-
-def read_text(path: Path) -> str:
-    """Unicode or Windows-1252. Line ends become \\n."""
-    return io.StringIO(decode(data).unicode_markup, newline=None).read() if (data := path.read_bytes()) else ""
+    A code page cannot be told from its bytes, and a guess would garble names and words, so such a file is refused.
+    """
+    data = path.read_bytes()
+    try:
+        return io.StringIO(data.decode(json.detect_encoding(data), errors), newline=None).read()
+    except UnicodeDecodeError:
+        raise NotUnicodeError(f"{path} is not Unicode. Save it as UTF-8.") from None
 
 
 def check_encoding(encoding: str | None) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from melisma.config import Config, as_tree
 from melisma.config.trees import flatten
+from melisma.config.versions import Format
 from melisma.errors import MelismaError, first_line
 from melisma.io.atomic import atomic, remove_partials
 from melisma.io.console import log
@@ -20,7 +21,7 @@ from melisma.io.tensors import CHECKPOINT_TENSORS, load_tensors, save_tensors
 from melisma.io.text import composed, read_json, write_json
 from melisma.training.progress import Progress
 
-FORMAT_VERSION = 1
+FORMAT = Format(renamed={"identity.model.prior.emphasis": "loud_band_weight"})
 TENSORS, STATE = CHECKPOINT_TENSORS, "state.json"
 
 Identity = dict[str, Any]  # what must stay the same for a checkpoint to make sense, by section
@@ -35,13 +36,13 @@ class Checkpoint:
     @classmethod
     def open(cls, folder: Path) -> "Checkpoint":
         """Raises OSError or ValueError if it is damaged."""
-        state = read_json(folder / STATE)
         try:
-            if state["format_version"] > FORMAT_VERSION:
-                raise MelismaError(f"{folder} was saved by a newer Melisma (format_version). Upgrade to resume it.")
+            state = FORMAT.upgrade(dict(read_json(folder / STATE)))
             if state["sha256"] != file_digest(folder / TENSORS):
                 raise ValueError(f"{TENSORS} is not as it was saved")
             return cls(folder, Progress(**state["progress"]), state["identity"])
+        except MelismaError as error:
+            raise MelismaError(f"Cannot resume {folder}, which a newer Melisma saved. {error}") from None
         except (KeyError, TypeError) as error:
             raise ValueError(f"{STATE} is incomplete") from error
 
@@ -116,7 +117,7 @@ class CheckpointManager:
             )
         remove_partials(self.folder)
         path = self.path(progress.step)
-        state = {"format_version": FORMAT_VERSION, "progress": dataclasses.asdict(progress), "identity": identity}
+        state = FORMAT.stamped({"progress": dataclasses.asdict(progress), "identity": identity})
         if self.whole(progress.step):  # the same weights, validated since
             write_json(path / STATE, read_json(path / STATE) | state)
         else:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from melisma.config.loader import FORMAT_VERSION, dump_config
+from melisma.config.loader import dump_config
+from melisma.config.versions import CONFIG_FORMAT
 from melisma.errors import MelismaError
 from melisma.io.atomic import atomic, last_whole, remove_partials
 from melisma.io.console import log, printable
@@ -61,7 +62,7 @@ class RunFolder:
 
     def write_settings(self, resolution: Resolution) -> None:
         if not resolution.earlier:
-            write_json(self.path / OVERRIDES, {"format_version": FORMAT_VERSION, **resolution.overrides()})
+            write_json(self.path / OVERRIDES, CONFIG_FORMAT.stamped(resolution.overrides()))
         write_json(self.path / "config.json", dump_config(resolution.config))
 
     def check_no_result(self, name: str | None) -> None:

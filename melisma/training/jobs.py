@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from melisma.audio.reading import AUDIO_SUFFIXES
 from melisma.config.loader import configure
 from melisma.config.trees import Tree, merge
+from melisma.config.versions import CONFIG_FORMAT
 from melisma.io.paths import real_path
 from melisma.io.runs import claim_run
 from melisma.io.signals import STOP_FILE
@@ -48,14 +49,13 @@ class Job:
     @classmethod
     def create(cls, run: Path, recordings: Sequence[Path], settings: Tree) -> "Job":
         """The run gets its own copy of the recordings, so it can always be resumed."""
-        tree = merge(merge(WATCHED, settings), {"format_version": 1})
-        configure(tree)
+        configure(tree := merge(WATCHED, settings))
         claim_run(run, [SETTINGS, TAKES])
         (run / TAKES).mkdir()
         for number, file in enumerate(recordings, 1):
             suffix = file.suffix if file.suffix.lower() in AUDIO_SUFFIXES else ".wav"  # its bytes tell its format
             shutil.copyfile(file, run / TAKES / f"{number:03} {plain_file_name(file.stem)}{suffix}")
-        write_json(run / SETTINGS, tree)
+        write_json(run / SETTINGS, CONFIG_FORMAT.stamped(tree))
         return cls(run)
 
     @property

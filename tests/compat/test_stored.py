@@ -1,4 +1,4 @@
-"""What users stored with release 6a14dff opens, converts and resumes."""
+"""What users stored with the releases 6a14dff and b1d85e0 opens, converts and resumes."""
 
 import json
 import shutil
@@ -6,16 +6,21 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import RATE, last_progress, last_state, phrase, random_batch
+from helpers import RATE, db, last_progress, last_state, phrase, random_batch
 from make_released import RELEASED, RUNS, write_recordings
+from make_second_release import PRESET, SECOND, sung
 from safetensors.torch import load_file
 
 from melisma import MelismaError, Voice
 from melisma.config import VocoderConfig
 from melisma.config.loader import load_config
+from melisma.config.trees import flatten
+from melisma.formats.card import card_terms
+from melisma.formats.preset import load_preset
 from melisma.formats.recognizer import load_recognizer
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.formats.voice import load_bundle
+from melisma.training.jobs import Job
 
 
 @torch.no_grad()
@@ -36,9 +41,10 @@ def test_each_model_computes_what_it_did():
 )
 def test_a_voice_converts(name, vocoder):
     voice, song = Voice.load(RELEASED / name, vocoder=vocoder and RELEASED / vocoder), phrase(seconds=1)
-    sung = voice.convert(song, RATE, voice.singers[0], steps=4)
-    assert len(sung) == len(song)
-    assert song.std() / 2 < sung.std() < 1
+    output = voice.convert(song, RATE, voice.singers[0], steps=4)
+    assert len(output) == len(song)
+    assert song.std() / 2 < output.std() < 1
+    assert db(output - song) > db(song) - 6  # it is not the song itself
 
 
 def test_the_recogniser_transcribes_in_its_alphabet():
@@ -72,3 +78,48 @@ def test_a_config_keeps_the_values_of_its_old_keys():
 def test_a_voice_is_fine_tuned(cli, recordings, tmp_path):
     cli("train", recordings, "--from", RELEASED / "run", "--out", tmp_path, "train.max_steps=1", "preview.clips=0")
     assert np.isfinite(Voice.load(tmp_path).convert(phrase(seconds=1), RATE, "alto")).all()
+
+
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(SECOND, tmp_path / "second"))
+    shutil.copytree(RELEASED / "whisper", "whisper")
+    write_recordings(folder / "recordings")
+    return folder
+
+
+def test_a_voice_of_the_second_release_and_its_zip_sing_what_they_did(cli, second):
+    cli("import-voice", "voice.zip", "-o", "imported")
+    before = np.load("sung.npy")
+    for voice in ("run", "imported"):
+        assert db(sung(voice, singer="alto")[::8] - before) < db(before) - 40
+    assert card_terms(second / "imported")["consent"] == "given"
+
+
+@pytest.mark.parametrize("name", ["own-base", "run", "tuned"])
+def test_a_run_of_the_second_release_resumes_with_its_settings(cli, second, name):
+    before = load_config(second / name / "config.json")
+    assert "Resuming from step 2" in cli("train", "--out", name, "train.max_steps=3")
+    after = load_config(second / name / "config.json")
+    assert (after.model, after.sampling, after.train.optimizer) == (
+        before.model,
+        before.sampling,
+        before.train.optimizer,
+    )
+    assert Voice.load(name).singers == Voice.load(SECOND / name).singers
+    assert {float(value) for key, value in last_state(second / name).items() if key.endswith("/step")} == {3}
+
+
+def test_its_base_preset_and_job_open(second):
+    assert db(sung("own-base", reference="recordings/alto/phrase-01.flac")) > -30
+    assert load_preset("preset.json") == PRESET | {"singer": "alto:3,baritone:1"}
+    assert (Job(second / "job").singer, Job(second / "job").status().state) == ("Ada", "stopped")
+    assert load_config("job/job.json").preview.every == 50
+
+
+def test_a_new_voice_has_only_the_keys_that_the_first_release_reads(cli, recordings, tiny, tmp_path):
+    cli("train", recordings, "--out", tmp_path, *tiny, "--from", "scratch")
+    new, old = (
+        dict(flatten(json.loads((run / "voice/config.json").read_text()))) for run in (tmp_path, RELEASED / "run")
+    )
+    assert new.keys() == old.keys()

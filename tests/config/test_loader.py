@@ -14,7 +14,6 @@ CLEAN = '{\n  "seed": 7,\n  "card": {"licence": "é"}\n}\n'
     [
         ("a.json", CLEAN.encode("utf-8-sig")),
         ("a.json", CLEAN.encode("utf-16")),
-        ("a.json", CLEAN.encode("cp1252")),
         ("a.json", CLEAN.replace("\n", "\r\n").encode()),
         ("a.json", ("// note\r" + CLEAN.replace("\n", "\r")).encode()),
         ("a.json", '/* a */ {seed: 7.0, "card": {"licence": "é",}, // b\n}'.encode()),
@@ -24,6 +23,12 @@ CLEAN = '{\n  "seed": 7,\n  "card": {"licence": "é"}\n}\n'
 def test_however_a_file_was_saved_it_loads_the_same(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
     assert load_config(tmp_path / name) == load_config(None, ["seed=7", "card.licence=é"]) != Config()
+
+
+def test_a_code_page_is_refused_and_not_guessed(tmp_path):
+    (tmp_path / "a.json").write_bytes(CLEAN.encode("cp1252"))
+    with pytest.raises(MelismaError, match=r"a\.json is not Unicode\. Save it as UTF-8"):
+        load_config(tmp_path / "a.json")
 
 
 def test_escaped_emoji_and_emptied_sections_load(tmp_path):

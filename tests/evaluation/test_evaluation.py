@@ -68,7 +68,7 @@ def test_error_rates_have_their_known_answers():
     assert error_rates([("a b", "")]) == {"wer": 1, "cer": 1}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_lyrics_read_the_same_however_they_were_saved(tmp_path, encoding):
     (tmp_path / "take.v2.txt").write_bytes("Café\r\n\r\nau lait\r\n".encode(encoding))
     assert lyrics_beside(tmp_path / "take.v2.wav").text == "Café au lait"
@@ -223,4 +223,5 @@ def test_the_users_encoding_reads_the_lyrics(cli, run, talker, tmp_path):
     command = ["evaluate", run, tmp_path / "in", "-o", tmp_path / "out", "--singer=alto", "--speaker-model=none"]
     cli(*command, "--recognizer", talker, "--language=tr", "--encoding=cp1254")
     assert "dağ" in read_report(tmp_path / "out")[2]
+    assert "name its encoding: --encoding" in cli(*command, succeeds=False)
     assert "no encoding klingon" in cli(*command, "--encoding=klingon", succeeds=False)

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.config import HeadConfig, LanguageModelConfig, within
-from melisma.config.stored import pop_version
 from melisma.config.validation import build
+from melisma.config.versions import Format
 from melisma.errors import MelismaError
 
-FORMAT_VERSION = 1
+FORMAT = Format()
 SECTION = "melisma"  # of config.json
 PREFIX = "ctc."  # of the head's weights
 BLANK = 0
@@ -40,8 +40,7 @@ class RecognizerMeta:
         """None for a stock Whisper."""
         if not isinstance(settings.get(SECTION), dict):
             return None
-        pop_version(tree := dict(settings[SECTION]), FORMAT_VERSION)
-        return build(cls, tree, f"{SECTION}.")
+        return build(cls, FORMAT.upgrade(settings[SECTION]), f"{SECTION}.")
 
     def symbols(self, text: str) -> list[int]:
         """Characters outside the alphabet are left out."""

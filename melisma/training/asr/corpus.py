@@ -60,8 +60,6 @@ def report_utterances(corpus: SpeechCorpus, transcriber: str | None, folder: Pat
         length, labelled = duration_text(sum(u.seconds for u in each)), sum(u.words.model_labelled for u in each)
         log.info(f"{name}: {len(each)} utterances, {length}; {labelled} of them model-labelled")
     found = [("recordings" if name == HELD_OUT else name, u) for name, each in corpus.found.items() for u in each]
-    for encoding, count in Counter(filter(None, (u.words.guessed_encoding for _, u in found))).items():
-        log.warning(f"{count} texts are not Unicode, and were read as {encoding}. If wrongly, set recognizer.encoding.")
     for note in corpus.notes:
         log.warning(str(note))
     write_json(folder / "data_report.json", {"format_version": 1, "files": list(map(dataclasses.asdict, corpus.notes))})

@@ -13,6 +13,7 @@ from melisma.asr.recognizers import Recognizer, Transcript
 from melisma.config import Config
 from melisma.data.clips import Clip
 from melisma.data.singers import Singer
+from melisma.errors import MelismaError
 from melisma.evaluation.pretrained import NotMeasured, if_available
 from melisma.evaluation.signals import melody_scores
 from melisma.features.extractor import FeatureExtractor
@@ -108,7 +109,10 @@ class Previewer:
         source = self._transcripts[tag, clip.index]
         # Lyrics belong to a whole recording, so they serve only a clip that is one.
         is_whole = clip.frames == sum(clip.take.summary.slices)
-        lyrics = lyrics_beside(clip.take.recording.path, self.config.recognizer.encoding) if is_whole else None
+        try:
+            lyrics = lyrics_beside(clip.take.recording.path, self.config.recognizer.encoding) if is_whole else None
+        except MelismaError as error:
+            return NotMeasured(str(error))
         transcript = self.recognizer(audio, self.mel.sample_rate, source.language)
         return lyrics or Reference(source.text, model_labelled=True), transcript.text
 

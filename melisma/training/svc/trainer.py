@@ -28,7 +28,6 @@ from melisma.formats.voice import (
     check_rebuilt,
     is_voice,
     save_bundle,
-    stored_model_settings,
 )
 from melisma.inference.reference import record_of
 from melisma.io.atomic import remove_partials
@@ -100,7 +99,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         features = dataclasses.asdict(self.config.features)
         for content in features["content"]:
             del content["model"], content["revision"]  # an encoder is known by its weights, wherever they lie
-        return {"features": features, "model": stored_model_settings(self.config.model), **self._prepared}
+        return {"features": features, "model": dataclasses.asdict(self.config.model), **self._prepared}
 
     def prepare(self) -> None:
         config = self.config

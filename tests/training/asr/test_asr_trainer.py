@@ -205,14 +205,13 @@ def test_a_named_sets_sentences_are_not_trained_on(make, spelt, tmp_path):
         ("utf-8-sig", "歌 é"),
     ],
 )
-def test_text_is_read_in_any_usual_encoding(tmp_path, encoding, text):
+def test_text_is_read_as_unicode_or_in_the_stated_encoding(tmp_path, encoding, text):
     (tmp_path / "a.txt").write_bytes(f"{text}\r\n".encode(encoding))
-    assert lyrics_beside(tmp_path / "a.wav").text == text
-
-
-def test_a_text_too_short_to_guess_goes_by_the_stated_encoding(tmp_path):
-    (tmp_path / "a.txt").write_bytes("dağ".encode("cp1254"))
-    assert lyrics_beside(tmp_path / "a.wav", "cp1254").text == "dağ" != lyrics_beside(tmp_path / "a.wav").text
+    is_unicode = encoding.startswith("utf")
+    assert lyrics_beside(tmp_path / "a.wav", "cp1254" if is_unicode else encoding).text == text
+    if not is_unicode:
+        with pytest.raises(MelismaError, match=r"not Unicode.*recognizer\.encoding"):
+            lyrics_beside(tmp_path / "a.wav")
 
 
 def test_an_epoch_covers_every_utterance_in_batches_of_like_length(trained):
