@@ -57,7 +57,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     rng, steps = random.Random(args.seed), STEPS_PER_KILL * args.kills
-    for module in ("melisma.training.svc.diffusion", "transformers.models.whisper.modeling_whisper", "matplotlib.figure"):
+    for module in (
+        "melisma.training.svc.diffusion",
+        "transformers.models.whisper.modeling_whisper",
+        "matplotlib.figure",
+    ):
         importlib.import_module(module)  # once, so that each restart is quick
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,7 +12,7 @@ from melisma.audio.writing import OUTPUT_SUFFIXES
 from melisma.config import ModelConfig, SamplingConfig
 from melisma.formats.voice import VoiceConfig
 from melisma.inference.controls import MAX_SHIFT
-from melisma.models.svc.sampling import step_range
+from melisma.models.objectives import step_range
 
 MAX_STEPS = 50  # so that one visitor cannot hold the queue for long
 NOBODY = OFF = ""

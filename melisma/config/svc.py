@@ -76,13 +76,13 @@ class DilatedDenoiserConfig:
 
 @dataclass(frozen=True)
 class ScheduleConfig:
-    """The first four are handed to `diffusers.DDPMScheduler` under the same names."""
+    """The first four are those of `diffusers.DDPMScheduler`. A flow takes only the first."""
 
     num_train_timesteps: int = within(1000, 10, 10_000)
     beta_schedule: Literal["squaredcos_cap_v2", "linear", "scaled_linear"] = "squaredcos_cap_v2"
     beta_start: float = within(1e-4, TINY, 0.999)
     beta_end: float = within(0.02, TINY, 0.999)
-    sampling: Literal["residual", "clamped"] = "residual"  # see models/svc/sampling.py
+    sampling: Literal["residual", "clamped"] = "residual"  # see models/objectives/ddpm.py
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class ModelConfig:
     """`encoder` and `denoiser` each name the section below them that applies."""
 
     encoder: Literal["prior", "tables"] = "prior"
-    denoiser: Literal["gated", "dilated"] = "gated"
+    denoiser: str = "gated"  # or dilated; see DENOISERS
     scaling: Literal["residual", "min_max", "none"] = "residual"
     prior: PriorEncoderConfig = PriorEncoderConfig()
     tables: TableEncoderConfig = TableEncoderConfig()
@@ -98,6 +98,7 @@ class ModelConfig:
     dilated: DilatedDenoiserConfig = DilatedDenoiserConfig()
     schedule: ScheduleConfig = ScheduleConfig()
     reference: ReferenceEncoderConfig = ReferenceEncoderConfig()
+    objective: str = "ddpm"  # or flow; see OBJECTIVES
 
     def __post_init__(self) -> None:
         if self.is_base and self.encoder != "prior":

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from melisma.config import ContentConfig
+from melisma.config.registry import Registry
 from melisma.errors import MelismaError, first_line
 from melisma.io.console import log
 from melisma.io.tensors import read_weights
@@ -19,7 +20,6 @@ from melisma.models.recognizer.head import PREFIX, CTCHead, RecognizerMeta
 from melisma.modules.whisper import HOP, MAX_SAMPLES, SAMPLE_RATE, LogMel, WhisperEncoder, WhisperSizes, encode
 
 MAX_LAYERS = 64
-WAVEFORM_FAMILIES = ("hubert", "wav2vec2", "wavlm")  # ContentVec is a HuBERT
 
 
 class SpeechEncoder(nn.Module):
@@ -29,6 +29,11 @@ class SpeechEncoder(nn.Module):
     first_centre: float  # seconds from the first sample to the middle of the first frame
 
 
+# Each is made from a model's `config.json`, the user's settings for it, and its folder.
+ENCODERS: Registry[Callable[[dict[str, Any], ContentConfig, Path], SpeechEncoder]] = Registry("model_type")
+
+
+@ENCODERS.register("whisper")
 class WhisperSpeechEncoder(SpeechEncoder):
     """A stock Whisper, or a recogniser that Melisma trained."""
 
@@ -59,6 +64,7 @@ class WhisperSpeechEncoder(SpeechEncoder):
         return self.head(hidden).exp() if self.head else hidden
 
 
+@ENCODERS.register("hubert", "wav2vec2", "wavlm")  # ContentVec is a HuBERT
 class WaveformSpeechEncoder(SpeechEncoder):
     """HuBERT, ContentVec, wav2vec2 and WavLM."""
 
@@ -102,14 +108,13 @@ def load_encoder(config: ContentConfig, folder: Path) -> SpeechEncoder:
             and "implementation" not in key
             and "dtype" not in key
         }
-        family = settings.get("model_type")
-        if family != "whisper" and family not in WAVEFORM_FAMILIES:
-            raise MelismaError(f"{config.model} is a {family} model. Name a Whisper, HuBERT, ContentVec or wav2vec2.")
+        if (family := settings.get("model_type")) not in ENCODERS.names():
+            raise MelismaError(f"{config.model} is a {family} model. Name one of {', '.join(ENCODERS.names())}.")
         if config.posteriors and not RecognizerMeta.found_in(settings):
             raise MelismaError(
                 f"{config.model} has no CTC head of Melisma's, so no posteriors. Train a recogniser first."
             )
-        encoder = (WhisperSpeechEncoder if family == "whisper" else WaveformSpeechEncoder)(settings, config, folder)
+        encoder = ENCODERS[family](settings, config, folder)
     except (OSError, ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise MelismaError(f"Cannot load the encoder {config.model} ({first_line(error)}). Fetch it again.") from None
     return encoder.eval().requires_grad_(False)

@@ -145,6 +145,8 @@ def _for_every_release(config: VoiceConfig) -> Tree:
     prior["emphasis"] = prior.pop("loud_band_weight")
     if not config.model.is_base:
         del model["reference"]
+    if config.model.objective == ModelConfig.objective:
+        del model["objective"]
     if config.sampling.contrast is None:
         del tree["sampling"]["contrast"]
     return tree

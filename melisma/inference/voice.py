@@ -52,7 +52,7 @@ from melisma.inference.stages import AcousticStage
 from melisma.inference.tuning import Tuning
 from melisma.io.console import log
 from melisma.io.devices import pick_device
-from melisma.models.svc.sampling import check_steps
+from melisma.models.objectives import check_steps
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.singers import SingerRecord
 

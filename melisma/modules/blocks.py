@@ -1,5 +1,9 @@
-"""Residual blocks over [B, T, width]. Each zeroes padded frames before it convolves, so padding reaches no real one."""
+"""Residual blocks over [B, T, width], and the timestep's embedding that they take.
 
+Each zeroes padded frames before it convolves, so padding reaches no real one.
+"""
+
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+
+ACTIVATIONS: dict[str, type[nn.Module]] = {"silu": nn.SiLU, "relu": nn.ReLU, "gelu": nn.GELU}
 
 
 class BlockList(nn.ModuleList):
@@ -86,3 +92,19 @@ class DilatedBlock(nn.Module):
         signal, gate = mixed.chunk(2, dim=-1)
         residual, skip = self.output(signal.tanh() * gate.sigmoid()).chunk(2, dim=-1)
         return (hidden + residual) / math.sqrt(2), skips + skip
+
+
+class StepEncoder(nn.Module):
+    """Integer steps [B] to [B, widths[-1]]: `widths[0]` sinusoids, cosines first, then an MLP."""
+
+    def __init__(self, widths: list[int], activation: str = "silu", max_period: float = 10_000) -> None:
+        super().__init__()
+        self.sinusoids, self.max_period = widths[0], max_period
+        pairs = [(nn.Linear(*sizes), ACTIVATIONS[activation]()) for sizes in itertools.pairwise(widths)]
+        self.layers = nn.Sequential(*itertools.chain(*pairs))[:-1]
+
+    def forward(self, steps: Tensor) -> Tensor:
+        half = self.sinusoids // 2
+        rates = torch.exp(-math.log(self.max_period) * torch.arange(half, device=steps.device) / half)
+        angles = steps[:, None].float() * rates
+        return self.layers(F.pad(torch.cat([angles.cos(), angles.sin()], dim=1), (0, self.sinusoids % 2)))

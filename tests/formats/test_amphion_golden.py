@@ -18,7 +18,6 @@ from melisma.features.pitch import PitchTracker
 from melisma.formats.amphion.importer import import_amphion
 from melisma.formats.amphion.launch import read_any_config
 from melisma.formats.voice import load_bundle
-from melisma.models.svc.sampling import DiffusionSampler
 from melisma.modules.inputs import Features
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.diffusion import DiffusionObjective
@@ -110,7 +109,7 @@ def test_samples(bundle, golden, batch, sampler, steps):
         return model.diffusion(noisy, timesteps, condition)
 
     sampling = replace(bundle.config.sampling, sampler=sampler, steps=steps)
-    result = DiffusionSampler(model.config.schedule, sampling)(predict, golden["initial_noise"])
+    result = model.diffusion.objective.sampler(sampling)(predict, golden["initial_noise"], None)
     assert visited == golden[f"{sampler}_{steps}_timesteps"].tolist()
     assert_close(result, golden[f"{sampler}_{steps}_mel"], 1e-3)
     if (sampler, steps) == ("pndm", 10):

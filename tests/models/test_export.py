@@ -36,6 +36,7 @@ def assert_one_trace_serves(module, arguments, hop=None):
         (TINY_MODEL, "ddim", 2),
         (TINY_MODEL, "dpm", 3),
         (TINY_MODEL, "ddim", 0),
+        ([*TINY_MODEL, "model.objective=flow"], "ddim", 2),
         ([*AMPHION_MODEL, "model.dilated.blocks=1", "model.schedule.sampling=clamped"], "pndm", 4),
     ],
 )

@@ -3,33 +3,18 @@ from dataclasses import replace
 
 import pytest
 import torch
-from diffusers import DDIMScheduler
 from helpers import AMPHION_MODEL, TINY_MODEL, make_model, random_batch
 
-from melisma.config import SamplingConfig, ScheduleConfig
-from melisma.models.svc.sampling import DiffusionSampler, build_scheduler
-from melisma.models.svc.schedule import DDIM, betas_of
-from melisma.models.svc.wrapper import noise_scheduler
+from melisma.config import SamplingConfig
 from melisma.modules.parts import ContentPart
 from melisma.training.svc.diffusion import DiffusionObjective
-
-
-def test_noising_follows_the_cosine_schedule():
-    def alpha_bar(t):
-        return math.cos((t / 1000 + 0.008) / 1.008 * math.pi / 2) ** 2 / math.cos(0.008 / 1.008 * math.pi / 2) ** 2
-
-    scheduler, steps = noise_scheduler(ScheduleConfig()), [0, 499, 900]
-    noisy = scheduler.add_noise(torch.full((3, 1), 2.0), torch.full((3, 1), -1.0), torch.tensor(steps))
-    expected = [2 * math.sqrt(alpha_bar(t + 1)) - math.sqrt(1 - alpha_bar(t + 1)) for t in steps]
-    assert noisy[:, 0].tolist() == pytest.approx(expected, abs=1e-4)
-    assert not scheduler.config.clip_sample
 
 
 def test_an_untrained_wrapper_is_its_skip():
     model, batch = make_model(randomised=False), random_batch([9])
     noisy = torch.randn(1, 9, 128)
     predicted = model.diffusion(noisy, torch.tensor([600]), model.encoder(batch.inputs(model)))
-    assert torch.allclose(predicted, (1 - model.diffusion.alpha_bar[600]).sqrt() * noisy)
+    assert torch.allclose(predicted, (1 - model.diffusion.objective.alpha_bar[600]).sqrt() * noisy)
 
 
 @pytest.mark.parametrize("settings", [TINY_MODEL, AMPHION_MODEL])
@@ -71,33 +56,12 @@ def test_guidance_goes_on_from_the_average_singer_through_the_chosen_one():
     )
 
 
-@pytest.mark.parametrize("steps", [1, 2, 7, 50])
-@pytest.mark.parametrize("sampler", ["ddim", "ddpm", "pndm", "dpm"])
-def test_with_an_oracle_each_sampler_returns_the_target(sampler, steps):
-    torch.manual_seed(0)
-    target, schedule = 3 * torch.randn(2, 5, 4), ScheduleConfig()  # beyond ±1, where clipping would show
-    alpha_bar = noise_scheduler(schedule).alphas_cumprod
-
-    def oracle(noisy, timesteps):
-        signal = alpha_bar[timesteps, None, None]
-        return (noisy - signal.sqrt() * target) / (1 - signal).sqrt()
-
-    result = DiffusionSampler(schedule, SamplingConfig(sampler, steps, 1.0))(oracle, torch.randn_like(target))
-    assert torch.allclose(result, target, atol=2e-3)
-    assert 890 < build_scheduler(schedule, SamplingConfig(sampler, steps)).timesteps[0] < 950
-
-
-@pytest.mark.parametrize("style", ["residual", "clamped"])
-def test_dpm_solver_takes_exactly_its_steps(style):
-    for steps in (1, 61, 103, 950):  # for 61 and 103 of 1,000, diffusers adds one at -1
-        scheduler = build_scheduler(ScheduleConfig(sampling=style), SamplingConfig("dpm", steps))
-        assert len(scheduler.timesteps.unique()) == len(scheduler.timesteps) == steps
-        assert scheduler.timesteps.min() >= 0
-
-
-def test_the_denoiser_learns_what_the_prior_cannot():
+@pytest.mark.parametrize(("objective", "sampler"), [("ddpm", "ddpm"), ("flow", "ddim")])
+def test_the_denoiser_learns_what_the_prior_cannot(objective, sampler):
     """Each clip is all 1 or all -1, by chance. The prior can only fall between the two, but sampling must choose."""
-    model = make_model([*TINY_MODEL, "model.gated.width=64"], randomised=False).requires_grad_()
+    model = make_model(
+        [*TINY_MODEL, "model.gated.width=64", f"model.objective={objective}"], randomised=False
+    ).requires_grad_()
     objective, optimizer = DiffusionObjective(model), torch.optim.Adam(model.parameters())
     batch = random_batch([6] * 32)
     for step in range(300):
@@ -107,7 +71,7 @@ def test_the_denoiser_learns_what_the_prior_cannot():
         optimizer.zero_grad()
         (sum(loss.total for loss in losses.values()) / batch.weight).backward()
         optimizer.step()
-    prior, sampled = (batch.generate(model, SamplingConfig("ddpm", n, 1.0).plain()).mean(2) for n in (0, 20))
+    prior, sampled = (batch.generate(model, SamplingConfig(sampler, n, 1.0).plain()).mean(2) for n in (0, 20))
     assert (sampled.abs() - 1).abs().mean() < 0.7 * (prior.abs() - 1).abs().mean()
     assert 0.1 < (sampled > 0).float().mean() < 0.9
 
@@ -154,19 +118,3 @@ def test_centring_moves_a_varied_passage_to_its_singer_and_leaves_a_held_vowel()
     assert moved[0, voiced[0]].mean(0).tolist() == pytest.approx([3] * 8, abs=1e-5)
     assert torch.allclose(moved[0].diff(dim=0), content[0].diff(dim=0), atol=1e-5)
     assert torch.equal(moved[1], content[1])
-
-
-@pytest.mark.parametrize("betas", ["squaredcos_cap_v2", "linear", "scaled_linear"])
-@pytest.mark.parametrize("steps", [1, 4, 19])
-def test_the_schedule_and_ddim_equal_those_of_diffusers(betas, steps):
-    own = betas_of(schedule := ScheduleConfig(beta_schedule=betas))
-    assert torch.equal(own, noise_scheduler(schedule).betas)
-    own = own[: 950 // steps * steps]
-    theirs = DDIMScheduler(len(own), trained_betas=own.tolist(), timestep_spacing="trailing", clip_sample=False)
-    theirs.set_timesteps(steps)
-    ddim = DDIM(own, steps)
-    assert torch.equal(ddim.timesteps, theirs.timesteps)
-    noise, noisy = torch.randn(2, 50, generator=torch.Generator().manual_seed(0))
-    for timestep in ddim.timesteps.tolist():
-        results = (each.step(noise, timestep, noisy).prev_sample for each in (ddim, theirs))
-        torch.testing.assert_close(*results)

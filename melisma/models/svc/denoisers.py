@@ -1,4 +1,4 @@
-"""The networks inside `DiffusionWrapper`: a noisy [B, T, M], an encoded step and a `Condition` to [B, T, M]."""
+"""`DiffusionWrapper`, and the networks that can be inside it."""
 
 import math
 from abc import ABC, abstractmethod
@@ -7,21 +7,52 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from melisma.config import DilatedDenoiserConfig, GatedDenoiserConfig
-from melisma.modules.blocks import BlockList, DilatedBlock, GatedBlock, zeroed
+from melisma.config import ModelConfig
+from melisma.config.registry import Registry
+from melisma.models.objectives import OBJECTIVES
+from melisma.modules.blocks import BlockList, DilatedBlock, GatedBlock, StepEncoder, zeroed
 from melisma.modules.inputs import Condition
 from melisma.modules.singers import SingerTable
 
 
 class Denoiser(nn.Module, ABC):
+    """A noisy [B, T, M], an encoded timestep and a `Condition` to [B, T, M]."""
+
+    takes_skip = True  # see `Objective.with_skip`
+
     @abstractmethod
-    def noise(self, output: Tensor, noisy: Tensor, alpha_bar: Tensor) -> Tensor:
-        """The noise that the network's `output` stands for."""
-
-
-class GatedDenoiser(Denoiser):
-    def __init__(self, config: GatedDenoiserConfig, bands: int, condition_width: int, singers: int) -> None:
+    def __init__(self, model: ModelConfig, bands: int, condition_width: int, singers: int) -> None:
         super().__init__()
+
+    @staticmethod
+    @abstractmethod
+    def step_encoder(model: ModelConfig) -> nn.Module:
+        """Timesteps [B] to what `forward` takes."""
+
+
+DENOISERS: Registry[type[Denoiser]] = Registry("model.denoiser")
+
+
+class DiffusionWrapper(nn.Module):
+    """A noisy [B, T, M] at `timesteps` [B] to a prediction of its objective's target."""
+
+    def __init__(self, model: ModelConfig, bands: int, condition_width: int, singers: int) -> None:
+        super().__init__()
+        denoiser = DENOISERS[model.denoiser](model, bands, condition_width, singers)
+        self.step_encoder, self.denoiser = denoiser.step_encoder(model), denoiser
+        self.objective = OBJECTIVES[model.objective](model.schedule)
+
+    def forward(self, noisy: Tensor, timesteps: Tensor, condition: Condition) -> Tensor:
+        # Bands above a recording's bandwidth are hidden from the network, in training and conversion alike.
+        output = self.denoiser(noisy * condition.inputs.bands, self.step_encoder(timesteps), condition)
+        return self.objective.with_skip(output, noisy, timesteps) if self.denoiser.takes_skip else output
+
+
+@DENOISERS.register("gated")
+class GatedDenoiser(Denoiser):
+    def __init__(self, model: ModelConfig, bands: int, condition_width: int, singers: int) -> None:
+        super().__init__(model, bands, condition_width, singers)
+        config = model.gated
         self.input = nn.Linear(bands, config.width)
         self.condition = nn.Linear(condition_width, config.width)
         self.singer = SingerTable(singers, config.width, spread=0.3)
@@ -35,23 +66,27 @@ class GatedDenoiser(Denoiser):
         value, gate, depth = self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().chunk(3, dim=-1)
         return value + gate * noisy + depth * inputs.features.template
 
-    def noise(self, output: Tensor, noisy: Tensor, alpha_bar: Tensor) -> Tensor:
-        """With a skip, so that a narrow network need not learn to copy its input at high noise."""
-        return (1 - alpha_bar).sqrt() * noisy + alpha_bar.sqrt() * output
+    @staticmethod
+    def step_encoder(model: ModelConfig) -> nn.Module:
+        return StepEncoder([model.gated.width] * 3)
 
 
+@DENOISERS.register("dilated")
 class DilatedDenoiser(Denoiser):
     """Amphion's bidirectional dilated convolutions."""
 
-    def __init__(self, config: DilatedDenoiserConfig, bands: int, condition_width: int) -> None:
-        super().__init__()
+    takes_skip = False
+
+    def __init__(self, model: ModelConfig, bands: int, condition_width: int, singers: int) -> None:
+        super().__init__(model, bands, condition_width, singers)
+        config = model.dilated
         self.input = nn.Linear(bands, config.width)
         self.blocks = BlockList(
             DilatedBlock(config.width, condition_width, config.kernel, 2 ** (index % config.dilation_cycle))
             for index in range(config.blocks)
         )
         self.merge = nn.Linear(config.width, config.width)
-        start_kaiming(self)
+        _kaiming_initialised(self)
         self.output = zeroed(nn.Linear(config.width, bands))
 
     def forward(self, noisy: Tensor, step: Tensor, condition: Condition) -> Tensor:
@@ -59,11 +94,15 @@ class DilatedDenoiser(Denoiser):
         _, skips = self.blocks((hidden, torch.zeros_like(hidden)), step, condition.hidden, condition.inputs.mask)
         return self.output(self.merge(skips / math.sqrt(len(self.blocks))).relu()).float()
 
-    def noise(self, output: Tensor, noisy: Tensor, alpha_bar: Tensor) -> Tensor:
-        return output
+    @staticmethod
+    def step_encoder(model: ModelConfig) -> nn.Module:
+        config = model.dilated
+        widths = [config.step_sinusoids, *[config.step_width] * config.step_layers, config.width]
+        return _kaiming_initialised(StepEncoder(widths, config.step_activation, config.step_max_period))
 
 
-def start_kaiming(module: nn.Module) -> None:
+def _kaiming_initialised(module: nn.Module) -> nn.Module:
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv1d):
             nn.init.kaiming_normal_(layer.weight)
+    return module

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from melisma.audio.mel import LOG_FLOOR
 from melisma.config import SamplingConfig
 from melisma.models.svc.model import SVCModel
-from melisma.models.svc.sampling import DiffusionSampler
 from melisma.modules.inputs import Condition, ModelInputs
 
 
@@ -18,7 +17,7 @@ class MelGenerator(nn.Module):
     def __init__(self, model: SVCModel, sampling: SamplingConfig) -> None:
         super().__init__()
         self.model, self.sampling = model, sampling
-        self.sampler = DiffusionSampler(model.config.schedule, sampling) if sampling.steps else None
+        self.sampler = model.diffusion.objective.sampler(sampling) if sampling.steps else None
 
     def forward(self, inputs: ModelInputs, noise: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """The log-mel [B, T, M], from standard normal `noise` of that shape. Only DDPM needs a `generator`."""
@@ -27,7 +26,8 @@ class MelGenerator(nn.Module):
             inputs = model.centring(inputs, self.sampling.centring)
         condition, signal = self._guided(inputs), torch.zeros_like(noise)
         if self.sampler:
-            signal = self.sampler(lambda noisy, steps: model.diffusion(noisy, steps, condition), noise, generator)
+            start = noise * self.sampling.temperature
+            signal = self.sampler(lambda noisy, steps: model.diffusion(noisy, steps, condition), start, generator)
         return torch.where(inputs.bands, model.scaling.decode(signal, condition).clamp(min=LOG_FLOOR), LOG_FLOOR)
 
     def _guided(self, inputs: ModelInputs) -> Condition:

@@ -9,12 +9,10 @@ from torch import Tensor, nn
 
 from melisma.config import FeatureConfig, ModelConfig, PriorEncoderConfig, TableEncoderConfig
 from melisma.models.svc.centring import Centring
-from melisma.models.svc.denoisers import DilatedDenoiser, GatedDenoiser, start_kaiming
+from melisma.models.svc.denoisers import DiffusionWrapper
 from melisma.models.svc.scaling import MinMaxScaling, ResidualScaling, Scaling
-from melisma.models.svc.wrapper import DiffusionWrapper
 from melisma.modules import parts
 from melisma.modules.condition import ConditionEncoder, PriorHead
-from melisma.modules.embeddings import StepEncoder
 from melisma.modules.reference import ReferenceEncoder, ReferenceFrames
 from melisma.modules.singers import MelStatistics, SingerRecord, SingerTable, blend_rows
 
@@ -33,7 +31,7 @@ class SVCModel(nn.Module):
         else:
             self.encoder = _table_encoder(config.tables, columns, features, singers)
         self.centring = Centring(singers, sum(content_widths)) if config.encoder == "prior" else None
-        self.diffusion = _wrapper(config, bands, self.encoder.width, singers)
+        self.diffusion = DiffusionWrapper(config, bands, self.encoder.width, singers)
         scalings = {
             "residual": lambda: ResidualScaling(bands, config.prior.loud_band_weight),
             "min_max": lambda: MinMaxScaling(singers, bands),
@@ -103,14 +101,3 @@ def _table_encoder(
         layers["singer"] = parts.SingerPart(singers, config.singer_width)
     joined = config.pitch_width + config.loudness_width + len(columns) * config.content_width + config.singer_width
     return ConditionEncoder(layers, joined if config.merge == "concat" else config.content_width, config.merge)
-
-
-def _wrapper(config: ModelConfig, bands: int, condition_width: int, singers: int) -> DiffusionWrapper:
-    if config.denoiser == "gated":
-        gated = GatedDenoiser(config.gated, bands, condition_width, singers)
-        return DiffusionWrapper(StepEncoder([config.gated.width] * 3), gated, config.schedule)
-    dilated = config.dilated
-    widths = [dilated.step_sinusoids, *[dilated.step_width] * dilated.step_layers, dilated.width]
-    steps = StepEncoder(widths, dilated.step_activation, dilated.step_max_period)
-    start_kaiming(steps)
-    return DiffusionWrapper(steps, DilatedDenoiser(dilated, bands, condition_width), config.schedule)

@@ -1,4 +1,4 @@
-"""DDPM noise prediction on mel spectrograms."""
+"""Training a voice's diffusion on mel spectrograms."""
 
 import copy
 from dataclasses import replace
@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from melisma.config import OptimizerConfig
 from melisma.io.console import log
 from melisma.io.devices import upload
+from melisma.models.objectives import Objective
 from melisma.models.svc.model import SVCModel
-from melisma.models.svc.wrapper import noise_scheduler
 from melisma.modules.losses import Loss, Losses
 from melisma.modules.singers import SingerTable
 from melisma.training.places import SCRATCH
@@ -28,20 +28,26 @@ class DiffusionObjective(nn.Module):
 
     def __init__(self, model: SVCModel) -> None:
         super().__init__()
-        self.model, self.scheduler = model, noise_scheduler(model.config.schedule)
+        self.model = model
         self.rate_shares: dict[str, float] = {}  # see `OptimizerWrapper`
         self.takes_halves = model.reference is None  # likewise; a reference's dropout is drawn by torch
         self.rehearsal: Rehearsal | None = None
+
+    @property
+    def scheduler(self) -> Objective:
+        """What adds the noise, and says what is to be predicted."""
+        return self.model.diffusion.objective
 
     def forward(self, batch: Batch, drawn: tuple[Tensor, Tensor] | None = None) -> Losses:
         """`drawn` is the timesteps [B] and the noise [B, T, M], if they are not to follow from the batch's seeds."""
         timesteps, noise = drawn or self.draw(batch)
         inputs, scaling, mel = batch.inputs(self.model), self.model.scaling, batch.features.mel
         condition = self.model.encoder(replace(inputs, lots=(dropout := self._lots(batch))))
-        noisy = self.scheduler.add_noise(scaling.encode(mel, condition), noise, timesteps)
-        error = (self.model.diffusion(noisy, timesteps, condition) - noise).square()
-        importance = scaling.importance(inputs)
-        losses = {"noise": Loss(batch.frame_sum(importance * error)), **scaling.losses(mel, condition, importance)}
+        clean, importance = scaling.encode(mel, condition), scaling.importance(inputs)
+        noisy = self.scheduler.add_noise(clean, noise, timesteps)
+        error = (self.model.diffusion(noisy, timesteps, condition) - self.scheduler.target(clean, noise)).square()
+        losses = {self.scheduler.predicts: Loss(batch.frame_sum(importance * error))}
+        losses |= scaling.losses(mel, condition, importance)
         if self.rehearsal:
             losses["rehearsal"] = self.rehearsal(self.model, batch, noisy, timesteps, dropout)
         return losses
@@ -50,7 +56,7 @@ class DiffusionObjective(nn.Module):
         """Frame by frame from each item's own seed, so neither its neighbours nor its padding change them."""
         mel = batch.features.mel
         values = uniform(upload(torch.tensor(batch.seeds), mel.device), 1 + mel[0].numel())
-        return as_index(values[:, 0], len(self.scheduler)), as_normal(values[:, 1:]).view_as(mel)
+        return as_index(values[:, 0], self.scheduler.timesteps), as_normal(values[:, 1:]).view_as(mel)
 
     def _lots(self, batch: Batch) -> Tensor | None:
         if not self.training or self.model.config.encoder != "prior":

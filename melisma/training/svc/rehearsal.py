@@ -35,7 +35,7 @@ class Rehearsal:
         self.bands = torch.stack([live_bands(mel.config, singer.bandwidth_hz) for singer in singers]).to(device)
 
     def __call__(self, model: SVCModel, batch: Batch, noisy: Tensor, timesteps: Tensor, lots: Tensor | None) -> Loss:
-        """The distance between the two models' priors and noise predictions, under the same noise and dropout."""
+        """The distance between the two models' priors and predictions, under the same noise and dropout."""
         items = [item for item, seed in enumerate(batch.seeds) if seed % LOTS < self.share * LOTS]
         if not items:
             return Loss(noisy.new_zeros(()), WEIGHT)
@@ -46,8 +46,8 @@ class Rehearsal:
         def outputs(network: SVCModel) -> Tensor:
             inputs: ModelInputs = replace(sung.inputs(network), lots=None if lots is None else lots[chosen])
             condition = network.encoder(inputs)
-            noise = network.diffusion(noisy[chosen], timesteps[chosen], condition)
-            return noise[None] if condition.prior is None else torch.stack([noise, condition.prior])
+            predicted = network.diffusion(noisy[chosen], timesteps[chosen], condition)
+            return predicted[None] if condition.prior is None else torch.stack([predicted, condition.prior])
 
         with torch.no_grad():
             before = outputs(self.start)

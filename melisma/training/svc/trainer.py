@@ -33,8 +33,9 @@ from melisma.inference.reference import record_of
 from melisma.io.atomic import remove_partials
 from melisma.io.console import duration_text, log
 from melisma.io.devices import moved
+from melisma.models.objectives import check_steps
+from melisma.models.svc.denoisers import DENOISERS
 from melisma.models.svc.model import SVCModel
-from melisma.models.svc.sampling import check_steps
 from melisma.modules.losses import Losses
 from melisma.modules.singers import SingerRecord
 from melisma.training.checkpoints import Identity
@@ -73,6 +74,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         if self.config.model.is_base and self.config.data.online:
             raise MelismaError("A base model reads its references from the cache, so it needs data.online=false.")
         check_steps(self.config.model, self.config.sampling)
+        DENOISERS.check(self.config.model.denoiser)
         self.vocoder = ChosenVocoder.load(self.config.vocoder, self.config.features.mel)
         self._prepared: Identity = {}
         self.seconds_per_weight = 1 / self.config.features.mel.frame_rate

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from faulty import FaultyTrainer
@@ -282,6 +283,21 @@ def test_fine_tuning_keeps_the_terms_and_watches_the_old_singers(cli, alone, tmp
         assert "- Licence: CC BY-NC 4.0\n" in card
         assert "- Consent: given in writing (for alto, baritone; not stated for tenor)\n" in card
         assert "- Built on: a voice of alto, baritone. Licence: CC BY-NC 4.0. Consent: given in writing." in card
+
+
+def test_a_flow_is_trained_stored_and_converted_with(cli, recordings, tiny, tmp_path):
+    assert " velocity " in cli("train", recordings, "--out", tmp_path, *tiny, "model.objective=flow")
+    voice, song = Voice.load(tmp_path), phrase(seconds=1)
+    assert voice.config.model.objective == "flow"
+    assert not np.allclose(*(voice.convert(song, RATE, "alto", steps=steps) for steps in (0, 2)))
+    with pytest.raises(MelismaError, match="A flow has no pndm sampler"):
+        voice.convert(song, RATE, "alto", sampler="pndm")
+
+
+@pytest.mark.parametrize(("key", "choices"), [("objective", "ddpm, flow"), ("denoiser", "dilated, gated")])
+def test_an_unknown_part_is_refused_before_any_work(settings, tmp_path, key, choices):
+    with pytest.raises(MelismaError, match=f"model.{key} must be one of {choices}, not 'mine'"):
+        DiffusionTrainer(load_config(None, [*settings, f"run.dir={tmp_path}", f"model.{key}=mine"]))
 
 
 def test_a_denoiser_that_a_voice_could_not_load_is_refused_before_training(settings, tmp_path):
