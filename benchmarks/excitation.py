@@ -16,7 +16,7 @@ from harness import add_judge, judge
 from scipy.signal import fftconvolve, lfilter
 
 from melisma import Voice
-from melisma.audio.levels import active_rms
+from melisma.dsp.levels import active_rms
 
 RATE = 44_100
 SECONDS = 10

@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 from harness import add_judge, hardware, judge, melisma, seconds
 
-from melisma.audio.mel import MelTransform
 from melisma.config import WEIGHTLESS, MelConfig, PitchConfig, VocoderConfig
 from melisma.data.synthetic import SINGERS, sing
+from melisma.dsp.mel import MelTransform
 from melisma.features.pitch import PitchTracker
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.inference.pipeline import BLOCK_SECONDS

@@ -16,7 +16,7 @@ from toy import ToyTrainer, toy_config
 
 from melisma import MelismaError
 from melisma.audio.devices import find_device, portaudio
-from melisma.audio.separation import require_separator
+from melisma.features.separation import require_separator
 from melisma.io.devices import pick_device
 from melisma.io.hub import locate_model
 from melisma.io.text import write_text

@@ -17,13 +17,13 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 
 from melisma.audio.folders import audio_files
 from melisma.audio.meta import scan_audio
-from melisma.audio.psola import PitchShifter
 from melisma.audio.reading import open_audio
-from melisma.audio.stretch import stretched
 from melisma.audio.writing import write_audio
 from melisma.config import FeatureConfig
 from melisma.data import synthetic
 from melisma.data.splits import choose_held_out
+from melisma.dsp.psola import PitchShifter
+from melisma.dsp.stretch import stretched
 from melisma.errors import AudioError
 from melisma.features.pitch import PitchTracker
 from melisma.io.atomic import atomic

@@ -10,9 +10,9 @@ import soundfile
 from numpy.random import Generator
 from scipy.signal import fftconvolve
 
-from melisma.audio.levels import active_rms
-from melisma.audio.psola import PitchShifter
 from melisma.config import FeatureConfig
+from melisma.dsp.levels import active_rms
+from melisma.dsp.psola import PitchShifter
 from melisma.features.pitch import PitchTracker
 
 FEATURES = FeatureConfig()

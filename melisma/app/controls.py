@@ -7,12 +7,12 @@ from typing import Any
 
 import gradio as gr
 
-from melisma.audio.notes import NAMES
 from melisma.audio.writing import OUTPUT_SUFFIXES
 from melisma.config import ModelConfig, SamplingConfig
 from melisma.formats.voice import VoiceConfig
 from melisma.inference.controls import MAX_SHIFT
 from melisma.models.objectives import step_range
+from melisma.music.notes import NAMES
 
 MAX_STEPS = 50  # so that one visitor cannot hold the queue for long
 NOBODY = OFF = ""

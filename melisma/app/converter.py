@@ -12,23 +12,23 @@ import numpy as np
 import torch
 from matplotlib.image import imsave
 
-from melisma.audio.blocks import BlockReader
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import open_audio, refuse_longer
 from melisma.audio.writing import write_audio
 from melisma.config import TINY, within
 from melisma.data.singers import note_range
+from melisma.dsp.blocks import BlockReader
 from melisma.errors import AudioError
 from melisma.evaluation.pictures import Panel, draw, draw_range, pixels
 from melisma.features.check import QUIETEST_RMS
 from melisma.formats.preset import KEYS, save_preset
 from melisma.inference.analysis import Progress
 from melisma.inference.controls import SingerChoice, read_shift, shift_offset
-from melisma.inference.mixing import mix_path
 from melisma.inference.voice import Conversion, Voice
 from melisma.io.console import log
 from melisma.io.text import plain_file_name
+from melisma.music.mixing import mix_path
 
 OUTSIDE_SHARE = 0.2  # of the notes, above which the page says that the song does not suit the singer
 PICTURE_INCHES, PICTURE_DPI = 4.2, 170  # small enough for its lettering to be read on a phone

@@ -12,8 +12,8 @@ import torch
 import transformers
 
 from melisma.asr import ctc
-from melisma.audio.slicer import cut_at_quietest
 from melisma.errors import MelismaError
+from melisma.features.slicer import cut_at_quietest
 from melisma.io.pretrained import load_pretrained
 from melisma.modules.whisper import HOP, SAMPLE_RATE
 

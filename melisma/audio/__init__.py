@@ -1,1 +1,1 @@
-"""Reading, writing and plain signal processing."""
+"""Reading and writing audio files and devices."""

@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +12,6 @@ import numpy as np
 from av.container import InputContainer
 
 from melisma.audio.limits import CUT_OFF, check_limits
-from melisma.audio.timeline import Timed, cut, silence, with_gaps_filled
 from melisma.errors import AudioError
 
 # Containers that hold their own audio. FFmpeg also reads playlists, which name other files and addresses.
@@ -22,6 +22,11 @@ SILENT_PEAK = 1e-3
 MP3_DECODER_DELAY = 529  # samples, beside the encoder's
 MAX_PADDING = 8192  # samples that an encoder adds, at both ends together
 LEAST_LEAD_SECONDS = 0.0015  # Matroska rounds its times to milliseconds
+Timed = tuple[float | None, np.ndarray]  # the seconds at which a block [samples, channels] starts, if it says
+
+GAP_SECONDS = 0.01  # half of one lost packet
+LOOKAHEAD_BLOCKS = 16  # a recorder's timestamps jitter, so a gap counts only if what follows stays late
+SILENCE_SAMPLES = 1 << 15  # in a block
 
 
 class FfmpegSource:
@@ -130,3 +135,44 @@ def _has_frame_count(path: Path) -> bool:
         tag_size = sum(byte << (7 * place) for place, byte in enumerate(reversed(head[6:]))) + 10
         file.seek(tag_size if head.startswith(b"ID3") else 0)
         return re.search(b"Xing|Info", file.read(48)) is not None
+
+
+def with_gaps_filled(timed: Iterable[Timed], rate: int) -> Iterator[np.ndarray]:
+    """The blocks, with silence wherever the timestamps leap ahead."""
+    lags, filled = _lags(timed, rate), 0
+    ahead = deque(itertools.islice(lags, LOOKAHEAD_BLOCKS))
+    while ahead:
+        lag, block = ahead[0]
+        if lag is not None:
+            gap = min(each for each, _ in ahead if each is not None) - filled
+            if gap > GAP_SECONDS * rate:
+                yield from silence(gap, block.shape[1])
+                filled += gap
+        yield block
+        ahead.popleft()
+        ahead.extend(itertools.islice(lags, 1))
+
+
+def silence(samples: int, channels: int) -> Iterator[np.ndarray]:
+    for start in range(0, samples, SILENCE_SAMPLES):
+        yield np.zeros((min(samples - start, SILENCE_SAMPLES), channels), np.float32)
+
+
+def cut(blocks: Iterable[np.ndarray], start: int, stop: int | None) -> Iterator[np.ndarray]:
+    """Samples `start` to `stop` of a stream."""
+    done = 0
+    for block in blocks:
+        yield block[max(start - done, 0) : None if stop is None else max(stop - done, 0)]
+        done += len(block)
+
+
+def _lags(timed: Iterable[Timed], rate: int) -> Iterator[tuple[int | None, np.ndarray]]:
+    """Each block, with the samples by which its timestamp is later than the audio before it accounts for."""
+    origin, done = None, 0
+    for seconds, block in timed:
+        if seconds is None:
+            yield None, block
+        else:
+            origin = seconds * rate - done if origin is None else origin
+            yield round(seconds * rate - done - origin), block
+        done += len(block)

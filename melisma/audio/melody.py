@@ -1,6 +1,5 @@
-"""Pitch curves and note names."""
+"""A pitch curve as the networks take it."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -30,8 +29,3 @@ class Melody:
 
 
 torch.export.register_dataclass(Melody)
-
-
-def note_name(hz: float) -> str:
-    octave, note = divmod(round(69 + 12 * math.log2(hz / 440)), 12)
-    return f"{'C C# D D# E F F# G G# A A# B'.split()[note]}{octave - 1}"

@@ -6,21 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.blocks import Blocks, high_passed, prefetched, regrouped, resampled
-from melisma.audio.levels import SILENT_RMS as SILENT_RMS
-from melisma.audio.levels import active_rms
+from melisma.audio.downmix import duet_weights, pan_histogram, solo_weights
 from melisma.audio.limits import check_limits
-from melisma.audio.panning import duet_weights, pan_histogram
 from melisma.audio.reading import Source
 from melisma.audio.spool import SpooledSource
+from melisma.dsp.blocks import Blocks, high_passed, prefetched, regrouped, resampled
+from melisma.dsp.levels import SILENT_RMS as SILENT_RMS
+from melisma.dsp.levels import active_rms
 from melisma.errors import AudioError
 
 FRAME_SECONDS = 0.02
 RUMBLE_HZ = 45.0  # below it lie traffic and handling, which in a rest would pass for a loud breath
 MAX_PEAK = 1e12  # a float file may be scaled like integers, but above this it is garbage
-COHERENT = 0.9  # channels that correlate less would comb-filter each other when added
-SOLO_POWER_RATIO = 10.0
-SOLO_SHARE = 0.05
 PAN_FRAMES = 4  # in a spectrum that is fine enough to part two singers' harmonics
 
 
@@ -96,7 +93,7 @@ def scan_audio(source: Source) -> AudioMeta:
         raise AudioError(source.name, "it holds no samples")
     power, means = np.concatenate(powers), sums / samples
     duet = duet_weights(pans) if pans.any() else None
-    weights = _downmix(products / samples - np.outer(means, means), power) if duet is None else duet
+    weights = solo_weights(products / samples - np.outer(means, means), power) if duet is None else duet
     levels = (np.sqrt(power) * np.abs(weights)).sum(1)
     offset = float(means @ weights)
     is_dc = abs(offset) > 1e-3 and samples > source.sample_rate // 2  # a short sound has a mean of its own
@@ -119,21 +116,3 @@ def _flat_tops(block: np.ndarray, peak: float) -> int:
     top = np.abs(block[1:-1]) > 0.99 * peak
     flat = (block[1:-1] == block[:-2]) & (block[1:-1] == block[2:])
     return int((top & flat).any(1).sum()) if peak > 0.05 else 0
-
-
-def _downmix(covariance: np.ndarray, power: np.ndarray) -> np.ndarray:
-    """Average the channels that carry the loudest one's signal, in its polarity, and add any that sings alone."""
-    variance = np.maximum(np.diag(covariance), 1e-30)
-    main = int(np.argmax(variance > 0.99 * variance.max()))
-    correlation = covariance[main] / np.sqrt(variance * variance[main])
-    correlation[main] = 1
-    weights = np.where(np.abs(correlation) >= COHERENT, np.sign(correlation) * np.sqrt(variance), 0)
-    weights /= np.abs(weights).sum()
-    covered = power[:, main].copy()
-    for channel in np.flatnonzero(weights == 0):
-        alone = power[:, channel] > SOLO_POWER_RATIO * covered
-        loud = power[:, channel] > power[:, main].max() / 100
-        if power[alone & loud, channel].sum() > SOLO_SHARE * power[:, main].sum():
-            weights[channel] = 1
-            covered += power[:, channel]
-    return weights.astype(np.float32)

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from melisma.audio.blocks import resampled
 from melisma.audio.encoding import Encoding, encode
+from melisma.dsp.blocks import resampled
 from melisma.errors import MelismaError, first_line
 from melisma.io.atomic import atomic
 from melisma.io.console import log

@@ -51,7 +51,7 @@ def convert(args: Namespace) -> None:
     from melisma.formats import preset
     from melisma.inference.controls import Options, shift_offset
     from melisma.inference.cover import Cover
-    from melisma.inference.mixing import MixSettings
+    from melisma.music.mixing import MixSettings
 
     if args.input.is_dir() and (name := next((n for n in ONE_SONG if getattr(args, n)), None)):
         flag = name.replace("_", "-")

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from scipy.ndimage import percentile_filter
 
-from melisma.audio.bandwidth import bandwidth_hz
-from melisma.audio.blocks import BlockReader
-from melisma.audio.mel import MelTransform
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import note_on, open_audio
-from melisma.audio.separation import Separator
-from melisma.audio.slicer import MIN_SECONDS, find_slices
 from melisma.config import FeatureConfig
+from melisma.dsp.bandwidth import bandwidth_hz
+from melisma.dsp.blocks import BlockReader
+from melisma.dsp.mel import MelTransform
 from melisma.errors import AudioError
 from melisma.features.check import QUIETEST_RMS as QUIETEST_RMS
 from melisma.features.check import check_vocal
 from melisma.features.extractor import loudness
 from melisma.features.pitch import PitchTracker
+from melisma.features.separation import Separator
+from melisma.features.slicer import MIN_SECONDS, find_slices
 from melisma.io.text import read_json, write_json
 
 # The files of one analysed recording, as flat little-endian float32 with the slices end to end.

@@ -11,7 +11,6 @@ from pathlib import Path
 import torch
 
 from melisma.audio.reading import open_audio
-from melisma.audio.separation import Separator, require_separator
 from melisma.config import DataConfig, FeatureConfig
 from melisma.data.analysis import Analyser, Summary
 from melisma.data.cache import Cache, Job
@@ -22,6 +21,7 @@ from melisma.data.splits import hold_out
 from melisma.data.statistics import describe_singer
 from melisma.errors import AudioError, MelismaError
 from melisma.features.extractor import FeatureExtractor
+from melisma.features.separation import Separator, require_separator
 from melisma.io.console import log
 
 HELD_OUT = "heldout"

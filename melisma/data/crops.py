@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from melisma.audio.seeds import Stream
 from melisma.config import DataConfig
 from melisma.data.clips import Clip
+from melisma.dsp.seeds import Stream
 
 REFERENCE_CLIPS = 16  # clips of each singer whose mean content is measured
 

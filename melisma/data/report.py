@@ -9,11 +9,11 @@ from pathlib import Path
 import librosa
 import numpy as np
 
-from melisma.audio.melody import note_name
 from melisma.data.clips import Clip, Take
 from melisma.data.corpus import HELD_OUT, Corpus, by_singer
 from melisma.data.singers import Singer, note_range
 from melisma.data.statistics import BINS_PER_SEMITONE, pitch_histogram
+from melisma.dsp.scales import note_name
 from melisma.features.check import ADVICE, SEVERE
 from melisma.features.check import CLIPPED_SHARE as CLIPPED_SHARE
 from melisma.io.console import duration_text, log

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from melisma.audio.melody import note_name
 from melisma.config import within
+from melisma.dsp.scales import note_name
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import librosa
 import numpy as np
 import torch
 
-from melisma.audio.mel import LOG_FLOOR, live_bands
 from melisma.config import MelConfig
 from melisma.data.clips import Clip
 from melisma.data.singers import Singer
+from melisma.dsp.mel import LOG_FLOOR, live_bands
 from melisma.modules.singers import MelStatistics
 
 BINS_PER_SEMITONE = 10

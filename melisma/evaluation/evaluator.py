@@ -6,20 +6,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from melisma.asr.lyrics import Reference, lyrics_beside
-from melisma.audio.bandwidth import RESAMPLER_PASSBAND
 from melisma.audio.melody import Melody
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, open_audio
 from melisma.data.discovery import Recording
 from melisma.data.singers import Singer
+from melisma.dsp.bandwidth import RESAMPLER_PASSBAND
 from melisma.errors import AudioError, MelismaError
 from melisma.evaluation.excerpts import Excerpt
 from melisma.evaluation.pretrained import centre
 from melisma.evaluation.scorer import Measured, Scorer, score
 from melisma.evaluation.signals import Scores
-from melisma.inference.controls import Options, octave_shift
+from melisma.inference.controls import Options
 from melisma.inference.voice import Voice
 from melisma.io.console import advance, log, progress_bar
+from melisma.music.ranges import octave_shift
 
 MAX_REFERENCES = 8  # recordings of a singer that make up their timbre
 

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from melisma.audio.mel import band_edges_hz
 from melisma.audio.melody import Melody
 from melisma.config import MelConfig
 from melisma.data.singers import Singer
+from melisma.dsp.mel import band_edges_hz
 
 COLOUR_RANGE = 10.5  # nats below the loudest bin
 TICKS_HZ = (200, 500, 1000, 2000, 4000, 8000, 16_000)

@@ -9,12 +9,12 @@ import torch
 from melisma.asr.error_rates import error_rates
 from melisma.asr.lyrics import Reference
 from melisma.asr.recognizers import Recognizer, Transcript
-from melisma.audio.blocks import BlockReader
-from melisma.audio.mel import MelTransform, live_bands
 from melisma.audio.melody import Melody
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import Source, open_audio, refuse_longer
 from melisma.config import FeatureConfig
+from melisma.dsp.blocks import BlockReader
+from melisma.dsp.mel import MelTransform, live_bands
 from melisma.evaluation import signals
 from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder
 from melisma.evaluation.signals import Scores

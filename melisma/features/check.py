@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from scipy import fft
 
-from melisma.audio.bandwidth import bandwidth_hz
-from melisma.audio.blocks import Blocks, regrouped, resampled
 from melisma.audio.meta import AudioMeta
-from melisma.audio.slicer import true_runs
+from melisma.dsp.bandwidth import bandwidth_hz
+from melisma.dsp.blocks import Blocks, regrouped, resampled, true_runs
 from melisma.features.hum import HIGHEST_HUM_HZ, mains_line
 from melisma.io.tensors import WEIGHTS, load_tensors, with_weights
 from melisma.models.checker import KINDS, SAMPLE_RATE, WINDOW_SAMPLES, Checker, checker_inputs

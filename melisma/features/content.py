@@ -11,8 +11,8 @@ import soxr
 import torch
 from torch import Tensor
 
-from melisma.audio.blocks import overlapped
 from melisma.config import ContentConfig, MelConfig
+from melisma.dsp.blocks import overlapped
 from melisma.features.encoders import WhisperSpeechEncoder, load_encoder
 from melisma.io.devices import upload
 from melisma.io.hub import Located, locate_model

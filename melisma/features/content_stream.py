@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.audio.history import History
-from melisma.audio.resampler import Resampler
+from melisma.dsp.blocks import History
+from melisma.dsp.resampler import Resampler
 from melisma.features.content import ContentEncoder
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.io.devices import upload

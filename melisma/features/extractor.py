@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.audio.mel import MelTransform
 from melisma.audio.melody import Melody
-from melisma.audio.pulse import pulse_train
-from melisma.audio.seeds import Stream, noise_at
 from melisma.config import FeatureConfig
+from melisma.dsp.mel import MelTransform
+from melisma.dsp.pulse import pulse_train
+from melisma.dsp.seeds import Stream, noise_at
 from melisma.features.content import ContentEncoder
 from melisma.features.pitch import PitchTracker
 from melisma.io.devices import upload

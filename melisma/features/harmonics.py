@@ -11,8 +11,8 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import median_filter
 
-from melisma.audio.slicer import true_runs
 from melisma.config import MelConfig
+from melisma.dsp.blocks import true_runs
 
 HARMONICS = 8
 OCTAVES = np.array([0.5, 1, 2])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from melisma.audio.slicer import true_runs
+from melisma.dsp.blocks import true_runs
 
 MAINS_HZ = (50.0, 60.0)
 MULTIPLES = np.array([1, 2, 3])  # a tracker may take any of these for the hum's pitch

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from melisma.audio.autocorrelation import autocorrelation, peak_offset
 from melisma.config import MelConfig
+from melisma.dsp.spectra import autocorrelation, peak_offset
 
 WINDOW_SECONDS = 0.046
 MIN_PERIODS = 3  # in the window; a lower note is left as the tracker gave it

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from melisma.audio.blocks import BlockReader, joined, spans_over
-from melisma.audio.levels import active_rms, frame_levels
 from melisma.audio.melody import Melody
-from melisma.audio.slicer import true_runs
 from melisma.config import MelConfig, PitchConfig
+from melisma.dsp.blocks import BlockReader, crossfade, spans_over, true_runs
+from melisma.dsp.levels import active_rms, frame_levels
 from melisma.errors import require_extra
 from melisma.features.harmonics import CLEAR_DB, LOW_HZ, PRESENT_DB, checked_octaves
 from melisma.features.hum import is_hum
@@ -56,7 +55,9 @@ class PitchTracker:
 
         spans, parts = spans_over(frames, round(BLOCK_SECONDS * rate), round(CONTEXT_SECONDS * rate)), []
         jobs = (partial(self.track, reader.read(span.first * hop, span.last * hop), singing_rms) for span in spans)
-        for span, part in zip(spans, joined(spans, side_by_side(jobs, min(len(spans), WINDOWS_AT_ONCE))), strict=True):
+        for span, part in zip(
+            spans, crossfade(spans, side_by_side(jobs, min(len(spans), WINDOWS_AT_ONCE))), strict=True
+        ):
             progress(span.stop / frames)
             parts.append(part)
         return continuous(np.concatenate(parts))

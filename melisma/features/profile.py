@@ -6,11 +6,10 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import maximum_filter1d
 
-from melisma.audio.bandwidth import bandwidth_hz, harmonic_limit_hz
-from melisma.audio.blocks import Blocks, forked, high_passed, regrouped
-from melisma.audio.levels import hop_powers, smoothed_rms
-from melisma.audio.slicer import true_runs
 from melisma.config import MelConfig
+from melisma.dsp.bandwidth import bandwidth_hz, harmonic_limit_hz
+from melisma.dsp.blocks import Blocks, forked, high_passed, regrouped, true_runs
+from melisma.dsp.levels import hop_powers, smoothed_rms
 
 VOICE_HZ = 300.0  # an unvoiced sound that has little above this is the room's, not the singer's
 # Levels are in dB against the singing.

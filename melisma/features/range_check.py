@@ -3,11 +3,10 @@
 import numpy as np
 import torch
 
-from melisma.audio.autocorrelation import autocorrelation, peak_offset
-from melisma.audio.blocks import Blocks, regrouped
 from melisma.audio.melody import Melody
-from melisma.audio.slicer import true_runs
 from melisma.config import PitchConfig
+from melisma.dsp.blocks import Blocks, regrouped, true_runs
+from melisma.dsp.spectra import autocorrelation, peak_offset
 
 FRAME_SECONDS = 0.125  # holds two and a half periods of 20 Hz
 BLOCK_FRAMES = 16

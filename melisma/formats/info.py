@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from melisma.audio.melody import note_name
+from melisma.dsp.scales import note_name
 from melisma.formats.card import card_terms
 from melisma.formats.provenance import read_provenance
 from melisma.formats.voice import locate_voice, named_checkpoint, read_voice_config, voice_files

@@ -24,7 +24,7 @@ PACKAGE = Path(__file__).parent.parent
 # The example, and the signal processing that it shares with Melisma, which needs no torch.
 COPIED = [
     *(PACKAGE / "formats/onnx_template" / name for name in ("convert.py", "requirements.txt")),
-    *(PACKAGE / "audio" / name for name in ("bandwidth.py", "blocks.py", "psola.py")),
+    *(PACKAGE / "dsp" / name for name in ("bandwidth.py", "blocks.py", "psola.py")),
 ]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.notes import to_hz
+from melisma.dsp.scales import to_hz
 from melisma.errors import MelismaError, first_line
 from melisma.io.text import read_text, write_text
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.blocks import Blocks
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import Source, note_on
 from melisma.audio.spool import RememberedSource
 from melisma.config import FeatureConfig
+from melisma.dsp.blocks import Blocks
 from melisma.features.check import Problem, check_vocal, spans_text
 from melisma.features.pitch import PitchTracker
 from melisma.features.profile import Profile, Profiler

@@ -11,25 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.audio.melody import Melody
 from melisma.config import SamplingConfig, within
 from melisma.data.singers import Singer
 from melisma.errors import MelismaError
 from melisma.formats.pitch_curve import PitchCurve
-from melisma.inference.tuning import Tuning
 from melisma.io.text import composed
 from melisma.modules.singers import SingerRecord
+from melisma.music.tuning import Tuning
 
 SingerChoice = str | Mapping[str, float] | None
 Reference = str | Path | tuple[np.ndarray, int]  # a file, or samples with their rate
 ExcitationChoice = Literal["auto", "source", "pulses"]
 AUTOMATIC = re.compile(r"(?:auto|shared)([+-]\d+(?:\.\d+)?)?")
 MAX_SHIFT = 48.0  # semitones
-MAX_AUTO_OCTAVES = 3
 SHARPEN = 0.5  # more gains naturalness, and loses likeness
-AT_HOME_SHARE = 0.95  # a song with this much of it in the singer's range is not moved
-FRY_HZ = 60.0  # below it the tracker's notes are mostly fry
-MIN_MELODY_FRAMES = 12  # fewer are the tracker's slips
 
 
 @dataclass(frozen=True)
@@ -105,17 +100,6 @@ def read_shift(shift: float | str) -> float | None:
 def shift_offset(shift: float | str) -> float:
     """The semitones that are added to an automatic octave, as in "auto-2"."""
     return float(found[1] or 0) if (found := AUTOMATIC.fullmatch(str(shift))) else 0.0
-
-
-def octave_shift(melody: Melody, singer: Singer) -> float:
-    """The whole octaves, in semitones, that bring a song into a singer's range. With no melody to go by, none."""
-    sung = melody.pitch[melody.voiced & (melody.pitch > FRY_HZ)]
-    if len(sung) < min(MIN_MELODY_FRAMES, len(melody) / 2):
-        return 0.0
-    if ((sung >= singer.low_hz) & (sung <= singer.high_hz)).float().mean() >= AT_HOME_SHARE:
-        return 0.0
-    octaves = round(math.log2(singer.median_hz / float(sung.median())))
-    return 12.0 * max(-MAX_AUTO_OCTAVES, min(octaves, MAX_AUTO_OCTAVES))
 
 
 class Options(TypedDict, total=False):

@@ -4,26 +4,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from melisma.audio.blocks import Blocks
-from melisma.audio.effects import can_transpose
-from melisma.audio.ffmpeg_filters import limited, loudness_lufs
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
-from melisma.audio.notes import Key
 from melisma.audio.reading import Source, open_audio, start_seconds
-from melisma.audio.separation import Separator, require_separator
 from melisma.audio.spool import SpooledSource
 from melisma.audio.writing import check_output, is_lossy, is_same_file, write_audio
 from melisma.data.singers import Singer
+from melisma.dsp.blocks import Blocks
+from melisma.dsp.dynamics import limited, loudness_lufs
 from melisma.errors import MelismaError
 from melisma.features.check import Problem
+from melisma.features.separation import Separator, require_separator
 from melisma.formats.pitch_curve import write_curve
 from melisma.inference.analysis import Progress, Song
 from melisma.inference.controls import ExcitationChoice
-from melisma.inference.mixing import MixSettings, changes_key, key_change, mix_path, write_audio_mix
 from melisma.io.console import log
 from melisma.io.ownership import check_replaceable, mark_written
 from melisma.io.paths import nearest_folder
+from melisma.music.effects import can_transpose
+from melisma.music.mixing import MixSettings, changes_key, key_change, mix_path, write_audio_mix
+from melisma.music.notes import Key
 
 SEPARATION_SHARE = 0.8  # of the time, for progress
 LOSSY_CEILING = 0.8  # leaves room for a codec's overshoot

@@ -1,7 +1,7 @@
 """What is filtered into the voice: the song's own waveform moved to the wanted pitch, or else pulses and noise."""
 
-from melisma.audio.bandwidth import RESAMPLER_PASSBAND
 from melisma.config import WEIGHTLESS
+from melisma.dsp.bandwidth import RESAMPLER_PASSBAND
 from melisma.errors import MelismaError
 from melisma.inference.analysis import Song
 from melisma.inference.controls import ExcitationChoice

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from melisma.audio.seeds import Stream, derive, noise_at
+from melisma.dsp.seeds import Stream, derive, noise_at
 from melisma.io.devices import upload
 from melisma.models.svc.generator import MelGenerator
 from melisma.modules.inputs import ModelInputs

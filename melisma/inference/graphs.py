@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from melisma.audio.mel import live_bands
 from melisma.audio.melody import Melody
-from melisma.audio.pulse import pulse_train
+from melisma.dsp.mel import live_bands
+from melisma.dsp.pulse import pulse_train
 from melisma.errors import MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import features_of

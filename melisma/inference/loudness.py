@@ -9,10 +9,10 @@ import torch
 from scipy.ndimage import binary_opening, correlate1d, maximum_filter1d, minimum_filter1d
 from torch import Tensor
 
-from melisma.audio.levels import REST_MARGIN
-from melisma.audio.mel import LOG_FLOOR, band_edges_hz
-from melisma.audio.smoothing import smoothed
 from melisma.config import MelConfig
+from melisma.dsp.levels import REST_MARGIN
+from melisma.dsp.mel import LOG_FLOOR, band_edges_hz
+from melisma.dsp.smoothing import smoothed
 from melisma.features.profile import REST_DB
 
 FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian

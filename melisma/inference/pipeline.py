@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from melisma.audio.blocks import BlockReader, Blocks, joined, overlapped, prefetched, regrouped, resampled, spans_over
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta
-from melisma.audio.psola import PitchShifter
-from melisma.audio.pulse import start_phases
+from melisma.dsp.blocks import BlockReader, Blocks, crossfade, overlapped, prefetched, regrouped, resampled, spans_over
+from melisma.dsp.psola import PitchShifter
+from melisma.dsp.pulse import start_phases
 from melisma.inference.analysis import FIRST_PASS_SHARE, Progress, Song, no_progress
 from melisma.inference.loudness import LoudnessStage
 from melisma.inference.stages import FADE_FRAMES, MelStage, SourceFilterStage, VocoderStage, Window
@@ -56,7 +56,7 @@ def run_stages(
 
         spans = spans_over(frames, window, stage.context)
         made = side_by_side((job(span.first, span.last) for span in spans), min(len(spans), workers))
-        for span, block in zip(spans, joined(spans, made, FADE_FRAMES, rows), strict=True):
+        for span, block in zip(spans, crossfade(spans, made, FADE_FRAMES, rows), strict=True):
             report(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * span.stop / frames)
             yield block / gain
 

@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from melisma.audio.bandwidth import bandwidth_hz
-from melisma.audio.blocks import BlockReader
-from melisma.audio.mel import live_bands
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import Source
-from melisma.audio.slicer import find_slices
 from melisma.config import MelConfig
 from melisma.data.analysis import QUIETEST_RMS
 from melisma.data.singers import Singer
 from melisma.data.statistics import RANGE_PERCENTILES
+from melisma.dsp.bandwidth import bandwidth_hz
+from melisma.dsp.blocks import BlockReader
+from melisma.dsp.mel import live_bands
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
+from melisma.features.slicer import find_slices
 from melisma.io.console import log
 from melisma.io.devices import upload
 from melisma.models.svc.model import SVCModel

@@ -3,20 +3,20 @@
 import math
 from typing import cast
 
-from melisma.audio.blocks import Blocks
-from melisma.audio.ffmpeg_filters import limited
+from melisma.dsp.blocks import Blocks
+from melisma.dsp.dynamics import limited
 from melisma.features.pitch import WINDOWS_AT_ONCE
 from melisma.inference.analysis import Progress, Song
-from melisma.inference.controls import Request, octave_shift
+from melisma.inference.controls import Request
 from melisma.inference.cover import Conversion
 from melisma.inference.excitation import automatic_excitation, source_filter_for
 from melisma.inference.pipeline import run_stages
-from melisma.inference.ranges import range_warning
 from melisma.inference.stages import AcousticStage, SourceFilterStage, VocoderStage
-from melisma.inference.tuning import edited_melody
 from melisma.io.console import log
 from melisma.models.vocoders.interface import Vocoder
 from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.music.ranges import octave_shift, range_warning
+from melisma.music.tuning import edited_melody
 
 VOCAL_CEILING = 0.99
 SMALL_PARAMETERS = 30e6  # of the model and its content encoders; the default has 10 million

@@ -10,15 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.audio.mel import MelTransform, live_bands
 from melisma.audio.melody import Melody
 from melisma.config import MelConfig, SamplingConfig
+from melisma.dsp.mel import MelTransform, live_bands
 from melisma.features.extractor import FeatureExtractor
 from melisma.inference.controls import Controls, Request
-from melisma.inference.formant import shift_formants
 from melisma.inference.generation import generate_mel
 from melisma.inference.loudness import level_frames
-from melisma.inference.sharpening import contrasted, sharpened
+from melisma.inference.postprocessing import contrasted, sharpened, shift_formants
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders.interface import Position, Vocoder

@@ -13,17 +13,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.audio.blocks import Blocks
 from melisma.audio.melody import Melody
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, Source, open_audio
-from melisma.audio.separation import Separator
 from melisma.config import SamplingConfig, VocoderConfig
 from melisma.config.validation import build
 from melisma.data.singers import Singer
+from melisma.dsp.blocks import Blocks
 from melisma.errors import AudioError, MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import FeatureExtractor
+from melisma.features.separation import Separator
 from melisma.formats.pitch_curve import read_curve
 from melisma.formats.provenance import read_provenance
 from melisma.formats.vocoder_choice import build_vocoder
@@ -37,7 +37,6 @@ from melisma.inference.controls import (
     Request,
     SingerChoice,
     blended,
-    octave_shift,
     read_shift,
     shift_offset,
     singer_shares,
@@ -45,16 +44,17 @@ from melisma.inference.controls import (
 from melisma.inference.cover import Conversion as Conversion
 from melisma.inference.cover import Cover
 from melisma.inference.excitation import check_excitation
-from melisma.inference.mixing import MixSettings
 from melisma.inference.reference import analyse_reference
 from melisma.inference.singing import plan_conversion, sung_blocks
 from melisma.inference.stages import AcousticStage
-from melisma.inference.tuning import Tuning
 from melisma.io.console import log
 from melisma.io.devices import pick_device
 from melisma.models.objectives import check_steps
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.singers import SingerRecord
+from melisma.music.mixing import MixSettings
+from melisma.music.ranges import octave_shift
+from melisma.music.tuning import Tuning
 
 if TYPE_CHECKING:
     from melisma.inference.live.stream import Stream

@@ -88,7 +88,7 @@ def double(tensor: Tensor) -> Tensor:
     return (tensor.cpu() if tensor.is_mps else tensor).double()
 
 
-def moved(batch: Any, device: torch.device) -> Any:
+def to_device(batch: Any, device: torch.device) -> Any:
     """By the batch's own `to`, if it has one."""
     return batch.to(device) if hasattr(batch, "to") else map_tensors(batch, lambda tensor: upload(tensor, device))
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from melisma.audio.slaney import mel_edges_hz, mel_filters
+from melisma.dsp.scales import mel_edges_hz, mel_filters
 from melisma.modules.blocks import BlockList
 from melisma.modules.patches import PatchConv1d
 

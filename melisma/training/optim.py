@@ -68,7 +68,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 class OptimizerWrapper:
     """AdamW and DDP around a module whose own `forward` returns the losses: DDP synchronises nothing else.
 
-    If the module has `rate_shares`, the parameters whose names start with a key of it learn at that share of the
+    If the module has `lr_multipliers`, the parameters whose names start with a key of it learn at that share of the
     rate. Any layer may list, in `no_weight_decay`, its parameters that are not to decay.
 
     If it `takes_halves`, it draws nothing from torch's generator, and its batches have `halves()`. On a CPU those are
@@ -83,7 +83,7 @@ class OptimizerWrapper:
         undecayed = {
             each.get_parameter(key) for each in module.modules() for key in getattr(each, "no_weight_decay", ())
         }
-        shares = getattr(module, "rate_shares", {})
+        shares = getattr(module, "lr_multipliers", {})
         alike: dict[tuple[float, float], list[Tensor]] = {}
         for key, value in self.parameters.items():
             decay = config.weight_decay * (value.ndim > 1 and value not in undecayed)

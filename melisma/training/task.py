@@ -8,7 +8,7 @@ from torch import nn
 
 from melisma.config import Config, OptimizerConfig, as_tree
 from melisma.config.layers import difference
-from melisma.io.devices import moved
+from melisma.io.devices import to_device
 from melisma.training.checkpoints import Identity
 from melisma.training.distributed import ProcessGroup
 from melisma.training.loader import Loaded
@@ -82,7 +82,7 @@ class Task(ABC, Generic[Loaded, B]):
 
     def to_device(self, loaded: Loaded) -> B:
         """Move a batch to the device, and do there what is better done there."""
-        return cast(B, moved(loaded, self.group.device))
+        return cast(B, to_device(loaded, self.group.device))
 
     def step(self, step: Step[B]) -> Update:
         """Update each module in turn. Take this over to pass one module's output to another."""

@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 
 import torch
 
-from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
 from melisma.config.loader import dump_config
+from melisma.dsp.seeds import Stream, derive
 from melisma.errors import MelismaError, first_line
 from melisma.io.allocator import keep_freed_memory
 from melisma.io.atomic import recover

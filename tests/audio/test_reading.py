@@ -13,11 +13,11 @@ from helpers import RATE, SHARED, db, needs_shared, noise, phrase, silence, vowe
 from melisma.audio.folders import audio_files, flat_names
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, open_audio
-from melisma.audio.slicer import find_slices
 from melisma.audio.writing import write_audio
 from melisma.config import MelConfig, PitchConfig
 from melisma.errors import AudioError, MelismaError
 from melisma.features.pitch import PitchTracker
+from melisma.features.slicer import find_slices
 
 SONG = phrase(seed=3)
 TRACKER = PitchTracker(PitchConfig(), MelConfig())

@@ -7,12 +7,12 @@ from helpers import RATE, SHARED, needs_shared, noise, phrase, vowel
 from hypothesis import given
 from hypothesis import strategies as st
 
-from melisma.audio.bandwidth import bandwidth_hz
-from melisma.audio.blocks import BlockReader, overlapped, regrouped, resampled
-from melisma.audio.mel import LOG_FLOOR, MelTransform, band_edges_hz
-from melisma.audio.pulse import pulse_train, start_phases
-from melisma.audio.seeds import Stream, noise_at
 from melisma.config import MelConfig, VocoderConfig
+from melisma.dsp.bandwidth import bandwidth_hz
+from melisma.dsp.blocks import BlockReader, overlapped, regrouped, resampled
+from melisma.dsp.mel import LOG_FLOOR, MelTransform, band_edges_hz
+from melisma.dsp.pulse import pulse_train, start_phases
+from melisma.dsp.seeds import Stream, noise_at
 from melisma.features.extractor import harmonic_template
 from melisma.features.pitch import continuous
 from melisma.formats.vocoder_choice import build_vocoder

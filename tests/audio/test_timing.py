@@ -12,9 +12,9 @@ from helpers import RATE, db, noise, phrase, silence, write
 from scipy.signal import correlate, resample_poly
 
 from melisma import MelismaError
+from melisma.audio.ffmpeg import with_gaps_filled
 from melisma.audio.folders import audio_files
 from melisma.audio.reading import ArraySource, note_on, open_audio
-from melisma.audio.timeline import with_gaps_filled
 
 VIDEO_RATE = 48_000
 SOUND = resample_poly(noise(0.5, 0.1), 4, 1).astype(np.float32)  # unlike a note, it matches itself at one lag alone

@@ -212,7 +212,7 @@ def install():
     library.impl(aten._copy_from.default, _copy_literal, "PrivateUse1")
     _kernels.append(everything := torch.library.Library("_", "IMPL"))
     everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")  # mixed precision stays float32
-    torch.__future__.set_swap_module_params_on_conversion(True)  # so that tied weights stay tied, as on a GPU
+    _swap_while_moving()
     devices.present_devices = lambda: [NAME, "cpu"]
     PartialState.default_device = torch.device(NAME, 0)  # Accelerate has a list of its own
 
@@ -222,3 +222,18 @@ if __name__ == "__main__":
 
     install()
     sys.exit(main())
+
+
+def _swap_while_moving():
+    """So that tied weights stay tied, as on a GPU. Loading must not swap them too, which a GRU's weights forbid."""
+    move, future = torch.nn.Module._apply, torch.__future__
+
+    def swapping(*arguments, **keywords):
+        before = future.get_swap_module_params_on_conversion()
+        future.set_swap_module_params_on_conversion(True)
+        try:
+            return move(*arguments, **keywords)
+        finally:
+            future.set_swap_module_params_on_conversion(before)
+
+    torch.nn.Module._apply = swapping

@@ -11,7 +11,7 @@ from standin import watched
 from toy import ToyTrainer, toy_config
 
 from melisma.config.loader import load_config
-from melisma.io.devices import moved, pick_device
+from melisma.io.devices import pick_device, to_device
 from melisma.training.factory import make_trainer
 from melisma.training.loader import StepLoader
 from melisma.training.optim import Step
@@ -83,7 +83,7 @@ class Nested:
 
 def places_once_moved():
     batch = Nested(random_batch([3]).features, {"a": [torch.ones(1)], "name": "kept"})
-    copy = moved(batch, pick_device())
+    copy = to_device(batch, pick_device())
     return copy.inner.mel.is_cpu, copy.rest["a"][0].is_cpu, copy.rest["name"], batch.inner.mel.is_cpu
 
 

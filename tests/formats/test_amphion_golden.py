@@ -9,9 +9,9 @@ import torch
 from helpers import SHARED, needs_shared
 from safetensors.torch import load_file
 
-from melisma.audio.mel import MelTransform
 from melisma.config import SamplingConfig
 from melisma.config.loader import configure
+from melisma.dsp.mel import MelTransform
 from melisma.features.content import align_box
 from melisma.features.extractor import loudness
 from melisma.features.pitch import PitchTracker

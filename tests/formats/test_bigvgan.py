@@ -12,9 +12,9 @@ from helpers import BIN, COMMIT, RATE, ROOT, Payload, finish, in_hub_cache, phra
 from safetensors.torch import load_file
 
 from melisma import MelismaError
-from melisma.audio.blocks import overlapped
-from melisma.audio.mel import MelTransform
 from melisma.config import MelConfig, VocoderConfig
+from melisma.dsp.blocks import overlapped
+from melisma.dsp.mel import MelTransform
 from melisma.formats.vocoder_choice import ChosenVocoder, build_vocoder
 
 

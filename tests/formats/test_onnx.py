@@ -10,8 +10,8 @@ import soxr
 from helpers import BIN, RATE, ROOT, db, finish, phrase, pitch_accuracy, spectrum, start, write
 from throats import band_levels_db
 
-from melisma.audio.seeds import Stream, noise_at
 from melisma.cli import main
+from melisma.dsp.seeds import Stream, noise_at
 from melisma.inference.stages import AcousticStage, Window
 from melisma.models.vocoders.interface import Position
 

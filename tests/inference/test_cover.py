@@ -14,11 +14,11 @@ from safetensors.torch import save_file
 from scipy.signal import correlate, resample_poly
 
 from melisma import MelismaError
-from melisma.audio.ffmpeg_filters import loudness_lufs
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, open_audio
-from melisma.audio.separation import MODEL, REVISION, WEIGHTS, Separator
 from melisma.audio.writing import write_audio
+from melisma.dsp.dynamics import loudness_lufs
+from melisma.features.separation import MODEL, REVISION, WEIGHTS, Separator
 from melisma.formats.preset import load_preset, save_preset
 
 SONG, BAND_RATE = phrase(1, 2), 48_000
@@ -163,7 +163,7 @@ def test_demucs_comes_from_one_commit_and_runs_no_code_of_its_own(demucs, tmp_pa
 
 def test_the_vocal_and_the_backing_add_up_to_the_song(demucs, monkeypatch):
     demucs()
-    monkeypatch.setattr("melisma.audio.separation.BLOCK_SECONDS", 2)
+    monkeypatch.setattr("melisma.features.separation.BLOCK_SECONDS", 2)
     vocal, backing = (
         np.concatenate(list(each.blocks())) for each in Separator(torch.device("cpu")).split(ArraySource(BAND, 48_000))
     )

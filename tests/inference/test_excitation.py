@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from melisma import MelismaError
-from melisma.audio.psola import PitchShifter
 from melisma.audio.reading import ArraySource
 from melisma.config import FeatureConfig, MelConfig, RefinerConfig
+from melisma.dsp.psola import PitchShifter
 from melisma.features.pitch import PitchTracker
 from melisma.inference.analysis import analyse_song
 from melisma.inference.excitation import MAX_BACKGROUND_DB

@@ -13,11 +13,12 @@ from helpers import SHARED as RECORDINGS
 from throats import glottis, throat
 
 from melisma import MelismaError, Voice
-from melisma.audio.notes import Key, find_key, find_notes, held_share, to_hz, to_midi
+from melisma.dsp.scales import to_hz, to_midi
 from melisma.features.pitch import continuous
 from melisma.formats.pitch_curve import read_curve
 from melisma.formats.provenance import SingerData
-from melisma.inference.tuning import Tuning, edited_melody
+from melisma.music.notes import Key, find_key, find_notes, held_share
+from melisma.music.tuning import Tuning, edited_melody
 
 FRAME_RATE = RATE / 512
 A_MINOR = [57, 60, 64, 62, 59, 65, 67, 57]

@@ -6,9 +6,9 @@ import torch
 from helpers import phrase
 
 from melisma import MelismaError
-from melisma.audio.mel import LOG_FLOOR
 from melisma.config import MelConfig
-from melisma.inference.sharpening import contrasted, sharpened
+from melisma.dsp.mel import LOG_FLOOR
+from melisma.inference.postprocessing import contrasted, sharpened
 from melisma.modules.inputs import Features
 
 MEL = MelConfig()

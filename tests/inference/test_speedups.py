@@ -8,9 +8,8 @@ from helpers import RATE, db, phrase, write
 from torch import nn
 
 from melisma import Voice
-from melisma.audio.banded import BandedMatrix
-from melisma.audio.mel import MelTransform
 from melisma.config import ContentConfig, MelConfig
+from melisma.dsp.mel import BandedMatrix, MelTransform
 from melisma.features.content import ContentEncoder
 from melisma.inference import pipeline
 from melisma.inference.stages import AcousticStage

@@ -9,7 +9,7 @@ from helpers import RATE, db, phrase, write
 
 from melisma import MelismaError
 from melisma.audio import reading
-from melisma.audio.pulse import start_phases
+from melisma.dsp.pulse import start_phases
 from melisma.inference.stages import AcousticStage, SourceFilterStage, VocoderStage, Window
 from melisma.models.vocoders import Position
 

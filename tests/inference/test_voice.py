@@ -26,11 +26,11 @@ from helpers import (
 
 import melisma
 from melisma import MelismaError
-from melisma.audio.mel import MelTransform
 from melisma.config import MelConfig
 from melisma.data.singers import Singer
+from melisma.dsp.mel import MelTransform
 from melisma.inference.controls import singer_shares
-from melisma.inference.formant import shift_formants
+from melisma.inference.postprocessing import shift_formants
 
 SONG = phrase(seed=11)
 

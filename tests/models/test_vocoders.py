@@ -14,16 +14,15 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from melisma import MelismaError, Voice
-from melisma.audio.mel import MelTransform
 from melisma.audio.melody import Melody
 from melisma.config import MelConfig, PitchConfig, RefinerConfig, VocoderConfig, WaveRNNConfig
+from melisma.dsp.mel import MelTransform
 from melisma.features.pitch import PitchTracker
 from melisma.formats.vocoder import save_vocoder
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.models.vocoders.distributions import LogisticMixture, MuLawClasses, mu_law_decode, mu_law_encode
-from melisma.models.vocoders.folding import fold, unfold
 from melisma.models.vocoders.refiner import Refiner
-from melisma.models.vocoders.wavernn import WaveRNN
+from melisma.models.vocoders.wavernn import WaveRNN, fold, unfold
 
 MEL = MelConfig()
 SMALL_MEL = MelConfig(8000, 256, hop=64, bands=32)

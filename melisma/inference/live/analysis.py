@@ -6,10 +6,9 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import maximum_filter1d
 
-from melisma.audio.blocks import HighPass
-from melisma.audio.history import History
-from melisma.audio.levels import active_rms, hop_powers, smoothed_rms
 from melisma.config import FeatureConfig
+from melisma.dsp.blocks import HighPass, History
+from melisma.dsp.levels import active_rms, hop_powers, smoothed_rms
 from melisma.features import profile
 from melisma.features.hum import STEADY_DB, is_hum, may_be_hum
 from melisma.features.pitch import PitchTracker

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import torch
 
-from melisma.audio.history import History
 from melisma.audio.melody import Melody
 from melisma.data.singers import Singer
-from melisma.inference.controls import FRY_HZ, octave_shift
+from melisma.dsp.blocks import History
+from melisma.music.ranges import FRY_HZ, octave_shift
 
 MEMORY_SECONDS = 60.0  # of notes
 FIRST_FRAMES = 5  # of notes, on which the first decision is made

@@ -14,11 +14,10 @@ from functools import lru_cache, partial
 import numpy as np
 import torch
 
-from melisma.audio.blocks import HighPass
-from melisma.audio.history import History
 from melisma.audio.melody import Melody
 from melisma.audio.meta import RUMBLE_HZ
-from melisma.audio.psola import PitchShifter
+from melisma.dsp.blocks import HighPass, History
+from melisma.dsp.psola import PitchShifter
 from melisma.features.content_stream import ContentStream
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.pitch import RESTING_HZ, continuous

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from melisma.audio.resampler import Resampler
+from melisma.dsp.resampler import Resampler
 
 MAX_BACKLOG_SECONDS = 0.25  # of input that waits for the model; more is thrown away
 DRIFT_SECONDS = 0.03  # by which the delay may grow, when the two devices' clocks differ, before it is cut back

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from melisma.audio.resampler import Resampler
 from melisma.config import within
+from melisma.dsp.resampler import Resampler
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.inference.controls import Request

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from melisma.audio.notes import VIBRATO_SECONDS, to_midi
-from melisma.inference.tuning import Tuning
+from melisma.dsp.scales import to_midi
+from melisma.music.notes import VIBRATO_SECONDS
+from melisma.music.tuning import Tuning
 
 NEW_NOTE_SEMITONES = 1.2  # further than a vibrato goes from its centre
 GLIDE_SECONDS = 0.03

@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from melisma.audio.mel import LOG_FLOOR
 from melisma.config import SamplingConfig
+from melisma.dsp.mel import LOG_FLOOR
 from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import Condition, ModelInputs
 

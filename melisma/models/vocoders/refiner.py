@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from melisma.audio.mel import LOG_FLOOR, MEL_FLOOR
 from melisma.audio.melody import Melody
 from melisma.config import MelConfig, RefinerConfig
+from melisma.dsp.mel import LOG_FLOOR, MEL_FLOOR
 from melisma.models.vocoders.interface import NeuralVocoder, Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.blocks import BlockList, zeroed

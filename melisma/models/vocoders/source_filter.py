@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from melisma.audio.levels import REST_MARGIN
-from melisma.audio.mel import LOG_FLOOR, band_edges_hz, power_of
 from melisma.audio.melody import Melody
-from melisma.audio.smoothing import REACH, smoothed
+from melisma.dsp.levels import REST_MARGIN
+from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, power_of
+from melisma.dsp.smoothing import REACH, smoothed
 from melisma.models.vocoders.interface import Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
 

@@ -4,12 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from melisma.audio.mel import LOG_FLOOR
 from melisma.audio.melody import Melody
-from melisma.audio.seeds import Stream, noise_at
 from melisma.config import MelConfig, WaveRNNConfig
+from melisma.dsp.mel import LOG_FLOOR
+from melisma.dsp.seeds import Stream, noise_at
 from melisma.models.vocoders.distributions import Distribution, LogisticMixture, MuLawClasses, mu_law
-from melisma.models.vocoders.folding import fold, unfold
 from melisma.models.vocoders.interface import NeuralVocoder, Position
 from melisma.modules.parts import CENTRE_HZ
 
@@ -93,3 +92,19 @@ class WaveRNN(NeuralVocoder):
         with torch.autocast(hidden.device.type, enabled=False):  # rounding errors would pile up along the samples
             remembered, state = self.gru(hidden, state)
         return self.output(F.silu(hidden) + remembered).float(), state
+
+
+def fold(signal: Tensor, target: int, overlap: int) -> Tensor:
+    """[samples] to [folds, overlap + target], a fold starting every `target` samples. The last value fills the end."""
+    count = max(-(-(len(signal) - overlap) // target), 1)
+    places = target * torch.arange(count)[:, None] + torch.arange(overlap + target)
+    return signal[places.clamp(max=len(signal) - 1).to(signal.device)]
+
+
+def unfold(folds: Tensor, overlap: int, length: int) -> Tensor:
+    """The inverse of `fold`. A fold warms up unheard in the first half of an overlap, and fades in over the second."""
+    target, fade = folds.shape[1] - overlap, overlap // 2
+    rise = F.pad((torch.arange(fade, device=folds.device) + 0.5) / fade, (overlap - fade, 0))
+    joined = folds[:, :target].clone()
+    joined[1:, :overlap] = torch.lerp(folds[:-1, target:], folds[1:, :overlap], rise)
+    return torch.cat([joined.flatten(), folds[-1, target:]])[:length]

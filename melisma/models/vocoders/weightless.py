@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.audio.banded import BandedMatrix
-from melisma.audio.mel import LOG_FLOOR, MelTransform
 from melisma.audio.melody import Melody
-from melisma.audio.pulse import pulse_train
-from melisma.audio.seeds import Stream, noise_at
 from melisma.config import MelConfig
+from melisma.dsp.mel import LOG_FLOOR, BandedMatrix, MelTransform
+from melisma.dsp.pulse import pulse_train
+from melisma.dsp.seeds import Stream, noise_at
 from melisma.io.devices import upload
 from melisma.models.vocoders.interface import Position, Vocoder
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from melisma.audio.seeds import Stream
 from melisma.config import SpecAugmentConfig
+from melisma.dsp.seeds import Stream
 from melisma.io.devices import map_tensors, upload
 from melisma.modules.whisper import HOP, SAMPLE_RATE, LogMel
 from melisma.training.asr.utterances import Utterance

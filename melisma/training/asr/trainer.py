@@ -4,16 +4,17 @@ import shlex
 from functools import cached_property
 from typing import cast
 
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from melisma.asr.ctc import greedy_search
 from melisma.asr.error_rates import error_rates
 from melisma.asr.finetuned import FineTunedRecognizer
 from melisma.asr.ngrams import NGrams, count_ngrams
-from melisma.audio.seeds import Stream, derive
 from melisma.config import Config, OptimizerConfig
 from melisma.data.cache import Cache
 from melisma.data.corpus import HELD_OUT, Listing, Preparer
+from melisma.dsp.seeds import Stream, derive
 from melisma.errors import MelismaError
 from melisma.formats.recognizer import save_recognizer
 from melisma.io.console import log
@@ -22,10 +23,10 @@ from melisma.io.tensors import CONFIG
 from melisma.io.text import read_json
 from melisma.models.recognizer.head import BLANK, RecognizerMeta
 from melisma.models.recognizer.model import RecognizerModel
+from melisma.modules.losses import Loss, Losses
 from melisma.modules.whisper import LogMel
-from melisma.training.asr.batches import BucketSampler, SpeechBatch, SpeechCollator
+from melisma.training.asr.batches import NO_TOKEN, BucketSampler, SpeechBatch, SpeechCollator
 from melisma.training.asr.corpus import SpeechCorpus, report_utterances, split_utterances
-from melisma.training.asr.objective import JointObjective
 from melisma.training.asr.previews import RecognizerPreviewer
 from melisma.training.asr.utterances import TRANSCRIPTS, Labeller
 from melisma.training.asr.whispers import PretrainedWhisper, Transcriber
@@ -35,6 +36,38 @@ from melisma.training.trainer import BaseTrainer
 from melisma.training.validation import ClipScores
 
 PART = "model"
+
+
+class JointObjective(nn.Module):
+    """Each utterance counts once, by its mean over characters or tokens."""
+
+    def __init__(self, model: RecognizerModel, prompt_length: int, whisper_lr_ratio: float) -> None:
+        super().__init__()
+        self.model, self.prompt_length = model, prompt_length
+        self.lr_multipliers = {"model.whisper.": whisper_lr_ratio}
+
+    def forward(self, batch: SpeechBatch) -> Losses:
+        states = self.model.states(batch.mel, batch.mask)
+        return self.losses(batch, states, self.model.ctc(states, batch.mask))
+
+    def losses(self, batch: SpeechBatch, states: Tensor, log_probs: Tensor) -> Losses:
+        share, lengths = self.model.meta.ctc_weight, (batch.symbols != BLANK).sum(1)
+        inputs = (log_probs.transpose(0, 1), batch.symbols, batch.mask.sum(1), lengths)
+        scores, symbols, frames, characters = (part.cpu() if part.is_mps else part for part in inputs)  # it has no CTC
+        each = F.ctc_loss(scores, symbols, frames, characters, BLANK, "none").to(lengths.device)
+        ctc = (each / lengths.clamp(min=1)).sum()
+        if share == 1:
+            return {"total": Loss(ctc), "ctc": Loss(ctc, 0)}
+        wanted = batch.tokens[:, 1:] != NO_TOKEN
+        wanted[:, : self.prompt_length - 1] = False
+        logits = self.model.next_tokens(batch.tokens[:, :-1].clamp(min=0), states, batch.mask, wanted)
+        nll = F.cross_entropy(logits, batch.tokens[:, 1:][wanted], reduction="none")
+        attention = (nll / wanted.sum(1, keepdim=True).expand_as(wanted)[wanted]).sum()
+        return {
+            "total": Loss(share * ctc + (1 - share) * attention),
+            "ctc": Loss(ctc, 0),
+            "attention": Loss(attention, 0),
+        }
 
 
 class RecognizerTrainer(BaseTrainer[SpeechBatch, SpeechBatch]):

@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from melisma.config import SamplingConfig
+from melisma.data.singers import Singer
+from melisma.dsp.mel import MelTransform, live_bands
+from melisma.features.extractor import harmonic_template
 from melisma.inference.generation import generate_mel
 from melisma.io.devices import map_tensors, upload
 from melisma.models.svc.generator import MelGenerator
@@ -15,6 +18,7 @@ from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import Features, ModelInputs
 from melisma.modules.losses import masked_frame_sum
 from melisma.modules.reference import ReferenceFrames
+from melisma.music.ranges import octave_shift
 
 
 @dataclass(frozen=True)
@@ -80,3 +84,12 @@ class Batch:
 
     def frame_sum(self, error: Tensor) -> Tensor:
         return masked_frame_sum(error, self.mask, self.bands)
+
+
+def sung_as(batch: Batch, singer: Singer, shares: Tensor, transform: MelTransform) -> Batch:
+    """A batch of one clip, moved by octaves into the singer's range. `shares` [S] select that singer."""
+    melody, device = batch.features.melody[0], batch.mask.device
+    melody = melody.shifted(octave_shift(melody, singer))
+    features = replace(batch.features, pitch=melody.pitch[None], template=harmonic_template(melody, transform)[None])
+    bands = live_bands(transform.config, singer.bandwidth_hz)
+    return replace(batch, features=features, singer=shares[None].to(device), bands=bands[None, None].to(device))

@@ -1,6 +1,6 @@
 """Reading crops from the cache, or extracting them, into a batch on the device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,18 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.audio.mel import live_bands
 from melisma.audio.melody import Melody
 from melisma.config import DataConfig
-from melisma.data.clips import Clip, read_features, read_stored, widened
+from melisma.data.clips import Clip, as_features, read_features, read_rows, read_stored, widened
 from melisma.data.crops import ContentShift, Crop
 from melisma.data.singers import Singer
+from melisma.dsp.mel import live_bands
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.pitch import continuous
 from melisma.io.devices import upload
 from melisma.modules.inputs import Features
+from melisma.modules.reference import ReferenceFrames
 from melisma.training.svc.batches import Batch
-from melisma.training.svc.references import ReferenceSampler
+
+CLIPS, FRAMES_EACH = 3, 64
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,27 @@ def by_length(clips: Sequence[Clip], frames: int) -> list[list[int]]:
             batches.append([])
         batches[-1].append(index)
     return batches
+
+
+class ReferenceSampler:
+    """It holds no audio, so its memory does not grow with the voices' recordings."""
+
+    def __init__(self, clips: Iterable[Clip]) -> None:
+        self.voices: dict[str, list[Clip]] = {}
+        for clip in clips:
+            self.voices.setdefault(clip.singer, []).append(clip)
+
+    def __call__(self, crops: Sequence[Crop]) -> ReferenceFrames:
+        rows, tops = [], []
+        for crop in crops:
+            rng, own = np.random.default_rng(crop.seed), self.voices[crop.clip.singer]
+            lengths = np.array([clip.frames for clip in own])
+            for clip in (own[index] for index in rng.choice(len(own), CLIPS, p=lengths / lengths.sum())):
+                rows.append(read_rows(clip, rng.integers(clip.frames, size=FRAMES_EACH)))
+                tops += [clip.take.summary.bandwidth_hz] * FRAMES_EACH
+        features = as_features(np.concatenate(rows).reshape(len(crops), -1), with_content=False)
+        bands = live_bands(crops[0].clip.take.mel, torch.tensor(tops).view(len(crops), -1, 1))
+        return ReferenceFrames.of(widened(features), bands)
 
 
 class Collator:

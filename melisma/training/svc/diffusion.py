@@ -29,7 +29,7 @@ class DiffusionObjective(nn.Module):
     def __init__(self, model: SVCModel) -> None:
         super().__init__()
         self.model = model
-        self.rate_shares: dict[str, float] = {}  # see `OptimizerWrapper`
+        self.lr_multipliers: dict[str, float] = {}  # see `OptimizerWrapper`
         self.takes_halves = model.reference is None  # likewise; a reference's dropout is drawn by torch
         self.rehearsal: Rehearsal | None = None
 
@@ -76,7 +76,7 @@ class DiffusionTrainer(SVCTrainer):
         objective = DiffusionObjective(model)
         if self.start.origin != SCRATCH and (ratio := self.config.train.base_lr_ratio) is not None:
             tables = (f"model.{name}." for name, layer in model.named_modules() if isinstance(layer, SingerTable))
-            objective.rate_shares = dict.fromkeys(tables, max(ratio, 1.0)) | {"": ratio}
+            objective.lr_multipliers = dict.fromkeys(tables, max(ratio, 1.0)) | {"": ratio}
         return {PART: (objective, self.config.train.optimizer)}
 
     def before_training(self) -> None:

@@ -5,13 +5,12 @@ from statistics import fmean
 
 import torch
 
-from melisma.audio.mel import MelTransform
 from melisma.data.clips import Clip
+from melisma.dsp.mel import MelTransform
 from melisma.formats.voice import VoiceConfig
 from melisma.io.console import log
 from melisma.models.svc.model import SVCModel
-from melisma.training.svc.batches import Batch
-from melisma.training.svc.retargeting import sung_as
+from melisma.training.svc.batches import Batch, sung_as
 
 CLIPS = 3  # for each singer
 MAX_SINGERS = 16  # the shared weights move for all alike, so a sample of a large voice tells as much

@@ -21,8 +21,7 @@ from melisma.formats.recognizer import load_recognizer
 from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders import Vocoder
 from melisma.training.samples import Cell, SampleManager, in_turn
-from melisma.training.svc.batches import Batch
-from melisma.training.svc.retargeting import sung_as
+from melisma.training.svc.batches import Batch, sung_as
 
 HEADS = ("clip", "mel error", "pitch accuracy", "reference words", "recognised words", "WER", "CER")
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from melisma.audio.mel import MelTransform, live_bands
 from melisma.audio.melody import Melody
 from melisma.data.singers import Singer
+from melisma.dsp.mel import MelTransform, live_bands
 from melisma.features.extractor import harmonic_template
 from melisma.io.devices import map_tensors, upload
 from melisma.models.svc.model import SVCModel

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from melisma.audio.notes import held_share
-from melisma.audio.seeds import Stream, derive
 from melisma.config import CardConfig, Config
 from melisma.data.clips import Clip
 from melisma.data.crops import Crop
 from melisma.data.statistics import average_singer, mel_statistics
+from melisma.dsp.seeds import Stream, derive
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.formats.card import restate_terms, start_card
@@ -32,19 +31,19 @@ from melisma.formats.voice import (
 from melisma.inference.reference import record_of
 from melisma.io.atomic import remove_partials
 from melisma.io.console import duration_text, log
-from melisma.io.devices import moved
+from melisma.io.devices import to_device
 from melisma.models.objectives import check_steps
 from melisma.models.svc.denoisers import DENOISERS
 from melisma.models.svc.model import SVCModel
 from melisma.modules.losses import Losses
 from melisma.modules.singers import SingerRecord
+from melisma.music.notes import held_share
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
 from melisma.training.svc.batches import Batch
-from melisma.training.svc.collator import Collator, Loaded, by_length
+from melisma.training.svc.collator import Collator, Loaded, ReferenceSampler, by_length
 from melisma.training.svc.drift import DriftMonitor
 from melisma.training.svc.finetuning import inherit_base, inherit_weights, joined_singers
-from melisma.training.svc.references import ReferenceSampler
 from melisma.training.svc.starting import (
     FROM_BASE,
     FROM_VOICE,
@@ -156,7 +155,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
 
     def _record(self, base: SVCModel, clips: Sequence[Clip]) -> SingerRecord:
         bandwidths = [clip.take.summary.bandwidth_hz for clip in clips]
-        features = [moved(self.loader.whole(clip), self.group.device) for clip in clips]
+        features = [to_device(self.loader.whole(clip), self.group.device) for clip in clips]
         return record_of(base, features, bandwidths, self.config.features.mel)
 
     def check_export(self) -> None:

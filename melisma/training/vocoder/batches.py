@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.audio.mel import LOG_FLOOR, MelTransform
 from melisma.audio.melody import Melody
 from melisma.config import MelConfig
 from melisma.data.crops import Crop
+from melisma.dsp.mel import LOG_FLOOR, MelTransform
 from melisma.features.pitch import continuous
 from melisma.io.devices import map_tensors, upload
 from melisma.training.vocoder.generated import GeneratedMels

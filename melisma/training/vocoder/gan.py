@@ -7,8 +7,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from melisma.audio.mel import MelTransform
 from melisma.config import MelConfig, OptimizerConfig
+from melisma.dsp.mel import MelTransform
 from melisma.models.vocoders import Position
 from melisma.models.vocoders.discriminators import Discriminators
 from melisma.models.vocoders.refiner import Refiner, RefinerInputs

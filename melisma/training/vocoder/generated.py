@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from melisma.audio.mel import live_bands
 from melisma.data.cache import Cache, Job
 from melisma.data.clips import Clip, Take
+from melisma.dsp.mel import live_bands
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.formats.voice import Bundle

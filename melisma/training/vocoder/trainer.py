@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 
-from melisma.audio.seeds import Stream, derive
 from melisma.config import Config
 from melisma.config.layers import select
 from melisma.data.clips import Clip
 from melisma.data.crops import Crop
+from melisma.dsp.seeds import Stream, derive
 from melisma.errors import MelismaError
 from melisma.evaluation.signals import melody_scores
 from melisma.features.pitch import PitchTracker

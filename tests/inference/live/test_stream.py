@@ -11,7 +11,7 @@ from helpers import RATE, ROOT, db, levels_db, noise, phrase, pitch_accuracy, pr
 from throats import band_levels_db, glottis, mains, rumble, throat, vibrato
 
 from melisma import MelismaError, Voice
-from melisma.audio import seeds
+from melisma.dsp import seeds
 from melisma.features import content_stream
 from melisma.features.content_stream import ContentStream
 from melisma.modules.packed import packed

@@ -10,9 +10,9 @@ import torch
 from helpers import RATE, ROOT, assert_identical, last_progress, last_state, metrics, phrase, praat_pitch, vowel
 
 from melisma import Voice
-from melisma.audio.stretch import stretched
 from melisma.config import MelConfig
 from melisma.config.loader import load_config
+from melisma.dsp.stretch import stretched
 from melisma.formats.voice import BASE_FOLDER, load_bundle
 from melisma.training.factory import make_trainer
 from melisma.training.resolution import Resolution

@@ -8,7 +8,7 @@ from typing import Any
 import av
 import numpy as np
 
-from melisma.audio.blocks import Blocks, resampled
+from melisma.dsp.blocks import Blocks, resampled
 
 OVERSAMPLING = 4  # at which a true peak is measured
 

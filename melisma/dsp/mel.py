@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from melisma.audio.banded import BandedMatrix
-from melisma.audio.slaney import mel_edges_hz, mel_filters
 from melisma.config import MelConfig
+from melisma.dsp.scales import mel_edges_hz, mel_filters
 
 MEL_FLOOR = 1e-5
 LOG_FLOOR = math.log(MEL_FLOOR)
 POWER_EPSILON = 1e-9
+BLOCKS = 4  # more would skip more zeros, but each is a product of its own
 
 
 def band_edges_hz(config: MelConfig) -> Tensor:
@@ -35,6 +35,22 @@ def live_bands(config: MelConfig, bandwidth_hz: float | Tensor) -> Tensor:
 def power_of(spectrum: Tensor) -> Tensor:
     real, imaginary = spectrum.real, spectrum.imag
     return (real * real).addcmul_(imaginary, imaginary)
+
+
+class BandedMatrix(nn.Module):
+    """`values @ matrix`, from a few blocks of columns with only the rows that they use."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        super().__init__()
+        self.rows: list[slice] = []
+        for index, columns in enumerate(matrix.chunk(BLOCKS, 1)):
+            used = columns.any(1).nonzero().flatten().tolist() or [0]
+            self.rows.append(slice(used[0], used[-1] + 1))
+            self.register_buffer(f"block{index}", columns[self.rows[-1]].contiguous(), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        products = [values[..., rows] @ block for rows, block in zip(self.rows, self.buffers(), strict=True)]
+        return torch.cat(products, -1)
 
 
 class MelTransform(nn.Module):

@@ -6,16 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.audio import smoothing
-from melisma.audio.mel import LOG_FLOOR, exact_edges_hz
-from melisma.audio.slaney import hz_to_mel
 from melisma.config import MelConfig
+from melisma.dsp import smoothing
+from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, exact_edges_hz
+from melisma.dsp.scales import hz_to_mel
 from melisma.modules.condition import STARTING_GATE
 from melisma.modules.inputs import Features
 
 # The widths of two Gaussians on Slaney's mel scale, where a mel is 67 Hz below 1 kHz and 7% above it.
 FINE_MELS, BROAD_MELS = 0.7, 2.1
 CONTRAST_SECONDS = (0.012, 0.07)  # the widths of two Gaussians over time
+SMOOTHING_PERIODS = 0.6  # a Gaussian this wide, in units of the pitch, leaves no trace of the harmonics
+CHUNK_FRAMES = 256
 
 
 def sharpened(mel: Tensor, amount: float, config: MelConfig) -> Tensor:
@@ -47,3 +49,19 @@ def contrasted(mel: Tensor, features: Features, amount: float, config: MelConfig
     envelope = mel - features.loudness[:, None] - STARTING_GATE * features.template
     quick, slow = (smoothing.smoothed(envelope, seconds * config.frame_rate) for seconds in CONTRAST_SECONDS)
     return torch.where(mel > LOG_FLOOR + 1e-3, mel + amount * (quick - slow), mel)
+
+
+def shift_formants(mel: Tensor, pitch: Tensor, semitones: float, config: MelConfig) -> Tensor:
+    """[T, M] with its envelope scaled along frequency. Empty bands stay empty."""
+    edges = band_edges_hz(config).to(mel.device)
+    centres, widths = edges[1:-1], edges[2:] - edges[:-2]
+    live = mel > LOG_FLOOR + 1e-3
+
+    def envelope(at_hz: Tensor, frames: slice) -> Tensor:
+        spread = (SMOOTHING_PERIODS * pitch[frames, None, None]).maximum(widths[:, None] / 2)
+        weights = -(((at_hz[:, None] - centres) / spread).square()) / 2 + widths.log() - 1e9 * ~live[frames, None]
+        return (weights.softmax(-1) * mel[frames, None].exp()).sum(-1).log()
+
+    chunks = [slice(start, start + CHUNK_FRAMES) for start in range(0, len(mel), CHUNK_FRAMES)]
+    change = torch.cat([envelope(centres / 2 ** (semitones / 12), part) - envelope(centres, part) for part in chunks])
+    return torch.where(live, mel + change, mel)

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from melisma.audio.levels import SILENT_RMS
 from melisma.audio.meta import FRAME_SECONDS, AudioMeta
 from melisma.config import MelConfig
+from melisma.dsp.blocks import true_runs
+from melisma.dsp.levels import SILENT_RMS
 
 # A rest lies this far below the singing: further in a quiet room, so that soft breaths stay out of it.
 QUIET_ROOM_DB, NOISY_ROOM_DB = -45.0, -28.0
@@ -30,12 +31,6 @@ def find_slices(meta: AudioMeta, mel: MelConfig, max_seconds: float) -> list[tup
         for start, stop in cut_at_quietest(levels, *phrase, round(max_seconds / FRAME_SECONDS))
     ]
     return [(start, stop) for start, stop in slices if stop - start >= MIN_SECONDS * mel.frame_rate]
-
-
-def true_runs(flags: np.ndarray) -> list[tuple[int, int]]:
-    padded = np.concatenate([[False], flags, [False]])
-    edges = np.flatnonzero(padded[1:] != padded[:-1]).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def cut_at_quietest(levels: np.ndarray, start: int, stop: int, longest: int) -> Iterator[tuple[int, int]]:

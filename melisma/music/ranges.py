@@ -1,14 +1,30 @@
-"""Telling how far a song lies from what its singer was heard to sing."""
+"""How a song lies in a singer's range, and the octave that brings it there."""
+
+import math
 
 import numpy as np
 
 from melisma.audio.melody import Melody
-from melisma.audio.notes import to_midi
 from melisma.data.singers import Singer, note_range
-from melisma.inference.controls import FRY_HZ, MIN_MELODY_FRAMES
+from melisma.dsp.scales import to_midi
 
 EDGE_PERCENTILES = (10, 90)  # of the song's notes
 FAR_SEMITONES = 5
+MAX_AUTO_OCTAVES = 3
+AT_HOME_SHARE = 0.95  # a song with this much of it in the singer's range is not moved
+FRY_HZ = 60.0  # below it the tracker's notes are mostly fry
+MIN_MELODY_FRAMES = 12  # fewer are the tracker's slips
+
+
+def octave_shift(melody: Melody, singer: Singer) -> float:
+    """The whole octaves, in semitones, that bring a song into a singer's range. With no melody to go by, none."""
+    sung = melody.pitch[melody.voiced & (melody.pitch > FRY_HZ)]
+    if len(sung) < min(MIN_MELODY_FRAMES, len(melody) / 2):
+        return 0.0
+    if ((sung >= singer.low_hz) & (sung <= singer.high_hz)).float().mean() >= AT_HOME_SHARE:
+        return 0.0
+    octaves = round(math.log2(singer.median_hz / float(sung.median())))
+    return 12.0 * max(-MAX_AUTO_OCTAVES, min(octaves, MAX_AUTO_OCTAVES))
 
 
 def range_warning(sung: Melody, singer: Singer, knows_only_speech: bool) -> str | None:

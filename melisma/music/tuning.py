@@ -7,13 +7,14 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from melisma.audio.melody import Melody
-from melisma.audio.notes import Key, Note, find_key, find_notes, to_hz, to_midi
-from melisma.audio.slicer import true_runs
+from melisma.dsp.blocks import true_runs
+from melisma.dsp.scales import to_hz, to_midi
 from melisma.errors import MelismaError
 from melisma.features.check import spans_text
 from melisma.features.pitch import continuous
 from melisma.formats.pitch_curve import PitchCurve
 from melisma.io.console import log
+from melisma.music.notes import Key, Note, find_key, find_notes
 
 GLIDE_SECONDS = 0.015  # the width of a Gaussian that rounds each step of a correction
 EXPRESSION_SEMITONES = 1.0  # the most of the singer's own vibrato and scoops that is laid over a MIDI note

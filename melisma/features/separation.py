@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
-from melisma.audio.blocks import BlockReader, Blocks, overlapped, regrouped, resampled, stereo
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import BLOCK_VALUES, Source
 from melisma.audio.spool import SpooledSource
+from melisma.dsp.blocks import BlockReader, Blocks, overlapped, regrouped, resampled, stereo
 from melisma.errors import MelismaError, first_line, require_extra
 from melisma.io.hub import download
 from melisma.io.tensors import load_tensors

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.blocks import BlockReader, Blocks, stereo
-from melisma.audio.effects import TAIL_SECONDS, transposed, with_reverb
-from melisma.audio.ffmpeg_filters import true_peak, true_peak_limited
 from melisma.audio.meta import AudioMeta
 from melisma.audio.spool import SpooledSource
 from melisma.audio.writing import is_lossy, write_audio
 from melisma.config import within
+from melisma.dsp.blocks import BlockReader, Blocks, stereo
+from melisma.dsp.dynamics import true_peak, true_peak_limited
 from melisma.io.console import log
 from melisma.io.paths import nearest_folder
+from melisma.music.effects import TAIL_SECONDS, transposed, with_reverb
 
 BLOCK_SAMPLES = 1 << 18
 CEILING_DB, LOSSY_CEILING_DB = -1.05, -2.0  # true peaks: meters differ a little, and a codec adds its own overshoot

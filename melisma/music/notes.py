@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d, median_filter
 
-from melisma.audio.slicer import true_runs
+from melisma.dsp.blocks import true_runs
+from melisma.dsp.scales import to_midi
 from melisma.errors import MelismaError
 
 NAMES = "C C# D Eb E F F# G Ab A Bb B".split()
@@ -50,14 +51,6 @@ class Key:
     def nearest(self, pitch: float) -> float:
         distances = (np.array(SCALES[self.scale]) + self.tonic - pitch + 6) % 12 - 6
         return pitch + float(distances[np.abs(distances).argmin()])
-
-
-def to_midi(hz: np.ndarray) -> np.ndarray:
-    return 69 + 12 * np.log2(np.maximum(hz, 1, dtype=float) / 440)
-
-
-def to_hz(pitch: np.ndarray) -> np.ndarray:
-    return 440 * 2 ** ((pitch - 69) / 12)
 
 
 def find_notes(hz: np.ndarray, frame_rate: float) -> list[Note]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import soxr
+from numpy.typing import DTypeLike
 
 Blocks = Iterator[np.ndarray]
 
@@ -55,7 +56,7 @@ def spans_over(total: int, size: int, context: int) -> list[Span]:
     return [Span(max(a - context, 0), a, b, min(b + context, total)) for a, b in itertools.pairwise(edges)]
 
 
-def joined(spans: Iterable[Span], parts: Iterable[np.ndarray], fade: int = 0, scale: int = 1) -> Blocks:
+def crossfade(spans: Iterable[Span], parts: Iterable[np.ndarray], fade: int = 0, scale: int = 1) -> Blocks:
     """What was made for each span, with `scale` rows for each unit, as one signal.
 
     The context is thrown away, except for `fade` units after each join, over which one part gives way to the next.
@@ -73,9 +74,9 @@ def joined(spans: Iterable[Span], parts: Iterable[np.ndarray], fade: int = 0, sc
 def overlapped(
     make: Callable[[int, int], np.ndarray], total: int, size: int, context: int, fade: int = 0, scale: int = 1
 ) -> Blocks:
-    """`spans_over` and `joined`, around `make(first, last)`."""
+    """`spans_over` and `crossfade`, around `make(first, last)`."""
     spans = spans_over(total, size, context)
-    return joined(spans, (make(span.first, span.last) for span in spans), fade, scale)
+    return crossfade(spans, (make(span.first, span.last) for span in spans), fade, scale)
 
 
 def prefetched(blocks: Iterable[np.ndarray], ahead: int = 1) -> Blocks:
@@ -161,3 +162,27 @@ def stereo(block: np.ndarray) -> np.ndarray:
     if block.shape[1] == 1:
         return block.repeat(2, 1)
     return block[:, :2] + block[:, 2:].sum(1, keepdims=True) * np.float32(0.5**0.5)
+
+
+class History:
+    """The newest `size` values, which start as `fill`. Index it from the end: `history[-n:]`."""
+
+    def __init__(self, size: int, fill: float | np.ndarray = 0.0, dtype: DTypeLike = np.float32) -> None:
+        self.values = np.full((size, *np.shape(fill)), fill, dtype)
+        self.count = 0  # of all that were ever added
+
+    def __getitem__(self, index: slice | int) -> np.ndarray:
+        return self.values[index]
+
+    def add(self, values: np.ndarray, replacing: int = 0) -> None:
+        """The first `replacing` of the `values` take the place of the newest ones."""
+        size = len(self.values)
+        self.values = np.concatenate([self.values[: size - replacing], values], dtype=self.values.dtype)[-size:]
+        self.count += len(values) - replacing
+
+
+def true_runs(flags: np.ndarray) -> list[tuple[int, int]]:
+    """The start and stop of each run of true values."""
+    padded = np.concatenate([[False], flags, [False]])
+    edges = np.flatnonzero(padded[1:] != padded[:-1]).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import fft
 
-from melisma.audio.blocks import BlockReader, Blocks, overlapped, regrouped
+from melisma.dsp.blocks import BlockReader, Blocks, overlapped, regrouped
 
 # A hall: the seconds in which each frequency, in Hz, falls by 60 dB.
 RT60_CURVE = ((0, 1.2), (300, 1.8), (2000, 1.6), (8000, 0.8), (20_000, 0.3))

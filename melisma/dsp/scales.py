@@ -1,4 +1,7 @@
-"""Slaney's mel scale and filters. They equal librosa's, whose import would slow every short conversion."""
+"""Scales of frequency: MIDI notes, and Slaney's mels.
+
+The mel filters equal librosa's, whose import would slow every short conversion.
+"""
 
 import numpy as np
 
@@ -23,3 +26,16 @@ def mel_filters(sample_rate: int, fft_size: int, edges_hz: np.ndarray) -> np.nda
     ramps, steps = edges_hz[:, None] - np.fft.rfftfreq(fft_size, 1 / sample_rate), np.diff(edges_hz)[:, None]
     triangles = np.minimum(-ramps[:-2] / steps[:-1], ramps[2:] / steps[1:]).clip(min=0).astype(np.float32)
     return (triangles * (2 / (edges_hz[2:] - edges_hz[:-2]))[:, None]).astype(np.float32)
+
+
+def to_midi(hz: np.ndarray) -> np.ndarray:
+    return 69 + 12 * np.log2(np.maximum(hz, 1, dtype=float) / 440)
+
+
+def to_hz(pitch: np.ndarray) -> np.ndarray:
+    return 440 * 2 ** ((pitch - 69) / 12)
+
+
+def note_name(hz: float) -> str:
+    octave, note = divmod(round(float(to_midi(np.array(hz)))), 12)
+    return f"{'C C# D D# E F F# G G# A A# B'.split()[note]}{octave - 1}"

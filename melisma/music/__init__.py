@@ -1,0 +1,1 @@
+"""Notes, keys, ranges, tuning and the mix."""
