@@ -16,7 +16,7 @@ from melisma.data.synthetic import SINGERS, sing
 from melisma.dsp.mel import MelTransform
 from melisma.features.pitch import PitchTracker
 from melisma.formats.vocoder_choice import build_vocoder
-from melisma.inference.pipeline import BLOCK_SECONDS
+from melisma.inference.chain import WINDOW_SECONDS
 from melisma.io.devices import pick_device
 
 TIMED_SECONDS = 3.0  # of repeats, for a vocoder that is quick enough
@@ -25,11 +25,11 @@ TIMED_SECONDS = 3.0  # of repeats, for a vocoder that is quick enough
 @torch.no_grad()
 def speed(config: VocoderConfig) -> float:
     """In times real time."""
-    vocoder, audio = build_vocoder(config, MelConfig()).to(pick_device()), sing(SINGERS["alto"], 0, BLOCK_SECONDS)
+    vocoder, audio = build_vocoder(config, MelConfig()).to(pick_device()), sing(SINGERS["alto"], 0, WINDOW_SECONDS)
     mel = MelTransform(vocoder.mel)(torch.from_numpy(audio)).to(vocoder.device)
     melody = PitchTracker(PitchConfig(), vocoder.mel)(audio)
     first = seconds(lambda: vocoder(mel, melody))
-    return BLOCK_SECONDS / seconds(lambda: vocoder(mel, melody), runs=1 + int(TIMED_SECONDS / first))
+    return WINDOW_SECONDS / seconds(lambda: vocoder(mel, melody), runs=1 + int(TIMED_SECONDS / first))
 
 
 def main() -> None:

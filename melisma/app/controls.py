@@ -9,8 +9,8 @@ import gradio as gr
 
 from melisma.audio.writing import OUTPUT_SUFFIXES
 from melisma.config import ModelConfig, SamplingConfig
+from melisma.config.conversion import MAX_SHIFT
 from melisma.formats.voice import VoiceConfig
-from melisma.inference.controls import MAX_SHIFT
 from melisma.models.objectives import step_range
 from melisma.music.notes import NAMES
 

@@ -17,6 +17,7 @@ from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import open_audio, refuse_longer
 from melisma.audio.writing import write_audio
 from melisma.config import TINY, within
+from melisma.config.conversion import Settings
 from melisma.data.singers import note_range
 from melisma.dsp.blocks import BlockReader
 from melisma.errors import AudioError
@@ -24,7 +25,7 @@ from melisma.evaluation.pictures import Panel, draw, draw_range, pixels
 from melisma.features.check import QUIETEST_RMS
 from melisma.formats.preset import KEYS, save_preset
 from melisma.inference.analysis import Progress
-from melisma.inference.controls import SingerChoice, read_shift, shift_offset
+from melisma.inference.request import SingerChoice
 from melisma.inference.voice import Conversion, Voice
 from melisma.io.console import log
 from melisma.io.text import plain_file_name
@@ -105,7 +106,7 @@ class Converter:
             mix=named(mix_path(output)) if mix_path(output).exists() else None,
             audio=named(output),
             picture=drawn,
-            notes="\n".join([*_describe(done, shift), *said]),
+            notes="\n".join([*_describe(done, Settings(shift=shift)), *said]),
             title=f"{upload.name} as {done.singer.name}, {moved}",
             pictures=tuple(pictures),
             source=source,
@@ -118,10 +119,10 @@ class Converter:
         return Panel(title, self.voice.extractor.mel(samples.to(self.voice.device)).cpu().numpy(), melody)
 
 
-def _describe(done: Conversion, asked: float | str) -> Iterator[str]:
+def _describe(done: Conversion, asked: Settings) -> Iterator[str]:
     singer, sung = done.singer, done.sung.pitch[done.melody.voiced]
     yield f"Sung as {singer.name}, {f'shifted by {done.shift:+g} semitones' if done.shift else 'with no shift'}."
-    if read_shift(asked) is None and (own := shift_offset(asked)) and own != done.shift:
+    if asked.is_shift_automatic and (own := asked.offset) and own != done.shift:
         yield f"That is your {own:+g}, and an automatic {done.shift - own:+g} into the singer's range."
     if done.key:
         yield f"Tuned to {done.key}."

@@ -14,11 +14,11 @@ from melisma.app.library import Library
 from melisma.app.messages import errors_shown, in_page_words, paragraphs, refusal, warning
 from melisma.app.uploads import audio_inputs, uploaded
 from melisma.audio.reading import open_audio, refuse_longer
+from melisma.config.conversion import Settings
 from melisma.data.synthetic import write_example
 from melisma.errors import MelismaError
 from melisma.formats.preset import load_preset
 from melisma.formats.voice import read_voice_config
-from melisma.inference.controls import shift_offset
 from melisma.io.tensors import WEIGHTS
 
 MAX_FILES, KEPT_RESULTS = 20, 40
@@ -150,13 +150,11 @@ class ConvertTab:
             raise MelismaError(f"This page takes at most {most} steps.")
         if voice.config.model.is_base and "reference" not in settings:
             raise MelismaError("Upload a reference clip first: about 20 s of the voice to sing in.")
-        if str(shift := settings["shift"]).startswith("shared"):
+        if (checked := Settings.of({key: settings[key] for key in settings.keys() - {"backing"}})).is_shift_shared:
             for song in songs:
                 refuse_longer(open_audio(song), self.limits.max_minutes)
-            octave = voice.shared_shift(
-                songs, settings["singer"], settings.get("reference"), bool(settings.get("separate"))
-            )
-            settings["shift"] = octave + shift_offset(shift)
+            octave = voice.shared_shift(songs, checked.singer, checked.reference, checked.separate)
+            settings["shift"] = octave + checked.offset
         return settings
 
     def _show(self, entries: list[Entry]) -> None:

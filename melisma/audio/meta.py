@@ -1,6 +1,7 @@
 """A first pass over a recording: is it whole, how loud is it, and how do its channels become one voice?"""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,13 +11,13 @@ from melisma.audio.downmix import duet_weights, pan_histogram, solo_weights
 from melisma.audio.limits import check_limits
 from melisma.audio.reading import Source
 from melisma.audio.spool import SpooledSource
-from melisma.dsp.blocks import Blocks, high_passed, prefetched, regrouped, resampled
+from melisma.dsp.blocks import Blocks, prefetched, regrouped, resampled
+from melisma.dsp.filters import high_passed
+from melisma.dsp.levels import RUMBLE_HZ, active_rms
 from melisma.dsp.levels import SILENT_RMS as SILENT_RMS
-from melisma.dsp.levels import active_rms
 from melisma.errors import AudioError
 
 FRAME_SECONDS = 0.02
-RUMBLE_HZ = 45.0  # below it lie traffic and handling, which in a rest would pass for a loud breath
 MAX_PEAK = 1e12  # a float file may be scaled like integers, but above this it is garbage
 PAN_FRAMES = 4  # in a spectrum that is fine enough to part two singers' harmonics
 
@@ -55,19 +56,20 @@ class AudioMeta:
         blocks = ((np.einsum("tc,c->t", block, self.weights) - self.offset) * gain for block in self.source.blocks())
         return resampled(blocks, self.source.sample_rate, rate or self.source.sample_rate)
 
-    def spooled(self, folder: Path | None = None) -> "AudioMeta":
-        """Decode the recording once more, and keep its downmix in a temporary file in `folder` for all later reads."""
-        source = SpooledSource(self.mono(), self.source.name, self.source.sample_rate, folder)
-        return replace(self, source=source, weights=np.ones(1, np.float32), offset=0.0)
-
     def levelled(self, rate: int, level: float | None) -> Blocks:
         """As a model gets it: at an active RMS of `level` and without rumble, or untouched if `level` is None."""
         blocks = self.mono(rate, self.gain_to(level))
         return high_passed(blocks, rate, RUMBLE_HZ) if level else blocks
 
 
-def scan_audio(source: Source) -> AudioMeta:
-    """Decode all of `source`, keeping only a few numbers for each 20 ms."""
+def scan_and_keep(source: Source, folder: Path | None = None) -> AudioMeta:
+    """Scan a recording, and keep what was decoded in a temporary file in `folder`, which all later reads use."""
+    kept = SpooledSource((), source.name, source.sample_rate, folder)
+    return replace(scan_audio(source, kept.append), source=kept)
+
+
+def scan_audio(source: Source, keep: Callable[[np.ndarray], None] = lambda block: None) -> AudioMeta:
+    """Decode all of `source`, and note a few numbers for each 20 ms."""
     frame = round(source.sample_rate * FRAME_SECONDS)
     digest = hashlib.sha256(str(source.sample_rate).encode())
     samples, clipped, peak = 0, 0, 0.0
@@ -79,6 +81,7 @@ def scan_audio(source: Source) -> AudioMeta:
         block_peak = float(np.abs(block).max())
         if not block_peak < MAX_PEAK:
             raise AudioError(source.name, "it holds NaN or infinite samples; export it again")
+        keep(block)
         digest.update(np.ascontiguousarray(block).data)
         clipped = 0 if block_peak > 1.01 * peak else clipped
         peak = max(peak, block_peak)

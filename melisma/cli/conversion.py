@@ -15,6 +15,7 @@ from melisma.cli.options import (
     add_shaping,
     add_singing,
     add_vocoder,
+    conversion_settings,
     load_voice,
 )
 from melisma.errors import AudioError, MelismaError
@@ -48,10 +49,9 @@ def convert_options(parser: Parser) -> None:
 
 
 def convert(args: Namespace) -> None:
+    from melisma.config.conversion import MIX_KEYS, Settings
     from melisma.formats import preset
-    from melisma.inference.controls import Options, shift_offset
     from melisma.inference.cover import Cover
-    from melisma.music.mixing import MixSettings
 
     if args.input.is_dir() and (name := next((n for n in ONE_SONG if getattr(args, n)), None)):
         flag = name.replace("_", "-")
@@ -60,27 +60,21 @@ def convert(args: Namespace) -> None:
         if args.save_preset.suffix != ".json":
             raise MelismaError(f"The preset {args.save_preset} must be a file name that ends in .json.")
         preset.check_preset_name(args.save_preset, args.overwrite)
-    saved = preset.load_preset(args.preset) if args.preset else {}
-    settings = {
-        key: getattr(args, key) if key in args.given else saved.get(key, getattr(args, key)) for key in preset.KEYS
-    }
-    jobs = _jobs(args.input, args.output, args.format)
-    mix = MixSettings(settings["vocal_db"], settings["reverb"])
-    covers = [Cover(*job, args.backing, settings["separate"], args.pitch_out, mix) for job in jobs]
-    _check_outputs(jobs, [output for cover in covers for output in cover.outputs], args.overwrite)
-    voice, files = load_voice(args.voice, args), {key: getattr(args, key) for key in ("reference", *ONE_SONG)}
-    options: Any = {key: value for key, value in (settings | files).items() if key in Options.__annotations__}
-    voice.request(settings["singer"], settings["shift"], **options)
-    shift, shifts = settings["shift"], dict[float, Path]()
-    if str(shift).startswith("shared"):
-        shift = voice.shared_shift([song for song, _ in jobs], settings["singer"], args.reference, settings["separate"])
-        shift += shift_offset(settings["shift"])
+    given = conversion_settings(args, preset.load_preset(args.preset) if args.preset else None)
+    settings, jobs = Settings.of(given), _jobs(args.input, args.output, args.format)
+    covers = [Cover(*job, args.backing, args.pitch_out, settings) for job in jobs]
+    inputs = [*(song for song, _ in jobs), *filter(None, [args.reference, args.backing, args.pitch])]
+    _check_outputs(inputs, [output for cover in covers for output in cover.outputs], args.overwrite)
+    voice, shift, shifts = load_voice(args.voice, args), settings.shift, dict[float, Path]()
+    voice.request(**{key: value for key, value in given.items() if key not in MIX_KEYS})
+    if settings.is_shift_shared:
+        octave = voice.shared_shift([song for song, _ in jobs], settings.singer, args.reference, settings.separate)
+        shift = octave + settings.offset
         log.info(f"Automatic shift for all the files: {shift:+g} semitones")
+    files = {"backing": args.backing, "pitch_out": args.pitch_out, "overwrite": args.overwrite}
 
     def work(source: Path, output: Path, progress: Callable[[float], None]) -> None:
-        done = voice.convert_file(
-            source, output, progress=progress, **settings | files | {"shift": shift, "overwrite": args.overwrite}
-        )
+        done = voice.convert_file(source, output, progress=progress, **given | files | {"shift": shift})
         if done.melody.voiced.any():
             shifts.setdefault(done.shift, source)
 
@@ -89,7 +83,7 @@ def convert(args: Namespace) -> None:
         examples = ", ".join(f"{source.name} {each:+g}" for each, source in shifts.items())
         log.warning(f"The files got different octaves ({examples}). If they are takes of one song, add --shift shared.")
     if args.save_preset:
-        preset.save_preset(args.save_preset, settings, args.overwrite)
+        preset.save_preset(args.save_preset, {key: given[key] for key in preset.KEYS}, args.overwrite)
         log.info(f"Saved the settings. To use them again: --preset {shlex.quote(str(args.save_preset))}")
 
 
@@ -104,7 +98,7 @@ def resynthesize(args: Namespace) -> None:
     from melisma.config.validation import build
 
     jobs = _jobs(args.input, args.output, args.format)
-    _check_outputs(jobs, [output for _, output in jobs], args.overwrite)
+    _check_outputs([song for song, _ in jobs], [output for _, output in jobs], args.overwrite)
     name = args.vocoder or WEIGHTLESS
     rounds = RESYNTHESIS_ROUNDS * (name == WEIGHTLESS) if args.rounds is None else args.rounds
     vocoder = build(VocoderConfig, {"name": name, "rounds": rounds}, "vocoder.")
@@ -141,11 +135,11 @@ def _jobs(source: Path, output: Path, extension: str) -> list[tuple[Path, Path]]
     return [(file, output / f"{name}.{extension}") for file, name in zip(files, flat_names(files, source), strict=True)]
 
 
-def _check_outputs(jobs: list[tuple[Path, Path]], outputs: list[Path], overwrite: bool) -> None:
+def _check_outputs(inputs: list[Path], outputs: list[Path], overwrite: bool) -> None:
     """Of all the songs, before the first is converted."""
     if twice := [output for output, count in Counter(outputs).items() if count > 1]:
         raise MelismaError(f"{twice[0]} would be both a vocal and a mix. Rename its song.")
-    if lost := {real_path(source) for source, _ in jobs} & set(map(real_path, outputs)):
+    if lost := set(map(real_path, inputs)) & set(map(real_path, outputs)):
         raise MelismaError(f"The output {min(lost)} is also an input, which would be lost. Choose another.")
     if folders := [output for output in outputs if output.is_dir()]:
         raise MelismaError(f"The output {folders[0]} is a folder, and must be a file. Choose another name.")

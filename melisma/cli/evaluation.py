@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from melisma.cli.options import VOICE, Parser, add_overwrite, add_singing, add_vocoder, load_voice, sampling_options
+from melisma.cli.options import VOICE, Parser, add_overwrite, add_singing, add_vocoder, conversion_settings, load_voice
 from melisma.errors import MelismaError
 from melisma.io.paths import short_name, short_names
 from melisma.io.text import check_encoding
@@ -18,7 +18,8 @@ MODELS = ("vocoder", "recognizer", "speaker_model")  # options that may name a f
 
 
 def evaluate_options(parser: Parser) -> None:
-    parser.add_argument("voices", nargs="+", metavar="VOICE", help=f"{VOICE}, or a checkpoint; several are compared")
+    kinds = f"{VOICE}, a checkpoint, base, or a folder of another system's outputs; several are compared"
+    parser.add_argument("voices", nargs="+", metavar="VOICE", help=kinds)
     parser.add_argument("recordings", type=Path, metavar="RECORDINGS", help="a folder that was not trained on")
     parser.option("-o", "--output", type=Path, required=True, metavar="REPORT", help="the folder to write")
     add_singing(parser, singer="a singer's own files as that singer, other files as every singer")
@@ -26,8 +27,7 @@ def evaluate_options(parser: Parser) -> None:
     parser.option("--beams", type=int, default=1, metavar="N", help="the beam search's width; 1 is greedy")
     parser.option("--language", metavar="CODE", help="the recordings' language, such as en", shown="detected")
     parser.option("--encoding", metavar="NAME", help="of lyrics that are not Unicode, such as cp1254", shown="none")
-    speaker = "microsoft/wavlm-base-plus-sv"
-    parser.option("--speaker-model", default=speaker, metavar="MODEL", help="an x-vector model or none")
+    parser.option("--speaker-model", default="built-in", metavar="MODEL", help="built-in, an x-vector model or none")
     parser.option("--references", type=Path, metavar="DIR", help="the singers' real recordings", shown="the run's")
     add_vocoder(parser)
     add_overwrite(parser)
@@ -46,23 +46,37 @@ def evaluate(args: Namespace) -> None:
     if args.output.is_file() or not 1 <= args.beams <= MAX_BEAMS:
         raise MelismaError(f"The report must be a folder, not a file, and --beams must be from 1 to {MAX_BEAMS}.")
     from melisma.evaluation.evaluator import Evaluator, Plan
-    from melisma.evaluation.pretrained import SpeakerEncoder, if_available
+    from melisma.evaluation.pretrained import if_available, load_speaker_model
     from melisma.evaluation.report import check_report_folder, write_report
     from melisma.evaluation.scorer import Scorer
+    from melisma.evaluation.systems import OutputFolder, System, VoiceSystem
     from melisma.formats.recognizer import load_recognizer
+    from melisma.io.devices import pick_device
 
     check_report_folder(args.output, args.overwrite)
-    voices = {label: load_voice(name, args) for label, name in short_names(args.voices).items()}
-    for voice in voices.values():
-        voice.request(args.singer or voice.singers[0], args.shift, **sampling_options(args))
-    first = next(iter(voices.values()))
-    recognizer = if_available(lambda name: load_recognizer(name, first.device, args.beams), args.recognizer, "words")
-    speakers = if_available(lambda name: SpeakerEncoder(name, first.device), args.speaker_model, "timbre")
-    plan = Plan(args.singer, args.shift, args.language, sampling_options(args), args.encoding)
-    result = Evaluator(voices, Scorer(recognizer, speakers), plan)(recordings, references or _trained_on(first))
+    settings, device, systems = conversion_settings(args), pick_device(args.device), dict[str, System]()
+    trained_on: list[Recording] = []
+    for label, name in short_names(args.voices).items():
+        if _holds_outputs(Path(name)):
+            systems[label] = OutputFolder(Path(name), settings, recordings, args.recordings)
+        else:
+            systems[label] = VoiceSystem(voice := load_voice(name, args), settings, recordings, references)
+            trained_on = trained_on or ([] if voice.config.model.is_base else _trained_on(voice))
+    recognizer = if_available(lambda name: load_recognizer(name, device, args.beams), args.recognizer, "words")
+    speakers = if_available(lambda name: load_speaker_model(name, device), args.speaker_model, "timbre")
+    evaluator = Evaluator(systems, Scorer(recognizer, speakers), Plan(args.singer, args.language, args.encoding))
     models = {key: getattr(args, key) and short_name(getattr(args, key)) for key in MODELS}
-    settings = {"shift": args.shift, **models, "beams": args.beams, "language": args.language}
-    write_report(result, args.output, {**settings, **sampling_options(args)}, args.overwrite)
+    settings |= {**models, "beams": args.beams, "language": args.language}
+    write_report(evaluator(recordings, references or trained_on), args.output, settings, args.overwrite)
+
+
+def _holds_outputs(folder: Path) -> bool:
+    """Whether it is a folder, but not that of a run, a voice or a checkpoint."""
+    from melisma.io.tensors import CHECKPOINT_TENSORS, CONFIG, WEIGHTS
+
+    return folder.is_dir() and not any(
+        (folder / name).exists() for name in (CONFIG, WEIGHTS, CHECKPOINT_TENSORS, "voice")
+    )
 
 
 def _trained_on(voice: "Voice") -> list["Recording"]:

@@ -8,7 +8,7 @@ import time
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from melisma.cli.options import VOICE, Parser, add_device, add_shaping, add_singing, sampling_options
+from melisma.cli.options import VOICE, Parser, add_device, add_shaping, add_singing, conversion_settings
 from melisma.errors import MelismaError
 from melisma.io.allocator import keep_freed_memory
 from melisma.io.console import discard_output, log, printable, show
@@ -66,12 +66,8 @@ def _open_stream(args: Namespace, sample_rate: int) -> "Stream":
     from melisma.inference.voice import Voice
 
     torch.set_num_threads(1)  # blocks are too small to share out
-    options = sampling_options(args)
-    options.update({"formant": args.formant, "gate": args.gate, "reference": args.reference, "tune": args.tune})
     keep_freed_memory()
-    voice = Voice.load(args.voice, args.device, WEIGHTLESS)
-    timing = {"block_ms": args.block_ms, "lookahead_ms": args.lookahead_ms}
-    return voice.stream(sample_rate, args.singer, args.shift, **timing, **options)
+    return Voice.load(args.voice, args.device, WEIGHTLESS).stream(sample_rate, **conversion_settings(args))
 
 
 def _on_pipes(args: Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Action, ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -9,7 +10,6 @@ from melisma.io.allocator import keep_freed_memory
 from melisma.io.console import show
 
 if TYPE_CHECKING:
-    from melisma.inference.controls import Options
     from melisma.inference.voice import Voice
 
 VOICE = "a voice's folder, a run's folder or a hub id"
@@ -100,15 +100,9 @@ def load_voice(name: str, args: Namespace) -> "Voice":
     return voice
 
 
-def sampling_options(args: Namespace) -> "Options":
-    return {
-        "steps": args.steps,
-        "sampler": args.sampler,
-        "temperature": args.temperature,
-        "guidance": args.guidance,
-        "centring": args.centring,
-        "seed": getattr(args, "seed", None),
-        "excitation": getattr(args, "excitation", None),
-        "sharpen": args.sharpen,
-        "contrast": args.contrast,
-    }
+def conversion_settings(args: Namespace, saved: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The fields of `Settings` that this command has. The `saved` ones of a preset override the options' defaults."""
+    from melisma.config.conversion import KEYS
+
+    kept = {key: value for key, value in (saved or {}).items() if key not in args.given}
+    return {key: value for key, value in vars(args).items() if key in KEYS} | kept

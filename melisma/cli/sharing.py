@@ -4,7 +4,7 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from melisma.cli.options import VOICE, Parser, add_overwrite, add_sampling, add_vocoder, load_voice, sampling_options
+from melisma.cli.options import VOICE, Parser, add_overwrite, add_sampling, add_vocoder, conversion_settings, load_voice
 from melisma.errors import MelismaError, require_extra
 from melisma.io.console import log
 from melisma.io.ownership import check_new_folder
@@ -114,7 +114,7 @@ def export_onnx(args: Namespace) -> None:
 
     voice = Voice.load(args.voice, "cpu", WEIGHTLESS)
     check_new_folder(args.output, KIND, args.overwrite, [voice.folder])
-    graphs = conversion_graphs(voice, voice.request(voice.singers[0], **sampling_options(args)))
+    graphs = conversion_graphs(voice, voice.request(voice.singers[0], **conversion_settings(args)))
     write_onnx(args.output, graphs, voice.config, voice.folder / "README.md", args.overwrite)
     log.info(f"Wrote {args.output}. In it, run: pip install -r requirements.txt && python convert.py song.wav out.wav")
 

@@ -1,10 +1,16 @@
-"""The run's cache. An entry is named after all that went into it, so a stale one is never read."""
+"""The run's cache. An entry is named after all that went into it, so a stale one is never read.
+
+Runs that lie side by side share entries through hard links, so either run can be deleted or moved without the other.
+"""
 
 import hashlib
 import json
+import os
+import shutil
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +35,7 @@ class Cache:
     def __init__(self, folder: Path, show_progress: bool = True) -> None:
         self.folder, self.show_progress = folder, show_progress
         self._used: set[Path] = set()
+        self._neighbours = sorted(folder.absolute().parent.parent.glob(f"*/{folder.name}"))
 
     def entry(self, kind: str, *ingredients: Any) -> Path:
         recipe = json.dumps([VERSION, *ingredients], sort_keys=True, default=vars)
@@ -50,7 +57,7 @@ class Cache:
 
         Processes share the work through a lock on each entry. No collective is involved, so none can time out.
         """
-        missing = list({job.entry: job for job in jobs if not job.entry.is_dir()}.values())
+        missing = list({job.entry: job for job in jobs if not (job.entry.is_dir() or self._borrow(job.entry))}.values())
         if not missing:
             return 0
         total, done, stopping = sum(job.size for job in missing) or 1, dict[Path, float](), threading.Event()
@@ -73,6 +80,19 @@ class Cache:
             finally:
                 stopping.set()
 
+    def _borrow(self, entry: Path) -> bool:
+        """Whether a neighbouring run has this entry, which is then linked into this one."""
+        for neighbour in self._neighbours:
+            # It may have none, be pruning it, or lie on a file system without links.
+            with suppress(OSError):
+                if (theirs := neighbour / entry.relative_to(self.folder)).is_dir():
+                    with _lock(entry):
+                        if not entry.is_dir():
+                            with atomic(entry) as scratch:
+                                shutil.copytree(theirs, scratch, copy_function=os.link)
+                    return True
+        return False
+
     def prune(self) -> None:
         """Delete every entry that was not asked for."""
         for path in list(self.folder.glob("*/*")):
@@ -86,11 +106,14 @@ def has_seen(cache: Path, files: Sequence[Path]) -> bool:
     return len(known & {file_digest(file) for file in files if file.is_file()}) > len(known) / 2
 
 
+def _lock(entry: Path, wait: bool = True) -> FileLock:
+    (locks := entry.parent.parent / "locks").mkdir(parents=True, exist_ok=True)
+    return FileLock(locks / entry.name, timeout=-1 if wait else 0)
+
+
 def _fill(job: Job, wait: bool, report: Callable[[float], None]) -> bool:
-    locks = job.entry.parent.parent / "locks"
-    locks.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(locks / job.entry.name, timeout=-1 if wait else 0):
+        with _lock(job.entry, wait):
             if needed := not job.entry.is_dir():
                 with atomic(job.entry) as scratch:
                     scratch.mkdir()

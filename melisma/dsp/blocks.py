@@ -4,7 +4,6 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import DTypeLike
 
 Blocks = Iterator[np.ndarray]
 
-DENORMAL_GUARD = 1e-20  # a filter that rings down to true zero does slow arithmetic on the way
+READ_ROWS = 1 << 17
 
 
 class BlockReader:
@@ -39,6 +38,10 @@ class BlockReader:
         part = held[: stop - start]
         return np.pad(part, [(0, stop - start - len(part))] + [(0, 0)] * (part.ndim - 1))
 
+    def until(self, length: int) -> Blocks:
+        """Exactly `length` rows from the start, in blocks."""
+        return (self.read(start, min(start + READ_ROWS, length)) for start in range(0, length, READ_ROWS))
+
 
 class Span(NamedTuple):
     """Units `start` to `stop` are kept, and `first` to `last` are those with their context."""
@@ -56,27 +59,30 @@ def spans_over(total: int, size: int, context: int) -> list[Span]:
     return [Span(max(a - context, 0), a, b, min(b + context, total)) for a, b in itertools.pairwise(edges)]
 
 
-def crossfade(spans: Iterable[Span], parts: Iterable[np.ndarray], fade: int = 0, scale: int = 1) -> Blocks:
-    """What was made for each span, with `scale` rows for each unit, as one signal.
+def crossfade(spans: Iterable[Span], parts: Iterable[np.ndarray], fade: int = 0) -> Blocks:
+    """What was made for each span, as one signal.
 
-    The context is thrown away, except for `fade` units after each join, over which one part gives way to the next.
+    The context is thrown away, except for `fade` rows after each join, over which one part gives way to the next.
     """
-    tail = None
+    tail = np.zeros(0)
     for (first, start, stop, _), made in zip(spans, parts, strict=True):
-        block = made[(start - first) * scale : (stop - first) * scale].copy()
-        if tail is not None and (length := min(len(tail), len(block))):
-            rise = ((np.arange(length, dtype=np.float32) + 0.5) / length).reshape(-1, *[1] * (block.ndim - 1))
-            block[:length] = rise * block[:length] + (1 - rise) * tail[:length]
-        tail = made[(stop - first) * scale :][: fade * scale]
+        fade_in(block := made[start - first : stop - first].copy(), tail)
+        tail = made[stop - first :][:fade]
         yield block
 
 
-def overlapped(
-    make: Callable[[int, int], np.ndarray], total: int, size: int, context: int, fade: int = 0, scale: int = 1
-) -> Blocks:
+def fade_in(signal: np.ndarray, other: np.ndarray) -> None:
+    """Make `signal` start as `other` and give way evenly. A row may be a hop of audio, so the fade goes by samples."""
+    if length := min(len(signal), len(other)):
+        start = signal[:length]
+        rise = ((np.arange(start.size, dtype=np.float32) + 0.5) / start.size).reshape(start.shape)
+        start[:] = rise * start + (1 - rise) * other[:length]
+
+
+def overlapped(make: Callable[[int, int], np.ndarray], total: int, size: int, context: int, fade: int = 0) -> Blocks:
     """`spans_over` and `crossfade`, around `make(first, last)`."""
     spans = spans_over(total, size, context)
-    return crossfade(spans, (make(span.first, span.last) for span in spans), fade, scale)
+    return crossfade(spans, (make(span.first, span.last) for span in spans), fade)
 
 
 def prefetched(blocks: Iterable[np.ndarray], ahead: int = 1) -> Blocks:
@@ -93,23 +99,6 @@ def prefetched(blocks: Iterable[np.ndarray], ahead: int = 1) -> Blocks:
     return results()
 
 
-def forked(blocks: Iterable[np.ndarray]) -> tuple[Blocks, Blocks]:
-    """Two readers of one stream. `itertools.tee` would keep dozens of blocks after both have read them."""
-    source, first, second = iter(blocks), deque[np.ndarray](), deque[np.ndarray]()
-
-    def reader(own: deque[np.ndarray], other: deque[np.ndarray]) -> Blocks:
-        while True:
-            if own:
-                yield own.popleft()
-            elif (block := next(source, None)) is None:
-                return
-            else:
-                other.append(block)
-                yield block
-
-    return reader(first, second), reader(second, first)
-
-
 def regrouped(blocks: Iterable[np.ndarray], size: int) -> Blocks:
     """The same samples in blocks of exactly `size`, the last one aside."""
     held: list[np.ndarray] = []
@@ -124,24 +113,6 @@ def regrouped(blocks: Iterable[np.ndarray], size: int) -> Blocks:
             held = [joined[len(joined) - length :]]
     if length:
         yield np.concatenate(held)
-
-
-class HighPass:
-    """A fourth-order Butterworth filter for mono blocks, which keeps its state from one to the next."""
-
-    def __init__(self, rate: int, hz: float) -> None:
-        from scipy.signal import butter, sosfilt
-
-        self._filter = partial(sosfilt, butter(4, hz, "high", fs=rate, output="sos"))
-        self._state = np.zeros((2, 2))
-
-    def __call__(self, block: np.ndarray) -> np.ndarray:
-        filtered, self._state = self._filter(block + DENORMAL_GUARD, zi=self._state)
-        return filtered.astype(np.float32)
-
-
-def high_passed(blocks: Iterable[np.ndarray], rate: int, hz: float) -> Blocks:
-    return map(HighPass(rate, hz), filter(len, blocks))
 
 
 def resampled(blocks: Iterable[np.ndarray], source_rate: int, rate: int, channels: int = 1) -> Blocks:

@@ -1,11 +1,12 @@
 """How loud audio is, frame by frame and as a whole."""
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
 from melisma.config import MelConfig
+from melisma.dsp.filters import neighbours
 
 SILENT_RMS = 1e-6
+RUMBLE_HZ = 45.0  # below it lie traffic and handling, which in a rest would pass for a loud breath
 REST_MARGIN = 0.8  # of the source's amplitude: the most that a converted rest may have
 WINDOW_SECONDS = 0.035  # over a period of the lowest voice, and of fry
 
@@ -31,4 +32,4 @@ def hop_powers(audio: np.ndarray, hop: int) -> np.ndarray:
 
 def smoothed_rms(powers: np.ndarray, mel: MelConfig) -> np.ndarray:
     """From the power of each hop, along the last axis."""
-    return np.sqrt(uniform_filter1d(powers, round(WINDOW_SECONDS * mel.frame_rate) | 1).clip(min=0))
+    return np.sqrt(neighbours(powers, round(WINDOW_SECONDS * mel.frame_rate) | 1).mean(-2))

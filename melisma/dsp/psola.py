@@ -7,12 +7,11 @@ The source's phase is the integral of its pitch, and a pitch mark lies at each w
 import cmath
 import copy
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:  # an ONNX export carries this file, and no Melisma
-    from melisma.config import MelConfig
+from melisma.config import MelConfig
 
 PRE_EMPHASIS = 0.97  # the energy of the highs shows where in a cycle the glottis closes
 MARK_DELAY = 0.15  # cycles from that energy's centre to the mark, so that a grain holds more of the ringing after it
@@ -35,7 +34,7 @@ class PitchShifter:
     Unvoiced frames pass untouched. The output is `latency` samples late: a period of `lowest_hz` and half a hop.
     """
 
-    def __init__(self, mel: "MelConfig", lowest_hz: float) -> None:
+    def __init__(self, mel: MelConfig, lowest_hz: float) -> None:
         self.rate, self.hop, self.lowest_hz = mel.sample_rate, mel.hop, lowest_hz
         self._reach = math.ceil(mel.sample_rate / lowest_hz) + 4  # of a grain, with the taps that interpolate it
         self._lag = mel.hop // 2  # the curves are known only as far as the middle of the newest frame

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -23,9 +22,3 @@ def pulse_train(pitch: Tensor, config: MelConfig, phase: float = 0.0) -> Tensor:
     pulses = torch.sin((2 * whole + 1) * half) / (2 * torch.sin(half)) - 0.5
     pulses += (room - whole) * torch.cos((whole + 1) * angle)
     return (pulses * (2 / room).sqrt()).to(pitch.device)
-
-
-def start_phases(pitch: Tensor, config: MelConfig) -> np.ndarray:
-    """For each frame, the `phase` with which a train that starts there runs in step with one that started at 0."""
-    per_frame = pitch.cpu().numpy().astype(np.float64) / config.frame_rate
-    return (np.cumsum(per_frame) - per_frame) % 1

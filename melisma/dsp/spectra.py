@@ -1,28 +1,47 @@
-"""Measuring how nearly a frame of audio repeats, at each lag."""
+"""Power spectra and autocorrelations of frames of audio."""
+
+import functools
+import math
 
 import numpy as np
-import torch
-from torch import Tensor
 
-CHUNK_FRAMES = 128  # at a time; more fall out of the processor's cache
+CHUNK_FRAMES = 64  # at a time; more fall out of the processor's cache
 
 
-def autocorrelation(frames: Tensor, window: Tensor, lags: int, band: float = 1.0) -> np.ndarray:
+@functools.cache
+def hann(size: int) -> np.ndarray:
+    return np.hanning(size).astype(np.float32)
+
+
+def rfft(frames: np.ndarray, size: int | None = None) -> np.ndarray:
+    """Orthonormal. Without a norm, NumPy would work in float64 and take several times as long."""
+    return np.fft.rfft(frames, size, norm="ortho")
+
+
+def fast_size(least: int) -> int:
+    """A length from `least` up for which an FFT is quick."""
+    return min(odd << max(math.ceil(math.log2(least / odd)), 0) for odd in (1, 3, 5, 9, 45))
+
+
+def power_spectra(audio: np.ndarray, size: int) -> np.ndarray:
+    """[frames, bins], of the whole frames of `size` that fit end to end. A frame's bins add up to its power."""
+    frames = audio[: len(audio) // size * size].reshape(-1, size)
+    return np.square(np.abs(rfft(frames * hann(size)))) * (2 / np.square(hann(size)).sum())
+
+
+def autocorrelation(frames: np.ndarray, window: np.ndarray, lags: int, band: float = 1.0) -> np.ndarray:
     """[T, samples] to [T, lags]: a frame's power at lag 0, and as much again at a lag after which it repeats exactly.
 
     Only what lies below `band` times the sample rate counts. `lags` may be up to half a frame.
     """
-    fft_size = 2 ** int(np.ceil(np.log2(len(window) + lags)))
+    size = fast_size(len(window) + lags)
 
-    def correlate(signal: Tensor) -> Tensor:
-        spectrum = torch.fft.rfft(signal, fft_size)
-        spectrum[..., int(band * fft_size) :] = 0
-        (kept := spectrum[..., : int(band * fft_size)]).mul_(kept.conj())
-        return torch.fft.irfft(spectrum)[..., :lags]
+    def correlate(signal: np.ndarray) -> np.ndarray:
+        spectrum = rfft(signal, size)[..., : int(band * size)]
+        return np.fft.irfft(spectrum * spectrum.conj(), size)[..., :lags]
 
-    own = correlate(window)
-    parts = [correlate((part - part.mean(1, keepdim=True)).mul_(window)) / own for part in frames.split(CHUNK_FRAMES)]
-    return torch.cat(parts).numpy()
+    parts = (frames[start : start + CHUNK_FRAMES] for start in range(0, len(frames), CHUNK_FRAMES))
+    return np.concatenate([correlate((part - part.mean(1)[:, None]) * window) for part in parts]) / correlate(window)
 
 
 def peak_offset(left: np.ndarray, top: np.ndarray, right: np.ndarray) -> np.ndarray:

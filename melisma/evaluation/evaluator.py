@@ -1,26 +1,23 @@
-"""Converting a folder with one or more voices, and scoring each result beside its source and the real singer."""
+"""Converting a folder with one or more systems, and scoring each result beside its source and the real singer."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from melisma.asr.lyrics import Reference, lyrics_beside
-from melisma.audio.melody import Melody
 from melisma.audio.meta import scan_audio
-from melisma.audio.reading import ArraySource, open_audio
+from melisma.audio.reading import open_audio
 from melisma.data.discovery import Recording
-from melisma.data.singers import Singer
 from melisma.dsp.bandwidth import RESAMPLER_PASSBAND
 from melisma.errors import AudioError, MelismaError
 from melisma.evaluation.excerpts import Excerpt
 from melisma.evaluation.pretrained import centre
 from melisma.evaluation.scorer import Measured, Scorer, score
-from melisma.evaluation.signals import Scores
-from melisma.inference.controls import Options
-from melisma.inference.voice import Voice
+from melisma.evaluation.signals import Scores, measured_shift
+from melisma.evaluation.systems import Rendition, Song, System
 from melisma.io.console import advance, log, progress_bar
-from melisma.music.ranges import octave_shift
 
 MAX_REFERENCES = 8  # recordings of a singer that make up their timbre
 
@@ -50,42 +47,40 @@ class Evaluation:
     real_likeness: dict[str, list[float]] = field(default_factory=dict)  # of each reference to its singer's others
     skipped: dict[str, str] = field(default_factory=dict)  # the reason, by file
 
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(row.voice for row in self.rows))
+
 
 @dataclass(frozen=True)
 class Plan:
-    """How to convert. Without a `singer`, a singer's own files go to that singer and all others to every singer."""
+    """Without a `singer`, a singer's own files go to that singer and all others to every singer."""
 
     singer: str | None = None
-    shift: float | str = "auto"
     language: str | None = None
-    options: Options = field(default_factory=lambda: Options())
     encoding: str | None = None  # of the lyrics that are not Unicode
 
 
 class Evaluator:
-    def __init__(self, voices: Mapping[str, Voice], scorer: Scorer, plan: Plan) -> None:
-        self.voices, self.scorer, self.plan = voices, scorer, plan
+    def __init__(self, systems: Mapping[str, System], scorer: Scorer, plan: Plan) -> None:
+        self.systems, self.scorer, self.plan = systems, scorer, plan
         self._timbres: dict[str, dict[Recording, np.ndarray]] = {}
-        self._recordings: Sequence[Recording] = ()
-        self._shared_octaves: dict[tuple[str, str], float] = {}
 
     def __call__(self, recordings: Sequence[Recording], references: Sequence[Recording]) -> Evaluation:
         """`references` are real recordings of the singers. Their files among `recordings` serve if there are none."""
-        result, self._recordings = Evaluation(self.scorer.not_measured), recordings
+        result = Evaluation(self.scorer.not_measured)
         if "timbre" not in result.not_measured:
-            for singer in sorted({singer for voice in self.voices.values() for singer in voice.singers}):
+            for singer in sorted({singer for system in self.systems.values() for singer in system.singers}):
                 self._learn_timbre(singer, references, recordings)
                 found = self._timbres[singer]
                 others = ((timbre, self._target(singer, recording)) for recording, timbre in found.items())
                 result.real_likeness[singer] = [float(own @ rest) for own, rest in others if rest is not None]
         with progress_bar("Evaluating") as bar:
             for number, recording in enumerate(recordings, 1):
-                try:
-                    result.rows += self._rows(recording)
-                except AudioError as error:
-                    log.warning(str(error))
-                    result.skipped[recording.name] = error.reason
+                with _skipping(recording.name, result):
+                    self._add_rows(recording, result)
                 advance(bar, number / len(recordings))
+        result.rows.sort(key=lambda row: list(self.systems).index(row.voice))
         if not result.rows:
             raise MelismaError(f"None of the {len(recordings)} files could be used. Name a folder of sung recordings.")
         return result
@@ -109,53 +104,36 @@ class Evaluator:
         others = [timbre for each, timbre in known.items() if not each.path.samefile(without.path)]
         return centre(others) if others else None
 
-    def _octave(self, label: str, choice: str, melody: Melody, singer: Singer) -> float:
-        if not str(self.plan.shift).startswith("shared"):
-            return octave_shift(melody, singer)
-        if (label, choice) not in self._shared_octaves:
-            files = [each.path for each in self._recordings if each.singer != singer.name]
-            self._shared_octaves[label, choice] = self.voices[label].shared_shift(files, choice)
-        return self._shared_octaves[label, choice]
-
-    def _rows(self, recording: Recording) -> Iterator[Row]:
+    def _add_rows(self, recording: Recording, result: Evaluation) -> None:
         file = open_audio(recording.path)
         source = self.scorer.analyse(file, self.plan.language)
-        samples, excerpt = np.concatenate(list(scan_audio(file).mono())), Excerpt.of(source)
-        lyrics = lyrics_beside(recording.path, self.plan.encoding)
+        song = Song(recording, np.concatenate(list(scan_audio(file).mono())), file.sample_rate, source.melody)
+        lyrics, excerpt = lyrics_beside(recording.path, self.plan.encoding), Excerpt.of(source)
         words = lyrics or (Reference(_text(source), True) if source.transcript else None)
-        for label, voice in self.voices.items():
-            own = [recording.singer] if recording.singer in voice.singers else voice.singers
-            for choice in [self.plan.singer] if self.plan.singer else own:
-                request = voice.request(choice, self.plan.shift, **self.plan.options)
-                singer, shift = request.singer, request.shift
-                is_own = singer.name == recording.singer
-                if shift is None:
-                    shift = request.offset + (0.0 if is_own else self._octave(label, choice, source.melody, singer))
-                options = self.plan.options.copy()
-                if is_own:  # its waveform already is that singer's, and would flatter any model
-                    options["excitation"] = "pulses"
-                output = voice.convert(samples, file.sample_rate, choice, shift, **options)
-                sound = self.scorer.analyse(ArraySource(output, file.sample_rate), _language(source))
-                top = (
-                    min(singer.bandwidth_hz, RESAMPLER_PASSBAND * file.sample_rate / 2)
-                    if is_own and not shift
-                    else None
-                )
-                target = self._target(singer.name, recording)
-                yield Row(
-                    label,
-                    recording.name,
-                    singer.name,
-                    is_own,
-                    shift,
-                    score(sound, source, shift, words, target, top),
-                    score(source, source, 0, words, target, top),
-                    words,
-                    _text(sound),
-                    _text(source),
-                    Excerpt.of(sound),
-                    excerpt,
-                )
+
+        def row(label: str, sung: Rendition) -> Row:
+            sound = self.scorer.analyse(sung.audio, _language(source), len(source.audio))
+            shift = measured_shift(source.melody, sound.melody) if sung.shift is None else sung.shift
+            top = min(sung.bandwidth_hz, RESAMPLER_PASSBAND * song.sample_rate / 2) if sung.bandwidth_hz else None
+            target, top = self._target(sung.singer, recording), None if shift else top
+            scores = score(sound, source, shift, words, target, top), score(source, source, 0, words, target, top)
+            names = label, recording.name, sung.singer, sung.singer == recording.singer
+            return Row(*names, shift, *scores, words, _text(sound), _text(source), Excerpt.of(sound), excerpt)
+
+        for label, system in self.systems.items():
+            own = [recording.singer] if recording.singer in system.singers else system.singers
+            for singer in [self.plan.singer] if self.plan.singer else own:
+                with _skipping(f"{recording.name} as {singer} in {label}", result):
+                    result.rows.append(row(label, system.sing(song, singer)))
+
+
+@contextmanager
+def _skipping(name: str, result: Evaluation) -> Iterator[None]:
+    try:
+        yield
+    except AudioError as error:
+        log.warning(str(error))
+        result.skipped[name] = error.reason
 
 
 def _language(sound: Measured) -> str | None:

@@ -1,15 +1,16 @@
-"""The pretrained scoring models: a recogniser for the words, and an x-vector model for the timbre."""
+"""The pretrained scoring models: a recogniser for the words, a speaker model for the timbre, and DNSMOS."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+import soxr
 import torch
-import transformers
 
 from melisma.asr.recognizers import pieces
 from melisma.errors import MelismaError, first_line
+from melisma.evaluation.timbre import BuiltInSpeakerEncoder
 from melisma.io.console import log
 from melisma.io.hub import locate_model
 from melisma.io.paths import short_name, without_folders
@@ -17,6 +18,9 @@ from melisma.io.pretrained import load_pretrained
 from melisma.modules.whisper import SAMPLE_RATE
 
 T = TypeVar("T")
+SpeakerModel = Callable[[np.ndarray, int], np.ndarray]  # audio and its rate to a unit vector
+BUILT_IN = "built-in"
+MOS_SECONDS = 9.01  # that DNSMOS hears at a time
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,26 @@ def if_available(load: Callable[[str], T], name: str | None, what: str) -> T | N
     return NotMeasured(without_folders(reason.replace(name, short_name(name))))  # it goes into reports
 
 
+def naturalness(audio: np.ndarray, sample_rate: int) -> float:
+    """The mean opinion score that DNSMOS P.808 predicts. A short clip is repeated to fill its window."""
+    from speechmos import dnsmos
+
+    speech, size = soxr.resample(audio, sample_rate, SAMPLE_RATE), int(MOS_SECONDS * SAMPLE_RATE)
+    speech /= max(np.abs(speech).max(), 1)
+    starts = np.linspace(0, max(len(speech) - size, 0), -(-len(speech) // size)).astype(int)
+    return float(np.mean([dnsmos.run(np.resize(speech[start:], size), SAMPLE_RATE)["p808_mos"] for start in starts]))
+
+
+def load_speaker_model(name: str, device: torch.device) -> SpeakerModel:
+    return BuiltInSpeakerEncoder(device) if name == BUILT_IN else SpeakerEncoder(name, device)
+
+
 class SpeakerEncoder:
+    """An x-vector model of transformers."""
+
     def __init__(self, name: str, device: torch.device) -> None:
+        import transformers
+
         folder = locate_model(name).folder
         self.extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
         self.model = load_pretrained("AutoModelForAudioXVector", folder).to(device)

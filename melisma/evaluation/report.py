@@ -3,12 +3,14 @@
 import csv
 import io
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from melisma.asr.error_rates import error_rates
 from melisma.evaluation import excerpts
+from melisma.evaluation.comparison import CONFIDENCE, compare
 from melisma.evaluation.evaluator import Evaluation, Row
 from melisma.evaluation.scorer import MEASURES, Measure
 from melisma.evaluation.signals import Scores
@@ -31,13 +33,15 @@ def check_report_folder(folder: Path, overwrite: bool = False) -> None:
 
 def write_report(result: Evaluation, folder: Path, settings: dict[str, Any], overwrite: bool = False) -> None:
     check_report_folder(folder, overwrite)
-    labels = list(dict.fromkeys(row.voice for row in result.rows))
-    voices = {label: _voice_summary([row for row in result.rows if row.voice == label], result) for label in labels}
+    rows = {label: [row for row in result.rows if row.voice == label] for label in result.labels}
+    voices = {label: _voice_summary(own, result) for label, own in rows.items()}
+    baseline, *others = rows
+    differences = {label: compare(rows[label], rows[baseline]) for label in others}
     labelled = sorted({row.file for row in result.rows if row.words and row.words.model_labelled})
     facts = {"not_measured": result.not_measured, "model_labelled": labelled, "skipped": result.skipped}
-    write_json(
-        folder / "metrics.json", {"format_version": FORMAT_VERSION, "settings": settings, "voices": voices, **facts}
-    )
+    stored = {label: {key: asdict(each) for key, each in found.items()} for label, found in differences.items()}
+    metrics = {"settings": settings, "voices": voices, "differences": stored, **facts}
+    write_json(folder / "metrics.json", {"format_version": FORMAT_VERSION, **metrics})
     mark_written(folder / "metrics.json")
     write_text(folder / "files.csv", _table(result))
     mark_written(folder / "files.csv")
@@ -58,6 +62,7 @@ def write_report(result: Evaluation, folder: Path, settings: dict[str, Any], ove
         total=len(cases),
         settings=settings,
         verdicts=verdicts,
+        differences=differences,
         **page,
         **facts,
     )
@@ -66,6 +71,9 @@ def write_report(result: Evaluation, folder: Path, settings: dict[str, Any], ove
         log.info(f"{label}\n{'':32}{''.join(f'{title:>20}' for title in COLUMNS.values())}")
         for measure in MEASURES:
             log.info(f"{measure.title:32}" + "".join(f"{shown(summary[column], measure):>20}" for column in COLUMNS))
+    for label, found in differences.items():
+        log.info(f"{label} less {baseline}, with the {CONFIDENCE:.0%} confidence interval")
+        log.info("\n".join(f"{measure.title:32}{found[measure.key]}" for measure in MEASURES if measure.key in found))
     log.info(f"The report is in {folder / 'report.html'}")
 
 

@@ -16,7 +16,7 @@ from melisma.config import FeatureConfig
 from melisma.dsp.blocks import BlockReader
 from melisma.dsp.mel import MelTransform, live_bands
 from melisma.evaluation import signals
-from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder
+from melisma.evaluation.pretrained import NotMeasured, SpeakerModel, naturalness
 from melisma.evaluation.signals import Scores
 from melisma.features.pitch import PitchTracker
 
@@ -43,6 +43,7 @@ MEASURES = (
     Measure("stft_distance", "rebuilding", "multi-resolution STFT distance", False),
     Measure("target_similarity", "timbre", "similarity to the target", True),
     Measure("source_similarity", "timbre", "similarity to the source", False),
+    Measure("naturalness", "naturalness", "DNSMOS, from 1 to 5", True),
     Measure("wer", "words", "WER", False),
     Measure("cer", "words", "CER", False),
 )
@@ -56,11 +57,12 @@ class Measured:
     mel: np.ndarray
     melody: Melody
     timbre: np.ndarray | None
+    naturalness: float
     transcript: Transcript | None
 
 
 class Scorer:
-    def __init__(self, recognizer: Recognizer | NotMeasured, speakers: SpeakerEncoder | NotMeasured) -> None:
+    def __init__(self, recognizer: Recognizer | NotMeasured, speakers: SpeakerModel | NotMeasured) -> None:
         self.recognizer, self.speakers = recognizer, speakers
         self.transform, self.tracker = (
             MelTransform(EVALUATION_FEATURES.mel),
@@ -73,11 +75,13 @@ class Scorer:
         models = {"timbre": self.speakers, "words": self.recognizer}
         return {group: each.reason for group, each in models.items() if isinstance(each, NotMeasured)}
 
-    def analyse(self, source: Source, language: str | None = None) -> Measured:
+    def analyse(self, source: Source, language: str | None = None, samples: int | None = None) -> Measured:
+        """Another system's output is cut or padded to the `samples` that its source has."""
         audio, rate = levelled(source), EVALUATION_FEATURES.mel.sample_rate
+        audio = audio if samples is None else BlockReader([audio]).read(0, samples)
         transcript = None if isinstance(self.recognizer, NotMeasured) else self.recognizer(audio, rate, language)
         mel = self.transform(torch.from_numpy(audio)).numpy()
-        return Measured(audio, mel, self.tracker(audio), self._timbre(audio), transcript)
+        return Measured(audio, mel, self.tracker(audio), self._timbre(audio), naturalness(audio, rate), transcript)
 
     def timbre_of(self, path: Path) -> np.ndarray | None:
         """Of a recording's first minutes."""
@@ -114,6 +118,7 @@ def score(
     scores["loudness_correlation"] = signals.loudness_correlation(
         source.audio, output.audio, EVALUATION_FEATURES.mel.sample_rate
     )
+    scores["naturalness"] = output.naturalness
     if rebuilt_to_hz:
         bands, share = (
             live_bands(EVALUATION_FEATURES.mel, rebuilt_to_hz).numpy(),

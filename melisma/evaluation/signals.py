@@ -77,3 +77,9 @@ def correlation(first: np.ndarray, second: np.ndarray) -> float | None:
     if len(first) < 2 or np.ptp(first) == 0 or np.ptp(second) == 0:
         return None
     return float(np.corrcoef(first, second)[0, 1])
+
+
+def measured_shift(source: Melody, output: Melody) -> float:
+    """The whole semitones by which most of a melody was moved."""
+    both = source.voiced & output.voiced
+    return float((12 * (output.pitch / source.pitch)[both].log2()).median().round()) + 0.0 if both.any() else 0.0

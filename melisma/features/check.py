@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy import fft
 
 from melisma.audio.meta import AudioMeta
 from melisma.dsp.bandwidth import bandwidth_hz
 from melisma.dsp.blocks import Blocks, regrouped, resampled, true_runs
-from melisma.features.hum import HIGHEST_HUM_HZ, mains_line
+from melisma.dsp.spectra import power_spectra
+from melisma.features.pitch_track import MAINS_HZ, QUIET_DB
 from melisma.io.tensors import WEIGHTS, load_tensors, with_weights
 from melisma.models.checker import KINDS, SAMPLE_RATE, WINDOW_SAMPLES, Checker, checker_inputs
 
@@ -23,6 +23,9 @@ SUNG_SHARE = 0.3  # of the active RMS, that a window needs to be judged
 LIKELY, SURE, SURE_WINDOWS = 0.5, 0.9, 2
 CLIPPED_SHARE, DULL_HZ = 1e-4, 11_500.0
 SPECTRUM_SECONDS, MAX_TIMES_LISTED = 0.046, 8
+HIGHEST_HUM_HZ, LEAST_SECONDS = 260, 4  # in less, a held note's harmonic could pass for it
+LINE_DB, FAINTEST_DB = 12.0, -52.0  # above what lies beside it, and against the singing
+HANN_BINS = 1.5  # over which a Hann window spreads a sine's power
 FINDINGS = {
     "accompaniment": "instruments play behind the voice",
     "harmony": "more than one voice is singing",
@@ -70,8 +73,7 @@ def check_vocal(meta: AudioMeta) -> list[Problem]:
         return [problem("silent", "it is silent")]
     rate, spectrum, spans, chances, seconds = meta.source.sample_rate, _Spectrum(meta.source.sample_rate), [], [], []
     for end, window, new in _windows(resampled(spectrum.tap(meta.mono(gain=1 / singing)), rate, SAMPLE_RATE)):
-        frames = window[-new:][: new // SAMPLE_RATE * SAMPLE_RATE].reshape(-1, SAMPLE_RATE)
-        seconds.append(_powers(frames)[:, :HIGHEST_HUM_HZ].copy())
+        seconds.append(HANN_BINS * power_spectra(window[-new:], SAMPLE_RATE)[:, :HIGHEST_HUM_HZ])
         if len(window) >= SAMPLE_RATE and window.std() > SUNG_SHARE:
             spans.append(((end - len(window)) / SAMPLE_RATE, end / SAMPLE_RATE))
             chances.append(_chances(window))
@@ -79,13 +81,24 @@ def check_vocal(meta: AudioMeta) -> list[Problem]:
     if meta.is_duet:
         found["harmony"] = found.get("harmony") or ()
     problems = [problem(kind, FINDINGS[kind], times) for kind, times in found.items() if times is not None]
-    if seconds and (line := mains_line(np.concatenate(seconds))):
+    if seconds and (line := _mains_line(np.concatenate(seconds))):
         problems.append(problem("hum", f"it has a {line[0]} Hz hum, {-line[1]:.0f} dB below the singing"))
     if meta.clipped_share > CLIPPED_SHARE:
         problems.append(problem("clipping", f"{meta.clipped_share:.2%} of its samples are clipped"))
     if (top := bandwidth_hz(spectrum.power, rate, rate)) < DULL_HZ:
         problems.append(problem("band-limited", f"it stops at {top / 1000:.1f} kHz"))
     return problems
+
+
+def _mains_line(powers: np.ndarray) -> tuple[int, float] | None:
+    """The frequency and level of the loudest hum, from the spectrum of each second [T, Hz] against the singing."""
+    if len(powers) < LEAST_SECONDS:
+        return None
+    steady = 10 * np.log10(np.percentile(powers, 20, 0) + 1e-20)
+    lines = [hz for mains in map(int, MAINS_HZ) for hz in range(mains, HIGHEST_HUM_HZ - 5, mains)]
+    clear = [hz for hz in lines if steady[hz] > max(steady[hz - 4], steady[hz + 4]) + LINE_DB]
+    loudest = max(clear, key=lambda hz: steady[hz], default=None)
+    return (loudest, float(steady[loudest])) if loudest and FAINTEST_DB < steady[loudest] < QUIET_DB else None
 
 
 def _places(chances: np.ndarray, spans: list[Span]) -> tuple[Span, ...] | None:
@@ -115,12 +128,6 @@ def _checker() -> Checker:
     return with_weights(Checker, load_tensors(FOLDER / WEIGHTS), FOLDER / WEIGHTS)
 
 
-def _powers(frames: np.ndarray) -> np.ndarray:
-    """[T, samples] to [T, bins]. A sine's peak is its power."""
-    window = np.hanning(frames.shape[1]).astype(np.float32)
-    return 2 * np.square(np.abs(fft.rfft(frames * window)) / window.sum())
-
-
 class _Spectrum:
     """The long-term spectrum of what passes through `tap`."""
 
@@ -130,5 +137,5 @@ class _Spectrum:
 
     def tap(self, blocks: Blocks) -> Blocks:
         for block in regrouped(blocks, 128 * self.size):
-            self.power += _powers(block[: len(block) // self.size * self.size].reshape(-1, self.size)[::2]).sum(0)
+            self.power += power_spectra(block, self.size).sum(0)
             yield block

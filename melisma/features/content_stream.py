@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from melisma.dsp.blocks import History
 from melisma.dsp.resampler import Resampler
@@ -55,10 +54,10 @@ class ContentStream:
             hidden = layer(hidden, None, cache)
         self.states.add(self.network.finished(hidden)[0].cpu().numpy(), replacing=again)
 
-    def on_frames(self, start: int, stop: int) -> Tensor:
+    def on_frames(self, start: int, stop: int) -> np.ndarray:
         """[stop - start, width] for these mel frames of the stream, which are among the newest."""
         states = self.states.values
         position = (np.arange(start, stop) + 0.5) * self.per_mel_frame - (self.states.count - len(states))
         before = position.astype(int).clip(max=len(states) - 2)
         share = (position - before).clip(max=1).astype(np.float32)[:, None]
-        return upload(torch.from_numpy(states[before] + share * (states[before + 1] - states[before])), self.device)
+        return states[before] + share * (states[before + 1] - states[before])

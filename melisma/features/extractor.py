@@ -55,8 +55,11 @@ class FeatureExtractor:
 
         The content alone is that of the audio played at `speed`.
         """
-        content = torch.cat([encoder(audio, speed) for encoder in self.encoders], dim=1)
-        return self.with_content(audio, self.pitch(audio) if melody is None else melody, content)
+        return self.with_content(audio, self.pitch(audio) if melody is None else melody, self.content(audio, speed))
+
+    def content(self, audio: np.ndarray, speed: float = 1.0) -> Tensor:
+        """[T, C]: every encoder's output, side by side."""
+        return torch.cat([encoder(audio, speed) for encoder in self.encoders], dim=1)
 
     def with_content(self, audio: np.ndarray, melody: Melody, content: Tensor) -> Features:
         """For a caller who has the costly features already."""

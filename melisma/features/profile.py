@@ -1,21 +1,23 @@
 """What a recording holds beside its notes: where it rests, what fills those rests, and how high it reaches."""
 
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
-from scipy.ndimage import maximum_filter1d
 
 from melisma.config import MelConfig
 from melisma.dsp.bandwidth import bandwidth_hz, harmonic_limit_hz
-from melisma.dsp.blocks import Blocks, forked, high_passed, regrouped, true_runs
+from melisma.dsp.blocks import regrouped, true_runs
+from melisma.dsp.filters import HighPass, running_max
 from melisma.dsp.levels import hop_powers, smoothed_rms
+from melisma.dsp.spectra import power_spectra
 
 VOICE_HZ = 300.0  # an unvoiced sound that has little above this is the room's, not the singer's
 # Levels are in dB against the singing.
 REST_DB = np.array([-32.0, -24.0])  # at the first it is a rest, and at the second not yet
 ABOVE_BACKGROUND_DB = np.array([3.0, 8.0])  # likewise, in a noisy room
-LOUDEST_BACKGROUND_DB, SILENT_DB = -4.0, -90.0
+LOUDEST_BACKGROUND_DB, SILENT_DB, NOTHING_DB = -4.0, -90.0, -170.0
 PAUSE_SECONDS = 0.2
 BREATH_SECONDS = 15.0  # few phrases last longer
 BACKGROUND_PERCENTILE = 25  # of the pauses, whose louder ones are breaths
@@ -25,80 +27,85 @@ NOTE_DB = -15.0
 QUICK_SECONDS, SLOW_SECONDS = 0.09, 0.5
 DRY_FALL_DB, RINGING_DB = 16.0, 6.0  # some note of a dry song falls by over 20 dB in the quick time
 GATE_MARGIN_DB, GATE_RANGE_DB = 6.0, (-50.0, -12.0)
-BLOCK_FRAMES = 128
+BLOCK_FRAMES = 128  # in which a file is measured
+BANDWIDTH_SECONDS = 0.5  # between two looks at a stream's
 
 
 @dataclass(frozen=True)
 class Profile:
+    singing_rms: float
+    frame_rate: float
     level_db: np.ndarray  # [T]
+    upper_db: np.ndarray  # [T] of what lies above `VOICE_HZ`
     rest: np.ndarray  # [T] from 0, where the singer makes a sound, to 1
     background_db: float  # what fills the pauses: noise, hum, echo or other instruments
-    bandwidth_hz: float
-    is_reverberant: bool
+    bandwidth_hz: float  # where it ends, at a cut-off or at its last harmonic
 
     @property
-    def gate_db(self) -> float:
+    def gate_dbfs(self) -> float:
         """A level that lies just above the rests."""
-        rests = self.level_db[self.rest > 0.9]
-        return automatic_gate_db(float(np.percentile(rests, 75)) if len(rests) else SILENT_DB)
+        rests = self.level_db[(self.rest > 0.9) & (self.level_db > NOTHING_DB)]
+        above = np.clip((np.percentile(rests, 75) if len(rests) else SILENT_DB) + GATE_MARGIN_DB, *GATE_RANGE_DB)
+        return float(above + 20 * np.log10(self.singing_rms + 1e-12))
 
-
-def automatic_gate_db(background_db: float) -> float:
-    return float(np.clip(background_db + GATE_MARGIN_DB, *GATE_RANGE_DB))
-
-
-def pauses_db(held_db: np.ndarray) -> float:
-    """The level in the pauses, from the highest level within a pause's length of each frame, which is 0 near a note."""
-    pauses = held_db[(held_db > SILENT_DB) & (held_db < LOUDEST_BACKGROUND_DB)]
-    return float(np.percentile(pauses, BACKGROUND_PERCENTILE)) if len(pauses) else SILENT_DB
-
-
-def rest_shares(upper_db: np.ndarray, voiced: np.ndarray, background_db: float) -> np.ndarray:
-    """[T] from 0 to 1, from each frame's level above `VOICE_HZ`."""
-    edges_db = np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB)
-    return (np.interp(upper_db, edges_db, (1, 0)) * ~voiced).astype(np.float32)
-
-
-def top_hz(power: np.ndarray, sample_rate: int, source_rate: int) -> float:
-    """Where a long-term spectrum ends, at a cut-off or at its last harmonic."""
-    return min(bandwidth_hz(power, sample_rate, source_rate), harmonic_limit_hz(power, sample_rate))
+    @property
+    def is_reverberant(self) -> bool:
+        """Whether notes die away, and none of them ends quickly."""
+        level_db, lags = self.upper_db, (round(seconds * self.frame_rate) for seconds in (QUICK_SECONDS, SLOW_SECONDS))
+        quick, slow = ((level_db[:-n] - level_db[n:]).max(initial=0, where=level_db[:-n] > NOTE_DB) for n in lags)
+        return bool(quick < DRY_FALL_DB and slow > quick + RINGING_DB)
 
 
 class Profiler:
-    """Measures the blocks, at the mel's rate, that pass through `tap`."""
+    """Measures audio at the mel's rate, a whole number of hops at a time. For a stream it keeps the last `blocks`."""
 
-    def __init__(self, mel: MelConfig, singing_rms: float) -> None:
-        self.mel, self.singing_rms = mel, singing_rms
-        self._window = np.hanning(mel.fft_size).astype(np.float32)
-        self._spectrum = np.zeros(mel.fft_size // 2 + 1)
-        self._powers, self._bands = [np.zeros((2, 0))], [np.zeros((0, FLOOR_BANDS))]
+    def __init__(self, mel: MelConfig, source_rate: int, blocks: int | None = None) -> None:
+        self.mel, self.source_rate = mel, source_rate
+        self._upper, self._spare = HighPass(mel.sample_rate, VOICE_HZ), np.zeros(0, np.float32)
+        self._powers = deque([np.zeros((2, 0))], blocks)  # of each hop, and of what lies above `VOICE_HZ`
+        self._bands = deque([np.zeros((0, FLOOR_BANDS))], blocks)
+        self._spectrum, self._decay = np.zeros(mel.fft_size // 2 + 1), 1 - 1 / blocks if blocks else 1
+        self._bandwidth_hz, self._unseen_seconds = min(source_rate, mel.sample_rate) / 2, np.inf
         lowest = VOICE_HZ / mel.sample_rate * mel.fft_size
         self._band_starts = np.geomspace(lowest, mel.fft_size // 2, FLOOR_BANDS, endpoint=False).round().astype(int)
 
-    def tap(self, blocks: Blocks) -> Blocks:
-        hop, size = self.mel.hop, self.mel.fft_size
-        plain, to_filter = forked(regrouped(blocks, BLOCK_FRAMES * hop))
-        for block, upper in zip(plain, high_passed(to_filter, self.mel.sample_rate, VOICE_HZ), strict=True):
-            self._powers.append(np.stack([hop_powers(block, hop), hop_powers(upper, hop)]))
-            frames = block[: len(block) // size * size].reshape(-1, size)
-            power = np.square(np.abs(fft.rfft(frames * self._window))) * (2 / size / np.square(self._window).sum())
-            self._spectrum += power.sum(0)
-            self._bands.append(np.add.reduceat(power, self._band_starts, 1))
-            yield block
+    def add_all(self, blocks: Iterable[np.ndarray]) -> None:
+        for block in regrouped(blocks, BLOCK_FRAMES * self.mel.hop):
+            self.add(block)
 
-    def profile(self, voiced: np.ndarray, source_rate: int) -> Profile:
-        """Of all that has passed. `voiced` is the tracker's verdict on each frame."""
-        powers = np.concatenate(self._powers, 1)[:, : len(voiced)]
-        powers = np.pad(powers, [(0, 0), (0, len(voiced) - powers.shape[1])])
-        level_db, upper_db = 20 * np.log10(smoothed_rms(powers, self.mel) / (self.singing_rms + 1e-12) + 1e-9)
-        held_db = maximum_filter1d(np.where(voiced, 0, upper_db), round(PAUSE_SECONDS * self.mel.frame_rate) | 1)
-        is_breathless = self._is_breathless(held_db < LOUDEST_BACKGROUND_DB, voiced, level_db)
-        background_db = min(LOUDEST_BACKGROUND_DB if is_breathless else pauses_db(held_db), self._floor_db())
-        rest, top = (
-            rest_shares(upper_db, voiced, background_db),
-            top_hz(self._spectrum, self.mel.sample_rate, source_rate),
+    def add(self, audio: np.ndarray) -> None:
+        self._powers.append(np.stack([hop_powers(each, self.mel.hop) for each in (audio, self._upper(audio))]))
+        self._unseen_seconds += len(audio) / self.mel.sample_rate
+        power = power_spectra(audio := np.concatenate([self._spare, audio]), self.mel.fft_size)
+        self._spare, self._spectrum = (
+            audio[len(power) * self.mel.fft_size :],
+            self._decay * self._spectrum + power.sum(0),
         )
-        return Profile(level_db, rest, background_db, top, self._rings(upper_db))
+        self._bands.append(np.add.reduceat(power, self._band_starts, 1))
+
+    def levels(self, frames: int) -> np.ndarray:
+        """[frames]: the RMS of the newest."""
+        return self._rms(frames)[0]
+
+    def profile(self, voiced: np.ndarray, singing_rms: float) -> Profile:
+        """Of the newest frames, for each of which `voiced` is the tracker's verdict."""
+        level_db, upper_db = 20 * np.log10(self._rms(len(voiced)) / (singing_rms + 1e-12) + 1e-9)
+        held_db = running_max(np.where(voiced, 0, upper_db), round(PAUSE_SECONDS * self.mel.frame_rate) | 1)
+        pauses = held_db[(held_db > SILENT_DB) & (held_db < LOUDEST_BACKGROUND_DB)]
+        pauses_db = float(np.percentile(pauses, BACKGROUND_PERCENTILE)) if len(pauses) else SILENT_DB
+        is_breathless = self._is_breathless(held_db < LOUDEST_BACKGROUND_DB, voiced, level_db)
+        background_db = min(LOUDEST_BACKGROUND_DB if is_breathless else pauses_db, self._floor_db(singing_rms))
+        rest = np.interp(upper_db, np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB), (1, 0)) * ~voiced
+        if self._unseen_seconds >= BANDWIDTH_SECONDS and (voiced.any() or not self._powers.maxlen):
+            power, rate, self._unseen_seconds = self._spectrum, self.mel.sample_rate, 0
+            self._bandwidth_hz = min(bandwidth_hz(power, rate, self.source_rate), harmonic_limit_hz(power, rate))
+        rest, top = rest.astype(np.float32), self._bandwidth_hz
+        return Profile(singing_rms, self.mel.frame_rate, level_db, upper_db, rest, background_db, top)
+
+    def _rms(self, frames: int) -> np.ndarray:
+        """[2, frames], with silence before the first that was added."""
+        powers = np.concatenate(self._powers, 1)[:, -frames:]
+        return smoothed_rms(np.concatenate([np.zeros((2, frames - powers.shape[1])), powers], 1), self.mel)
 
     def _is_breathless(self, is_pause: np.ndarray, voiced: np.ndarray, level_db: np.ndarray) -> bool:
         """Whether notes go on for longer than a breath, through dips in level. The tracker is then following a band."""
@@ -108,15 +115,9 @@ class Profiler:
             if voiced[start:stop].sum() > BREATH_SECONDS * self.mel.frame_rate
         )
 
-    def _rings(self, level_db: np.ndarray) -> bool:
-        """Whether notes die away, and none of them ends quickly."""
-        lags = (round(seconds * self.mel.frame_rate) for seconds in (QUICK_SECONDS, SLOW_SECONDS))
-        quick, slow = ((level_db[:-n] - level_db[n:]).max(initial=0, where=level_db[:-n] > NOTE_DB) for n in lags)
-        return bool(quick < DRY_FALL_DB and slow > quick + RINGING_DB)
-
-    def _floor_db(self) -> float:
+    def _floor_db(self, singing_rms: float) -> float:
         """The level that each band seldom falls below. A background lies under the notes too, unlike a consonant."""
-        bands = np.concatenate(self._bands) / (self.singing_rms**2 + 1e-24)
+        bands = np.concatenate(self._bands) / (singing_rms**2 + 1e-24)
         sounding = bands[bands.sum(1) > 10 ** (SILENT_DB / 10)]
         if not len(sounding):
             return SILENT_DB

@@ -1,7 +1,6 @@
 """Finding notes that lie beyond the pitch tracker's range, about which the tracker itself cannot tell."""
 
 import numpy as np
-import torch
 
 from melisma.audio.melody import Melody
 from melisma.config import PitchConfig
@@ -32,9 +31,7 @@ class RangeCheck:
             frames = block[: len(block) // self.frame * self.frame].reshape(-1, self.frame)
             is_loud, pitches = frames.std(1) > self.floor, np.full(len(frames), np.nan)
             if is_loud.any():
-                lags = autocorrelation(
-                    torch.tensor(frames[is_loud]), torch.ones(self.frame), int(self.rate / LOWEST_HZ)
-                )
+                lags = autocorrelation(frames[is_loud], np.ones(self.frame, np.float32), int(self.rate / LOWEST_HZ))
                 pitches[is_loud] = [self._pitch(each) or np.nan for each in lags]
             self._beyond.extend((pitches <= self.config.low_hz / MARGIN) | (pitches >= self.config.high_hz * MARGIN))
             yield block

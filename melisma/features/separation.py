@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
-from melisma.audio.meta import scan_audio
+from melisma.audio.meta import AudioMeta, scan_and_keep
 from melisma.audio.reading import BLOCK_VALUES, Source
 from melisma.audio.spool import SpooledSource
-from melisma.dsp.blocks import BlockReader, Blocks, overlapped, regrouped, resampled, stereo
+from melisma.dsp.blocks import BlockReader, overlapped, regrouped, resampled, stereo
 from melisma.errors import MelismaError, first_line, require_extra
 from melisma.io.hub import download
 from melisma.io.tensors import load_tensors
@@ -67,23 +67,24 @@ class Separator:
 
     def vocal(self, song: Source, scratch: Path | None = None) -> Source:
         """Mono, at the song's own rate and length."""
-        return self._separated(song, scratch, None, 1)
+        return self._separated(scan_and_keep(song, scratch), scratch, None, 1)
 
     def split(
         self, song: Source, scratch: Path | None = None, progress: Callable[[float], None] | None = None
     ) -> tuple[Source, Source]:
         """The vocal, and in stereo what is left of the song without it."""
-        both = self._separated(song, scratch, progress, 2)
+        meta = scan_and_keep(song, scratch)
+        song, both = meta.source, self._separated(meta, scratch, progress, 2)
         pairs = zip(*(regrouped(map(stereo, each.blocks()), BLOCK_VALUES) for each in (song, both)), strict=True)
-        backing = SpooledSource((whole - vocal for whole, vocal in pairs), song.name, song.sample_rate, scratch, 2)
+        backing = SpooledSource((whole - vocal for whole, vocal in pairs), song.name, song.sample_rate, scratch)
         return SpooledSource((block.mean(1) for block in both.blocks()), song.name, song.sample_rate, scratch), backing
 
     def _separated(
-        self, song: Source, scratch: Path | None, progress: Callable[[float], None] | None, channels: int
+        self, meta: AudioMeta, scratch: Path | None, progress: Callable[[float], None] | None, channels: int
     ) -> Source:
         from demucs.apply import apply_model
 
-        meta, rate, stem = scan_audio(song), self.model.samplerate, self.model.sources.index("vocals")
+        song, rate, stem = meta.source, self.model.samplerate, self.model.sources.index("vocals")
         reader, total = (
             BlockReader(resampled(map(stereo, song.blocks()), song.sample_rate, rate, 2)),
             meta.length_at(rate),
@@ -98,9 +99,6 @@ class Separator:
             return (stems[0, stem].cpu() * scale).T.numpy()
 
         parts = overlapped(separate, total, BLOCK_SECONDS * rate, CONTEXT_SECONDS * rate, rate)
-        vocal = BlockReader(resampled(parts, rate, song.sample_rate, 2))
-        blocks: Blocks = (
-            vocal.read(n, min(n + BLOCK_VALUES, meta.samples)) for n in range(0, meta.samples, BLOCK_VALUES)
-        )
+        blocks = BlockReader(resampled(parts, rate, song.sample_rate, 2)).until(meta.samples)
         blocks = blocks if channels == 2 else (block.mean(1) for block in blocks)
-        return SpooledSource(blocks, song.name, song.sample_rate, scratch, channels)
+        return SpooledSource(blocks, song.name, song.sample_rate, scratch)

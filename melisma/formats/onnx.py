@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import re
 import shutil
 import warnings
 from collections.abc import Mapping
@@ -21,11 +22,8 @@ from melisma.io.text import write_json
 FORMAT_VERSION, OPSET = 1, 20
 KIND = "onnx"
 PACKAGE = Path(__file__).parent.parent
-# The example, and the signal processing that it shares with Melisma, which needs no torch.
-COPIED = [
-    *(PACKAGE / "formats/onnx_template" / name for name in ("convert.py", "requirements.txt")),
-    *(PACKAGE / "dsp" / name for name in ("bandwidth.py", "blocks.py", "psola.py")),
-]
+TEMPLATE = Path(__file__).parent / "onnx_template"
+RUNTIME = "melisma_runtime"  # the package into which the example's share of Melisma is copied, which needs no torch
 
 
 def _product(first: Tensor, second: Any) -> Any:
@@ -60,10 +58,22 @@ def write_onnx(
         log.info("Tracing the networks, which takes about a minute.")
         for name, graph in graphs.items():
             _export(graph, scratch / f"{name}.onnx")
-        for file in filter(Path.is_file, [*COPIED, card]):
+        for file in filter(Path.is_file, [TEMPLATE / "requirements.txt", card]):
             shutil.copyfile(file, scratch / file.name)
+        _copy_with_imports(TEMPLATE / "convert.py", scratch / "convert.py", scratch / RUNTIME)
         singers = [asdict(singer) for singer in config.singers]
         write_json(scratch / "voice.json", {"format_version": FORMAT_VERSION, "singers": singers, **settings})
+
+
+def _copy_with_imports(source: Path, copy: Path, runtime: Path) -> None:
+    code = source.read_text("utf-8")
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    copy.write_text(code.replace("from melisma.", f"from {RUNTIME}."), "utf-8")
+    for name in re.findall(r"^from melisma\.([\w.]+) import", code, re.MULTILINE):
+        path = Path(*name.split("."))
+        path = path / "__init__.py" if (PACKAGE / path).is_dir() else path.with_suffix(".py")
+        if not (runtime / path).exists():
+            _copy_with_imports(PACKAGE / path, runtime / path, runtime)
 
 
 def _export(graph: Graph, path: Path) -> None:

@@ -1,45 +1,19 @@
 """A conversion's settings as a file, to be used again on other songs."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from melisma.config import conversion
 from melisma.config.loader import read_tree
-from melisma.config.validation import build
 from melisma.config.versions import Format
 from melisma.errors import MelismaError, first_line
 from melisma.io.ownership import check_replaceable, mark_written
 from melisma.io.text import write_json
 
 FORMAT = Format()
-
-
-@dataclass(frozen=True)
-class Preset:
-    """The keywords of `Voice.convert_file` that name no file. Their values are checked by the conversion."""
-
-    singer: str | None = None
-    shift: float | str | None = None
-    tune: str | None = None
-    formant: float | None = None
-    gate: float | str | None = None
-    excitation: str | None = None
-    sharpen: float | None = None
-    contrast: float | None = None
-    steps: int | None = None
-    sampler: str | None = None
-    temperature: float | None = None
-    guidance: float | None = None
-    centring: float | None = None
-    seed: int | None = None
-    separate: bool | None = None
-    vocal_db: float | None = None
-    reverb: float | None = None
-    keep_backing: bool | None = None
-
-
-KEYS = tuple(field.name for field in fields(Preset))
+# The settings that name no file, and do not belong to a stream.
+KEYS = tuple(key for key in conversion.KEYS if key not in {"reference", "pitch", "block_ms", "lookahead_ms"})
 
 
 def save_preset(path: str | Path, settings: Mapping[str, Any], overwrite: bool = False) -> None:
@@ -74,6 +48,9 @@ def load_preset(path: str | Path) -> dict[str, Any]:
 def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := sorted(map(str, set(settings) - set(KEYS))):
         raise MelismaError(f"A preset has no {unknown[0]}. It may hold: {', '.join(KEYS)}.")
-    if isinstance(singer := settings.get("singer"), Mapping):
-        settings = {**settings, "singer": ",".join(f"{name}:{share}" for name, share in singer.items())}
-    return {key: value for key, value in asdict(build(Preset, settings)).items() if value is not None}
+    checked = vars(conversion.Settings.of(settings))
+    if isinstance(singer := checked["singer"], Mapping):
+        singer = ",".join(f"{name}:{share}" for name, share in singer.items())
+    if not isinstance(singer, str | int | float | None):
+        raise MelismaError("A preset's singer must be a name or a blend.")
+    return {key: str(singer) if key == "singer" else checked[key] for key in KEYS if settings.get(key) is not None}

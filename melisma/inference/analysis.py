@@ -1,6 +1,5 @@
 """The first pass over a song: its level, melody, rests, background and bandwidth."""
 
-from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from melisma.audio.melody import Melody
-from melisma.audio.meta import AudioMeta, scan_audio
+from melisma.audio.meta import AudioMeta, scan_and_keep
 from melisma.audio.reading import Source, note_on
-from melisma.audio.spool import RememberedSource
-from melisma.config import FeatureConfig
-from melisma.dsp.blocks import Blocks
+from melisma.config import FeatureConfig, MelConfig
+from melisma.dsp.blocks import BlockReader, Blocks
 from melisma.features.check import Problem, check_vocal, spans_text
 from melisma.features.pitch import PitchTracker
 from melisma.features.profile import Profile, Profiler
 from melisma.features.range_check import RangeCheck, lost_glides, merged
+from melisma.inference.chain import Block
 from melisma.io.console import log
 from melisma.io.workers import Workers
 
@@ -37,19 +36,19 @@ class Song:
 
     meta: AudioMeta
     config: FeatureConfig
-    gain: float  # that brings it to the level that the voice was trained at
     melody: Melody
-    profile: Profile | None = None
-    problems: tuple[Problem, ...] = ()
+    profile: Profile
+    problems: tuple[Problem, ...]
 
-    @property
-    def rest(self) -> np.ndarray:
-        """[T], from 0 to 1."""
-        return self.profile.rest if self.profile else np.zeros(len(self.melody), np.float32)
+    def audio(self) -> Blocks:
+        """Mono, and at the mel's rate."""
+        return self.meta.mono(self.config.mel.sample_rate)
 
-    def levelled(self) -> Blocks:
-        """Read it as the model gets it: mono, levelled and at the mel's rate."""
-        return self.meta.levelled(self.config.mel.sample_rate, self.config.level)
+    def block(self) -> Block:
+        """All of it, to be sung to its own melody."""
+        pitch, voiced, profile = self.melody.pitch.numpy(), self.melody.voiced.numpy(), self.profile
+        levels = profile.singing_rms, self.config.level
+        return Block(0, len(pitch), pitch, voiced, np.ones_like(pitch), profile.rest, *levels, profile.bandwidth_hz)
 
 
 def analyse_song(
@@ -59,29 +58,28 @@ def analyse_song(
     progress: Progress = no_progress,
     scratch: Path | None = None,
 ) -> Song:
-    """Only this decodes the source, and a long one twice. `scratch` is the folder for the decoded audio."""
-    found, mel = scan_audio(RememberedSource(source)).spooled(scratch), config.mel
+    """The source is decoded once, into a temporary file in `scratch`."""
+    found, mel = scan_and_keep(source, scratch), config.mel
     if note := note_on(source):
         log.warning(f"{source.name}: {note}.")
     if found.is_duet:
         log.warning(f"{source.name} has two singers, panned apart. Both are kept, but a duet converts best in parts.")
-    gain = found.gain_to(config.level)
-    singing_rms = found.active_rms * gain
-    check, profiler = RangeCheck(config.pitch, mel.sample_rate, singing_rms), Profiler(mel, singing_rms)
-    tapped = check.tap(profiler.tap(found.mono(mel.sample_rate, gain)))
+    check, profiler = RangeCheck(config.pitch, mel.sample_rate, found.active_rms), Profiler(mel, source.sample_rate)
+    reader, samples = BlockReader(found.mono(mel.sample_rate)), _frames(found, mel) * mel.hop
+    audio = check.tap(reader.until(samples))
     with closing(Workers(2)) as workers:
-        checked, measured = workers.start(partial(check_vocal, found)), workers.start(lambda: deque(tapped, 0))
+        checked, measured = workers.start(partial(check_vocal, found)), workers.start(partial(profiler.add_all, audio))
         melody = melody_of(found, config, tracker, lambda share: progress(FIRST_PASS_SHARE * share))
     measured.result()
     for problem in checked.result():
         log.warning(f"{source.name}: {problem}.")
-    profile = profiler.profile(melody.voiced.numpy(), source.sample_rate)
+    profile = profiler.profile(melody.voiced.numpy(), found.active_rms)
     if spans := merged(check.spans() + lost_glides(melody, profile.level_db, config.pitch, mel.frame_rate)):
         limits = f"{config.pitch.low_hz:.0f} to {config.pitch.high_hz:.0f} Hz"
         log.warning(
             f"{source.name} goes beyond the pitch tracker's range ({limits}) at {spans_text(spans)}. Check there."
         )
-    return Song(found, config, gain, melody, profile, tuple(checked.result()))
+    return Song(found, config, melody, profile, tuple(checked.result()))
 
 
 def melody_of(
@@ -89,5 +87,8 @@ def melody_of(
 ) -> Melody:
     """The first pass's melody alone."""
     gain, mel = found.gain_to(config.level), config.mel
-    frames = max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES)
-    return tracker.stream(found.mono(mel.sample_rate, gain), frames, progress, found.active_rms * gain)
+    return tracker.stream(found.mono(mel.sample_rate, gain), _frames(found, mel), progress, found.active_rms * gain)
+
+
+def _frames(found: AudioMeta, mel: MelConfig) -> int:
+    return max(-(-found.length_at(mel.sample_rate) // mel.hop), MIN_FRAMES)

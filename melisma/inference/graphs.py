@@ -1,4 +1,4 @@
-"""A conversion as three networks of plain tensors, for export. They call what the stages call."""
+"""What the content, acoustic and synthesis stages do with a window, as networks that can be traced."""
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +11,8 @@ from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import features_of
 from melisma.formats.onnx import Graph
 from melisma.inference.analysis import MIN_FRAMES
-from melisma.inference.controls import Request
-from melisma.inference.stages import edited
+from melisma.inference.postprocessing import postprocess_mel
+from melisma.inference.request import Request
 from melisma.inference.voice import Voice
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.vocoders.source_filter import Excitation, SourceFilter
@@ -41,7 +41,7 @@ class AcousticGraph(nn.Module):
     def __init__(self, voice: Voice, request: Request) -> None:
         super().__init__()
         self.transform, self.generator = voice.extractor.mel, MelGenerator(voice.model, request.sampling)
-        self.controls = request.controls
+        self.request = request
         self.register_buffer("bandwidths", torch.tensor([float(each.bandwidth_hz) for each in voice.config.singers]))
 
     def forward(
@@ -60,7 +60,7 @@ class AcousticGraph(nn.Module):
         clip = features_of(audio.flatten(), Melody(pitch, voiced), content, self.transform, breath.flatten())
         bands = live_bands(mel, (self.bandwidths * (singer > 0)).max())
         inputs = ModelInputs.of_clip(clip, bands, self.generator.model.singer(singer[None]))
-        return edited(self.generator(inputs, noise[None])[0], clip, rest, self.generator.sampling, self.controls, mel)
+        return postprocess_mel(self.generator(inputs, noise[None])[0], clip, rest, self.request, mel)
 
 
 class SynthesisGraph(nn.Module):

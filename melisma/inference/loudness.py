@@ -5,18 +5,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from scipy.ndimage import binary_opening, correlate1d, maximum_filter1d, minimum_filter1d
-from torch import Tensor
 
-from melisma.config import MelConfig
+from melisma.dsp.filters import running_max, running_min
 from melisma.dsp.levels import REST_MARGIN
-from melisma.dsp.mel import LOG_FLOOR, band_edges_hz
-from melisma.dsp.smoothing import smoothed
 from melisma.features.profile import REST_DB
+from melisma.inference.chain import Block, Map, Timing, WindowedStage
 
-FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian
 STEP_SECONDS = 0.0025
+# Lengths in steps.
 LONGEST_PERIOD = 11
 LONGEST_CLICK = 9
 NOTE_EDGES = 33
@@ -50,52 +46,52 @@ class Steps:
     def outline(self) -> np.ndarray:
         """Each step's RMS, with the gaps between pitch pulses filled and the edges of a note left where they are."""
         rms = np.sqrt(np.maximum(self.power - self.mean**2, 0))
-        return minimum_filter1d(maximum_filter1d(rms, LONGEST_PERIOD), LONGEST_PERIOD)
+        return running_min(running_max(rms, LONGEST_PERIOD), LONGEST_PERIOD)
 
 
-def level_frames(mel: Tensor, source: Tensor, rest: np.ndarray | Tensor, config: MelConfig) -> Tensor:
-    """`mel` [T, M] with the power of the `source` mel where that sings, and no band above it in a rest.
+class LoudnessStage(WindowedStage):
+    """The last stage. It works in steps of `step` samples, which keep their place in the song."""
 
-    Left alone, a voice makes consonants too soft, and sings a rest's hum or rumble.
+    makes, past_per_lookahead = "output", 6
+
+    def __init__(self, timing: Timing, run: Map = map) -> None:
+        self.step = round(STEP_SECONDS * timing.mel.sample_rate)
+        super().__init__(timing, math.ceil(CONTEXT * self.step / timing.mel.hop), run)
+
+    def process(self, window: Block) -> np.ndarray:
+        size, before, active = window.audio.size, window.start * self.mel.hop % self.step, window.singing_rms + 1e-12
+        audio, source = (
+            np.pad(each.ravel(), (before, -(before + size) % self.step), "symmetric").reshape(-1, self.step) / active
+            for each in (window.sung, window.audio)
+        )
+        frames = (np.arange(len(audio)) * self.step - before).clip(min=0) // self.mel.hop
+        gate_db = None if window.gate_db is None else window.gate_db - 20 * math.log10(active)
+        levelled = _with_loudness(audio, source, window.voiced[frames], window.rest[frames], gate_db)
+        return (levelled.ravel()[before:][:size] * active).reshape(window.audio.shape)
+
+
+def _with_loudness(
+    audio: np.ndarray, source: np.ndarray, voiced: np.ndarray, rest: np.ndarray, gate_db: float | None
+) -> np.ndarray:
+    """`audio` with the loudness of `source`. Both are [steps, samples in a step], in units of the active RMS.
+
+    For each step, `voiced` tells a very soft note from a rest, and `rest`, from 0 to 1, a noisy rest from singing.
     """
-    edges, resting = band_edges_hz(config).to(mel), torch.as_tensor(rest).to(mel)[:, None]
-    wanted, present = ((2 * each + (edges[2:] - edges[:-2]).log()).logsumexp(1, True) / 2 for each in (source, mel))
-    gain = smoothed((wanted - present) * (1 - resting), FRAME_GAIN_SECONDS * config.frame_rate)
-    mel = torch.where(mel > LOG_FLOOR + 1e-3, mel + gain, mel)
-    return mel.lerp(mel.minimum(source + math.log(REST_MARGIN)), resting)
-
-
-class LoudnessStage:
-    """The last stage. It works at the source's own sample rate, in steps of `step` samples."""
-
-    context = CONTEXT  # steps
-
-    def __init__(self, sample_rate: int, active_rms: float, gate_db: float | None = None) -> None:
-        self.step, self.active, self.gate_db = round(STEP_SECONDS * sample_rate), active_rms + 1e-12, gate_db
-
-    def __call__(self, audio: np.ndarray, source: np.ndarray, voiced: np.ndarray, rest: np.ndarray) -> np.ndarray:
-        """`audio` with the loudness of `source`, both [steps * step].
-
-        For each step, `voiced` tells a very soft note from a rest, and `rest`, from 0 to 1, a noisy rest from singing.
-        """
-        audio, source = (each.reshape(-1, self.step) / self.active for each in (audio, source))
-        made, wanted = Steps.of(audio), Steps.of(source)
-        outline = wanted.outline()
-        # The tracker's voicing runs a little past a note's edges.
-        on_note = minimum_filter1d(voiced, NOTE_EDGES) & (outline > SOFTEST_NOTE)
-        quiet = np.interp(20 * np.log10(outline + 1e-12), REST_DB, (1, 0)) * ~on_note
-        gain = _matching(made, wanted, np.maximum(quiet, rest))
-        # A long window smears a note into the rest beside it, which this ceiling takes out again.
-        ceiling = np.minimum(REST_MARGIN * outline / (maximum_filter1d(made.scaled(gain).outline(), 3) + 1e-15), 1)
-        if self.gate_db is not None:
-            gain *= _gating(wanted.scaled(self.active), self.gate_db)
-        capped = _scaled(audio, gain * minimum_filter1d(ceiling**quiet, 3) * self.active)
-        # A click between two rests would be lost under their ceilings.
-        is_click = (quiet < 1) & ~binary_opening(quiet < 1, np.ones(LONGEST_CLICK), border_value=1)
-        capped[is_click] = (
-            audio[is_click].T * np.minimum(gain, wanted.power**0.5 / (made.power**0.5 + 1e-15))[is_click]
-        ).T * self.active
-        return capped.ravel()
+    made, wanted = Steps.of(audio), Steps.of(source)
+    outline = wanted.outline()
+    # The tracker's voicing runs a little past a note's edges.
+    on_note = running_min(voiced, NOTE_EDGES) & (outline > SOFTEST_NOTE)
+    quiet = np.interp(20 * np.log10(outline + 1e-12), REST_DB, (1, 0)) * ~on_note
+    gain = _matching(made, wanted, np.maximum(quiet, rest))
+    # A long window smears a note into the rest beside it, which this ceiling takes out again.
+    ceiling = np.minimum(REST_MARGIN * outline / (running_max(made.scaled(gain).outline(), 3) + 1e-15), 1)
+    if gate_db is not None:
+        gain *= _gating(wanted, gate_db)
+    capped = _scaled(audio, gain * running_min(ceiling**quiet, 3))
+    # A click between two rests would be lost under their ceilings.
+    is_click = (quiet < 1) & ~running_max(running_min(quiet < 1, LONGEST_CLICK), LONGEST_CLICK)
+    capped[is_click] = (audio[is_click].T * np.minimum(gain, wanted.power**0.5 / (made.power**0.5 + 1e-15))[is_click]).T
+    return capped
 
 
 def _matching(audio: Steps, source: Steps, resting: np.ndarray) -> np.ndarray:
@@ -107,12 +103,12 @@ def _matching(audio: Steps, source: Steps, resting: np.ndarray) -> np.ndarray:
 
 
 def _gating(source: Steps, threshold_db: float) -> np.ndarray:
-    is_open = maximum_filter1d(source.level(GATE_FADE) > 10 ** (threshold_db / 20), GATE_HOLD)
+    is_open = running_max(source.level(GATE_FADE) > 10 ** (threshold_db / 20), GATE_HOLD)
     return _smoothed(1.0 * is_open, GATE_FADE)
 
 
 def _smoothed(values: np.ndarray, window: int) -> np.ndarray:
-    return correlate1d(values, _hann(window), mode="reflect")
+    return np.convolve(np.pad(values, window // 2, "symmetric"), _hann(window), "valid")
 
 
 @functools.cache

@@ -1,6 +1,7 @@
-"""Post-filters that give a generated mel back the contrast that regression averaged out of it."""
+"""Post-filters of a generated mel: the contrast that regression averaged out of it, its formants and its loudness."""
 
 import functools
+import math
 
 import numpy as np
 import torch
@@ -8,8 +9,10 @@ from torch import Tensor
 
 from melisma.config import MelConfig
 from melisma.dsp import smoothing
+from melisma.dsp.levels import REST_MARGIN
 from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, exact_edges_hz
 from melisma.dsp.scales import hz_to_mel
+from melisma.inference.request import Request
 from melisma.modules.condition import STARTING_GATE
 from melisma.modules.inputs import Features
 
@@ -18,6 +21,16 @@ FINE_MELS, BROAD_MELS = 0.7, 2.1
 CONTRAST_SECONDS = (0.012, 0.07)  # the widths of two Gaussians over time
 SMOOTHING_PERIODS = 0.6  # a Gaussian this wide, in units of the pitch, leaves no trace of the harmonics
 CHUNK_FRAMES = 256
+FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian
+
+
+def postprocess_mel(mel: Tensor, source: Features, rest: Tensor, request: Request, config: MelConfig) -> Tensor:
+    """A generated log-mel [T, M] as it is to be sung. `rest` [T] is from 0 to 1."""
+    contrast, sharpen, formant = request.sampling.contrast, request.settings.sharpen, request.settings.formant
+    mel = contrasted(mel, source, contrast, config) if contrast else mel
+    mel = sharpened(mel, sharpen, config) if sharpen else mel
+    mel = shift_formants(mel, source.pitch, formant, config) if formant else mel
+    return level_frames(mel, source.mel, rest, config)
 
 
 def sharpened(mel: Tensor, amount: float, config: MelConfig) -> Tensor:
@@ -65,3 +78,15 @@ def shift_formants(mel: Tensor, pitch: Tensor, semitones: float, config: MelConf
     chunks = [slice(start, start + CHUNK_FRAMES) for start in range(0, len(mel), CHUNK_FRAMES)]
     change = torch.cat([envelope(centres / 2 ** (semitones / 12), part) - envelope(centres, part) for part in chunks])
     return torch.where(live, mel + change, mel)
+
+
+def level_frames(mel: Tensor, source: Tensor, rest: Tensor, config: MelConfig) -> Tensor:
+    """`mel` [T, M] with the power of the `source` mel where that sings, and no band above it in a rest.
+
+    Left alone, a voice makes consonants too soft, and sings a rest's hum or rumble.
+    """
+    edges, resting = band_edges_hz(config).to(mel), rest[:, None]
+    wanted, present = ((2 * each + (edges[2:] - edges[:-2]).log()).logsumexp(1, True) / 2 for each in (source, mel))
+    gain = smoothing.smoothed((wanted - present) * (1 - resting), FRAME_GAIN_SECONDS * config.frame_rate)
+    mel = torch.where(mel > LOG_FLOOR + 1e-3, mel + gain, mel)
+    return mel.lerp(mel.minimum(source + math.log(REST_MARGIN)), resting)

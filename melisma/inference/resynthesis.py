@@ -2,31 +2,65 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from melisma.audio.reading import open_audio, start_seconds
 from melisma.audio.writing import write_audio
 from melisma.config import FeatureConfig, VocoderConfig
+from melisma.dsp.mel import MelTransform
 from melisma.features.pitch import PitchTracker
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.inference.analysis import Progress, analyse_song, no_progress
-from melisma.inference.pipeline import run_stages
-from melisma.inference.stages import TrueMelStage, VocoderStage
+from melisma.inference.chain import (
+    MODEL_CONTEXT_SECONDS,
+    Block,
+    Chain,
+    Map,
+    PhaseStage,
+    RumbleStage,
+    Timing,
+    WindowedStage,
+)
+from melisma.inference.loudness import LoudnessStage
+from melisma.inference.singing import sung_blocks, windows_at_once
+from melisma.inference.stages import SynthesisStage
 from melisma.io.ownership import mark_written
 from melisma.io.paths import nearest_folder
+
+
+class TrueMelStage(WindowedStage):
+    """The source's own mel."""
+
+    makes = "mel"
+
+    def __init__(self, transform: MelTransform, timing: Timing, run: Map) -> None:
+        super().__init__(timing, round(MODEL_CONTEXT_SECONDS * timing.mel.frame_rate), run)
+        self.transform = transform
+
+    def process(self, window: Block) -> np.ndarray:
+        audio = torch.from_numpy(window.filtered.ravel() * window.gain)
+        return self.transform(audio.to(self.transform.window.device)).cpu().numpy()
 
 
 class Resynthesizer:
     def __init__(self, vocoder: VocoderConfig, device: torch.device) -> None:
         self.vocoder = build_vocoder(vocoder).to(device)
         self.config, self.device = FeatureConfig(self.vocoder.mel), device
-        self.mel_stage = TrueMelStage(self.config.mel, device)
-        self.transform = self.mel_stage.transform
+        self.transform = MelTransform(self.config.mel).to(device)
         self.tracker = PitchTracker(self.config.pitch, self.config.mel)
 
     def __call__(self, source: Path, output: Path, progress: Progress = no_progress) -> None:
-        audio = open_audio(source)
+        audio, timing = open_audio(source), Timing.of_file(self.config.mel)
         song = analyse_song(audio, self.config, self.tracker, progress, nearest_folder(output))
-        blocks = run_stages(song, song.melody, self.mel_stage, VocoderStage(self.vocoder), progress=progress)
+        run = windows_at_once(1, len(song.melody), progress)
+        chain = Chain(
+            timing,
+            [RumbleStage(timing.mel), PhaseStage(timing.mel)],
+            [TrueMelStage(self.transform, timing, run)],
+            [SynthesisStage(self.vocoder, audio.sample_rate, timing, run)],
+            [LoudnessStage(timing, run)],
+        )
+        blocks = sung_blocks(chain, song, song.block())
         write_audio(output, blocks, audio.sample_rate, "Resynthesised by Melisma.", start_seconds(audio))
         mark_written(output)

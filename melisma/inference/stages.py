@@ -1,23 +1,39 @@
-"""The stages of a conversion. Each is a function of one window of the song, and states the context that it needs.
+"""The stages that run on torch, and the chain of a conversion.
 
-They read no file and keep no state, so whoever cuts the windows decides whether they serve a file or a live stream.
+source ─ rumble filter ─┬─ content ─ acoustic model ─ mel ─┬─ synthesis ─ loudness ─ output
+                        └─ pitch shifter ──────────────────┘
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from melisma.audio.melody import Melody
-from melisma.config import MelConfig, SamplingConfig
+from melisma.dsp.bandwidth import RESAMPLER_PASSBAND
 from melisma.dsp.mel import MelTransform, live_bands
-from melisma.features.extractor import FeatureExtractor
-from melisma.inference.controls import Controls, Request
+from melisma.features.content_stream import ContentStream
+from melisma.features.extractor import FeatureExtractor, features_of
+from melisma.inference.chain import (
+    FADE_FRAMES,
+    MODEL_CONTEXT_SECONDS,
+    Block,
+    Chain,
+    Map,
+    PhaseStage,
+    RumbleStage,
+    ShiftStage,
+    Stage,
+    Timing,
+    WindowedStage,
+)
 from melisma.inference.generation import generate_mel
-from melisma.inference.loudness import level_frames
-from melisma.inference.postprocessing import contrasted, sharpened, shift_formants
+from melisma.inference.loudness import LoudnessStage
+from melisma.inference.postprocessing import postprocess_mel
+from melisma.inference.request import Request
+from melisma.io.devices import upload
+from melisma.models.svc.centring import RunningCentring
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders.interface import Position, Vocoder
@@ -25,96 +41,122 @@ from melisma.models.vocoders.source_filter import Excitation, SourceFilter
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.inputs import Features, ModelInputs
 
-MEL_CONTEXT_SECONDS = 0.4
-FADE_FRAMES = 8
+
+def conversion_chain(
+    extractor: FeatureExtractor,
+    model: SVCModel,
+    vocoder: Vocoder,
+    request: Request,
+    source_rate: int,
+    timing: Timing,
+    shifts: bool = True,
+    run: Map = map,
+) -> Chain:
+    """Without `shifts` it has no pitch shifter, which pulses and an unchanged melody do not need."""
+    content = CachedContentStage(extractor, timing) if timing.is_live else ContentStage(extractor, timing, run)
+    shifter = [ShiftStage(timing.mel, extractor.config.pitch.low_hz)] * shifts
+    return Chain(
+        timing,
+        [RumbleStage(timing.mel), PhaseStage(timing.mel)],
+        [content, *shifter],
+        [AcousticStage(extractor.mel, model, request, timing, run)],
+        [SynthesisStage(vocoder, source_rate, timing, run)],
+        [LoudnessStage(timing, run)],
+    )
 
 
-@dataclass(frozen=True)
-class Window:
-    """A stretch of T mel frames."""
+class ContentStage(WindowedStage):
+    makes = "content"
 
-    position: Position
-    melody: Melody  # to sing
-    source_pitch: Tensor  # [T] Hz
-    rest: np.ndarray  # [T] from 0, where the singer makes a sound, to 1
+    def __init__(self, extractor: FeatureExtractor, timing: Timing, run: Map = map) -> None:
+        super().__init__(timing, round(MODEL_CONTEXT_SECONDS * timing.mel.frame_rate), run)
+        self.extractor = extractor
 
-
-class MelStage(Protocol):
-    context: int  # frames on each side of those that are kept
-
-    def __call__(self, window: Window, audio: np.ndarray) -> np.ndarray:
-        """The levelled source [T * hop] to the log-mel [T, M] that is wanted."""
+    def process(self, window: Block) -> np.ndarray:
+        return self.extractor.content(window.filtered.ravel() * window.gain).cpu().numpy()
 
 
-class AcousticStage:
-    """Features, the acoustic model, and the edits of its mel: sharpening, formants and loudness."""
+class CachedContentStage(Stage):
+    """For short blocks: Whisper sees the past through its cached keys and values."""
 
-    def __init__(self, extractor: FeatureExtractor, model: SVCModel, request: Request) -> None:
-        self.extractor, self.mel, self.request = extractor, extractor.config.mel, request
-        self.generator = MelGenerator(model, request.sampling)
-        self.context = round(MEL_CONTEXT_SECONDS * self.mel.frame_rate)
+    makes = "content"
 
-    def __call__(self, window: Window, audio: np.ndarray) -> np.ndarray:
-        return self.mel_of(window, self.extractor(audio, window.melody))
+    def __init__(self, extractor: FeatureExtractor, timing: Timing) -> None:
+        self._stream, self._heard = ContentStream(extractor.encoders[0], timing.frames + timing.lookahead), 0
 
     @torch.no_grad()
-    def mel_of(self, window: Window, clip: Features) -> np.ndarray:
-        request, position = self.request, window.position
-        assert request.record is not None
+    def __call__(self, block: Block) -> np.ndarray:
+        self._stream.add(block.filtered[self._heard - block.start :].ravel(), float(block.gain))
+        self._heard = block.start + len(block)
+        return self._stream.on_frames(block.start, self._heard)
+
+
+class AcousticStage(WindowedStage):
+    """The acoustic model, and the post-filters of its mel. The sampling settings are those of the first `request`."""
+
+    makes = "mel"
+
+    def __init__(
+        self, transform: MelTransform, model: SVCModel, request: Request, timing: Timing, run: Map = map
+    ) -> None:
+        super().__init__(timing, round(MODEL_CONTEXT_SECONDS * timing.mel.frame_rate), run)
+        self.transform, self.device = transform, transform.window.device
+        # The model centres the content on its window's own mean, and a short window has none to speak of.
+        self._centring = RunningCentring(timing.mel.frame_rate, self.device) if timing.is_live else None
+        self._new = slice(-timing.frames - timing.lookahead, -timing.lookahead)  # of a short window's frames
+        self.generator = MelGenerator(
+            model, replace(request.sampling, centring=0) if timing.is_live else request.sampling
+        )
+
+    @torch.no_grad()
+    def process(self, window: Block) -> np.ndarray:
+        request = window.request
+        assert request is not None
+        audio, content, rest = _on(self.device, window.filtered.ravel() * window.gain, window.content, window.rest)
+        clip = features_of(audio, _melody(window).to(self.device), content, self.transform)
+        clip = self._centred(clip, request)
         inputs = ModelInputs.of_clip(clip, live_bands(self.mel, request.singer.bandwidth_hz), request.record)
-        mel = generate_mel(self.generator, inputs, [position.seed], position.frame)[0]
-        return edited(mel, clip, window.rest, self.generator.sampling, request.controls, self.mel).cpu().numpy()
+        mel = generate_mel(self.generator, inputs, [request.settings.seed], window.start)[0]
+        return postprocess_mel(mel, clip, rest, request, self.mel).cpu().numpy()
+
+    def _centred(self, clip: Features, request: Request) -> Features:
+        if not self._centring:
+            return clip
+        self._centring.add(clip.map(lambda value: value[self._new]))
+        offset = self._centring.offset(request.record.mean_content, request.sampling.centring)
+        return replace(clip, content=clip.content + offset)
 
 
-def edited(
-    mel: Tensor,
-    clip: Features,
-    rest: np.ndarray | Tensor,
-    sampling: SamplingConfig,
-    controls: Controls,
-    config: MelConfig,
-) -> Tensor:
-    """A generated log-mel [T, M] with its contrast, sharpening, formants and loudness."""
-    mel = contrasted(mel, clip, sampling.contrast, config) if sampling.contrast else mel
-    mel = sharpened(mel, controls.sharpen, config) if controls.sharpen else mel
-    mel = shift_formants(mel, clip.pitch, controls.formant, config) if controls.formant else mel
-    return level_frames(mel, clip.mel, rest, config)
+class SynthesisStage(WindowedStage):
+    """The mel to audio: by filtering the source once it has the wanted pitch, or from a vocoder's own excitation."""
 
+    makes = "sung"
 
-class TrueMelStage:
-    """The source's own mel, for resynthesis."""
-
-    def __init__(self, mel: MelConfig, device: torch.device) -> None:
-        self.transform, self.device = MelTransform(mel).to(device), device
-        self.context = round(MEL_CONTEXT_SECONDS * mel.frame_rate)
-
-    def __call__(self, window: Window, audio: np.ndarray) -> np.ndarray:
-        return self.transform(torch.from_numpy(audio).to(self.device)).cpu().numpy()
-
-
-class VocoderStage:
-    """A log-mel [T, M] to [T * hop] samples, by a vocoder with its own pulses and noise."""
-
-    def __init__(self, vocoder: Vocoder) -> None:
-        self.vocoder, self.context = vocoder, vocoder.context_frames + FADE_FRAMES
+    def __init__(self, vocoder: Vocoder, source_rate: int, timing: Timing, run: Map = map) -> None:
+        self.vocoder, self.passband_hz = vocoder, RESAMPLER_PASSBAND * min(source_rate, timing.mel.sample_rate) / 2
+        self.filter = SourceFilter(vocoder) if isinstance(vocoder, WeightlessVocoder) else None
+        super().__init__(timing, (self.filter or vocoder).context_frames + FADE_FRAMES, run)
 
     @torch.no_grad()
-    def __call__(self, window: Window, mel: np.ndarray) -> np.ndarray:
-        wanted = torch.from_numpy(mel).to(self.vocoder.device)
-        return self.vocoder(wanted, window.melody, window.position).cpu().numpy()
+    def process(self, window: Block) -> np.ndarray:
+        request, device = window.request, self.vocoder.device
+        position = Position(window.start, float(window.phase[0]), request.settings.seed if request else 0)
+        (mel,) = _on(device, window.mel)
+        if window.excitation == "source" and self.filter and request:
+            shifted = (window.shifted if len(window.shifted) else window.filtered).ravel() * window.gain
+            audio, rest, ratio = _on(device, shifted, window.rest, window.ratio.astype(np.float32))
+            fills = window.bandwidth_hz < min(request.singer.bandwidth_hz, self.passband_hz)
+            sung = self.filter(
+                mel, _melody(window), position, Excitation(audio, rest, window.bandwidth_hz, fills, ratio)
+            )
+        else:
+            sung = self.vocoder(mel, _melody(window), position)
+        return sung.cpu().numpy().reshape(len(window), -1) / window.gain
 
 
-class SourceFilterStage:
-    """A log-mel [T, M] to [T * hop] samples, by filtering the source's waveform once it has the wanted pitch."""
+def _melody(window: Block) -> Melody:
+    return Melody(torch.from_numpy(window.pitch), torch.from_numpy(window.voiced))
 
-    def __init__(self, pulses: WeightlessVocoder, bandwidth_hz: float, fill: bool) -> None:
-        """If they are to `fill`, the `pulses` make what lies above the source's bandwidth."""
-        self.filter, self.device, self.bandwidth_hz, self.fill = SourceFilter(pulses), pulses.device, bandwidth_hz, fill
-        self.context = self.filter.context_frames + FADE_FRAMES
 
-    @torch.no_grad()
-    def __call__(self, window: Window, mel: np.ndarray, shifted: np.ndarray) -> np.ndarray:
-        wanted, audio, rest = (torch.from_numpy(each).to(self.device) for each in (mel, shifted, window.rest))
-        ratio = (window.melody.pitch / window.source_pitch).to(self.device)
-        source = Excitation(audio, rest, self.bandwidth_hz, self.fill, ratio)
-        return self.filter(wanted, window.melody, window.position, source).cpu().numpy()
+def _on(device: torch.device, *arrays: np.ndarray) -> list[Tensor]:
+    return [upload(torch.from_numpy(each), device) for each in arrays]

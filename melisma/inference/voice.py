@@ -7,58 +7,52 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from melisma.audio.melody import Melody
-from melisma.audio.meta import scan_audio
+from melisma.audio.meta import scan_and_keep
 from melisma.audio.reading import ArraySource, Source, open_audio
-from melisma.config import SamplingConfig, VocoderConfig
+from melisma.config import WEIGHTLESS, SamplingConfig, VocoderConfig
+from melisma.config.conversion import LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS, MIX_KEYS, Settings
 from melisma.config.validation import build
 from melisma.data.singers import Singer
 from melisma.dsp.blocks import Blocks
+from melisma.dsp.dynamics import limited
 from melisma.errors import AudioError, MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import FeatureExtractor
+from melisma.features.pitch import WINDOWS_AT_ONCE
 from melisma.features.separation import Separator
 from melisma.formats.pitch_curve import read_curve
 from melisma.formats.provenance import read_provenance
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.formats.voice import Bundle, load_bundle
 from melisma.inference.analysis import Progress, Song, analyse_song, melody_of, no_progress
-from melisma.inference.controls import (
-    SHARPEN,
-    Controls,
-    Options,
-    Reference,
-    Request,
-    SingerChoice,
-    blended,
-    read_shift,
-    shift_offset,
-    singer_shares,
-)
-from melisma.inference.cover import Conversion as Conversion
+from melisma.inference.chain import Timing
 from melisma.inference.cover import Cover
-from melisma.inference.excitation import check_excitation
 from melisma.inference.reference import analyse_reference
-from melisma.inference.singing import plan_conversion, sung_blocks
-from melisma.inference.stages import AcousticStage
+from melisma.inference.request import Reference, Request, SingerChoice, blended, singer_shares
+from melisma.inference.singing import Conversion as Conversion
+from melisma.inference.singing import plan_conversion, planned_block, sung_blocks, windows_at_once
+from melisma.inference.stages import conversion_chain
 from melisma.io.console import log
 from melisma.io.devices import pick_device
 from melisma.models.objectives import check_steps
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.singers import SingerRecord
-from melisma.music.mixing import MixSettings
 from melisma.music.ranges import octave_shift
 from melisma.music.tuning import Tuning
 
 if TYPE_CHECKING:
     from melisma.inference.live.stream import Stream
 
+SHARPEN = 0.5  # more gains naturalness, and loses likeness
+VOCAL_CEILING = 0.99
+SMALL_PARAMETERS = 30e6  # of the model and its content encoders; the default has 10 million
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
 REFERENCE_NOTE = (
     "A reference gives a rough likeness. Training on the same recording gives a closer voice: melisma train FOLDER\n"
@@ -109,13 +103,11 @@ class Voice:
         shift: float | str = "auto",
         *,
         progress: Progress = no_progress,
-        **options: Unpack[Options],
+        **options: Any,
     ) -> np.ndarray:
         """Sing `samples` in this voice. The result is mono float32 of the same sample rate, length and loudness.
 
-        `singer` is a name or a blend, such as "idil:0.7,safiye:0.3". `shift` is in semitones, and "auto" moves the
-        song by whole octaves into the singer's range, to which "auto-2" adds semitones. `progress` is called with the
-        share done. A base model takes a `reference` in place of a singer: a file, or samples with their rate.
+        The `options` are the fields of `Settings`, but for those of the mix. `progress` is called with the share done.
         """
         request = self.request(singer, shift, **options)
         return np.concatenate(list(self._sing(request, ArraySource(samples, sample_rate), progress)[2]))
@@ -128,14 +120,10 @@ class Voice:
         shift: float | str = "auto",
         *,
         backing: str | Path | None = None,
-        separate: bool = False,
-        vocal_db: float = 0.0,
-        reverb: float = 0.0,
-        keep_backing: bool = False,
         pitch_out: str | Path | None = None,
         overwrite: bool = False,
         progress: Progress = no_progress,
-        **options: Unpack[Options],
+        **options: Any,
     ) -> Conversion:
         """As `convert`, from any audio file to a wav, flac, mp3, m4a or ogg, in bounded memory.
 
@@ -143,15 +131,11 @@ class Voice:
         as `<name>.mix.<extension>`. `pitch_out` names a CSV for the melody. Only Melisma's own unchanged outputs are
         replaced, unless it is to `overwrite`.
         """
-        request = self.request(singer, shift, **options)
-        mix = build(MixSettings, {"vocal_db": vocal_db, "reverb": reverb, "keep_backing": keep_backing})
+        request = self._resolve(Settings.of({"singer": singer, "shift": shift, **options}))
         track, curve = (Path(each) if each else None for each in (backing, pitch_out))
-        cover = Cover(Path(source), Path(output), track, separate, curve, mix, overwrite)
-        inputs = [
-            Path(each) for each in (options.get("reference"), options.get("pitch")) if isinstance(each, str | Path)
-        ]
-        cover.check(inputs)
-        cover.warn_of_key(request.shift or request.offset)
+        cover = Cover(Path(source), Path(output), track, curve, request.settings, overwrite)
+        cover.check()
+        cover.warn_of_key()
         return cover.write(partial(self._sing, request), lambda: self._separator, progress)
 
     def shared_shift(
@@ -166,7 +150,7 @@ class Voice:
         for file in files:
             with contextlib.suppress(AudioError):
                 audio = self._separator.vocal(open_audio(Path(file))) if separate else open_audio(Path(file))
-                melody = melody_of(scan_audio(audio), self.config.features, self.extractor.pitch)
+                melody = melody_of(scan_and_keep(audio), self.config.features, self.extractor.pitch)
                 notes.append(melody.pitch[melody.voiced])
         return octave_shift(Melody(pitch := torch.cat(notes), pitch > 0), target) if any(map(len, notes)) else 0.0
 
@@ -183,59 +167,62 @@ class Voice:
         sample_rate: int,
         singer: SingerChoice | SingerRecord = None,
         shift: float | str = 0,
-        *,
-        block_ms: float | None = None,
-        lookahead_ms: float | None = None,
-        **options: Unpack[Options],
+        **options: Any,
     ) -> "Stream":
         """For singing live: `stream.process(block)` returns as many samples, `stream.latency` samples late.
 
         The settings are those of `convert`, but it takes no diffusion steps and no guidance unless asked to, and
         always uses the weightless vocoder.
         """
-        from melisma.inference.live.stream import Stream, Timing
+        from melisma.inference.live.stream import Stream
 
-        if reason := self.unusual_features():
-            raise MelismaError(f"This voice cannot sing live, since {reason}. Train one with the default features.")
         rate = ArraySource(np.zeros(1), sample_rate, "the stream").sample_rate
-        times = {"block_ms": block_ms, "lookahead_ms": lookahead_ms}
-        timing = build(Timing, {key: value for key, value in times.items() if value is not None})
-        settings = {"singer": singer, "shift": shift, **options}
-        settings |= {costly: options.get(costly) or 0 for costly in ("steps", "guidance")}
-        weightless = copy.copy(self)
-        weightless.vocoder = WeightlessVocoder(self.config.features.mel, 0).to(self.device)
-        return Stream(self.extractor, self.model, weightless.vocoder, weightless.request, settings, rate, timing)
+        options |= {costly: options.get(costly) or 0 for costly in ("steps", "guidance")}
+        options["block_ms"] = LIVE_BLOCK_MS if options.get("block_ms") is None else options["block_ms"]
+        settings = Settings.of({"singer": singer, "shift": shift, **options}, without=MIX_KEYS)
+        timing, weightless = self._timing(settings), copy.copy(self)
+        weightless.vocoder = WeightlessVocoder(timing.mel, 0).to(self.device)
+        request = weightless._resolve(settings)
+        chain = conversion_chain(self.extractor, self.model, weightless.vocoder, request, rate, timing)
+        return Stream(chain, self.extractor, weightless._resolve, request, rate)
 
     def request(
-        self, singer: SingerChoice | SingerRecord = None, shift: float | str = "auto", **options: Unpack[Options]
+        self, singer: SingerChoice | SingerRecord = None, shift: float | str = "auto", **options: Any
     ) -> Request:
         """Check a conversion's settings without converting anything."""
-        if unknown := sorted(set(options) - set(Options.__annotations__)):
-            raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
-        reference, tune, pitch = options.pop("reference", None), options.pop("tune", None), options.pop("pitch", None)
-        edits = Tuning.parse(tune) if tune else None, read_curve(Path(pitch)) if pitch else None, shift_offset(shift)
-        given = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items() if v is not None}
-        if given.get("gate") == "auto":
-            given |= {"gate": None, "auto_gate": True}
+        return self._resolve(Settings.of({"singer": singer, "shift": shift, **options}, without=MIX_KEYS))
+
+    def _resolve(self, settings: Settings) -> Request:
+        tuning = Tuning.parse(settings.tune) if settings.tune else None
+        curve = read_curve(Path(settings.pitch)) if settings.pitch else None
         own = dataclasses.asdict(self.config.sampling)
-        sampling = build(SamplingConfig, own | {key: value for key, value in given.items() if key in own})
-        controls = build(Controls, {key: value for key, value in given.items() if key not in own})
+        sampling = build(SamplingConfig, own | {k: v for k in own if (v := getattr(settings, k)) is not None})
         check_steps(self.config.model, sampling)
-        check_excitation(controls.excitation, self.vocoder)
-        if controls.sharpen is None:
-            controls = replace(controls, sharpen=SHARPEN * self._is_native)
-        if reference is not None:
-            if singer is not None:
-                raise MelismaError("A reference takes the place of a singer. Give one of the two.")
-            described, record = self._from_reference(reference)
-            return Request(None, described, read_shift(shift), sampling, controls, record, *edits)
-        if isinstance(singer, SingerRecord):
-            return Request(None, self._described(singer), read_shift(shift), sampling, controls, singer, *edits)
+        if settings.excitation == "source" and not isinstance(self.vocoder, WeightlessVocoder):
+            raise MelismaError(
+                f"A neural vocoder makes its own excitation. For the source's, add --vocoder {WEIGHTLESS}."
+            )
+        if settings.sharpen is None:
+            settings = replace(settings, sharpen=SHARPEN * self._is_native)
+        return Request(settings, *self._singer_of(settings), sampling, tuning, curve)
+
+    def _singer_of(self, settings: Settings) -> tuple[Singer, SingerRecord, Tensor | None]:
+        """With the shares in the voice's tables, if the singer comes from there."""
+        if settings.reference is not None:
+            return *self._from_reference(settings.reference), None
+        if isinstance(settings.singer, SingerRecord):
+            return self._described(settings.singer), settings.singer, None
         self.config.check_has_singers()
-        shares, record = singer_shares(singer, self.config.singers), self.singer_record(singer)
-        return Request(
-            shares, blended(shares, self.config.singers), read_shift(shift), sampling, controls, record, *edits
-        )
+        shares = singer_shares(settings.singer, self.config.singers)
+        return blended(shares, self.config.singers), self.singer_record(settings.singer), shares
+
+    def _timing(self, settings: Settings) -> Timing:
+        mel = self.config.features.mel
+        if not (settings.block_ms or settings.lookahead_ms):
+            return Timing.of_file(mel)
+        if reason := self.unusual_features():
+            raise MelismaError(f"This voice cannot sing live, since {reason}. Train one with the default features.")
+        return Timing.of_ms(mel, settings.block_ms or LIVE_BLOCK_MS, settings.lookahead_ms or LIVE_LOOKAHEAD_MS)
 
     @torch.no_grad()
     def singer_record(self, singer: SingerChoice = None, reference: Reference | None = None) -> SingerRecord:
@@ -297,8 +284,20 @@ class Voice:
     def _sing(
         self, request: Request, source: Source, progress: Progress, scratch: Path | None = None
     ) -> tuple[Conversion, Song, Blocks]:
+        timing = self._timing(request.settings)
         song = analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch)
-        extractor = self.extractor if self.exact else self._quantised
-        acoustic, is_speech = AcousticStage(extractor, self.model, request), self._knows_only_speech(request)
-        conversion = plan_conversion(song, request, self._is_native, is_speech)
-        return conversion, song, sung_blocks(song, conversion, acoustic, self.vocoder, progress)
+        conversion = plan_conversion(song, request, self._is_native, self._knows_only_speech(request))
+        whole, rate = planned_block(song, conversion, request), source.sample_rate
+        extractor = self.extractor if self.exact or timing.is_live else self._quantised
+        shifts = whole.excitation == "source" and bool((whole.ratio != 1).any())
+        run = windows_at_once(WINDOWS_AT_ONCE if self._is_small else 1, len(whole), progress)
+        chain = conversion_chain(extractor, self.model, self.vocoder, request, rate, timing, shifts, run)
+        blocks = sung_blocks(chain, song, whole)
+        return conversion, song, limited(blocks, rate, VOCAL_CEILING) if song.meta.peak <= 1 else blocks
+
+    @property
+    def _is_small(self) -> bool:
+        """A GPU or a large network keeps all cores busy with one window, and more at once would only take memory."""
+        networks = [self.model, *(encoder.network for encoder in self.extractor.encoders)]
+        size = sum(each.numel() for network in networks for each in network.parameters())
+        return self.device.type == "cpu" and isinstance(self.vocoder, WeightlessVocoder) and size < SMALL_PARAMETERS

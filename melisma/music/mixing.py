@@ -1,7 +1,6 @@
 """Laying a converted vocal over its backing track."""
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,23 +9,14 @@ import numpy as np
 from melisma.audio.meta import AudioMeta
 from melisma.audio.spool import SpooledSource
 from melisma.audio.writing import is_lossy, write_audio
-from melisma.config import within
 from melisma.dsp.blocks import BlockReader, Blocks, stereo
 from melisma.dsp.dynamics import true_peak, true_peak_limited
 from melisma.io.console import log
 from melisma.io.paths import nearest_folder
 from melisma.music.effects import TAIL_SECONDS, transposed, with_reverb
 
-BLOCK_SAMPLES = 1 << 18
 CEILING_DB, LOSSY_CEILING_DB = -1.05, -2.0  # true peaks: meters differ a little, and a codec adds its own overshoot
 SOUNDING_SHARE = 0.01  # of the vocal's active RMS
-
-
-@dataclass(frozen=True)
-class MixSettings:
-    vocal_db: float = within(0.0, -40, 20)  # against the balance that the source had
-    reverb: float = within(0.0, 0, 1)
-    keep_backing: bool = False  # in its own key, whatever the shift
 
 
 def mix_path(vocal: Path) -> Path:
@@ -61,10 +51,10 @@ def write_audio_mix(
         parts.append(transposed(played, rate, backing.samples, semitones) if semitones else played)
 
     def spooled(*streams: Blocks) -> SpooledSource:
-        readers = [BlockReader(each) for each in streams]
-        spans = ((n, min(n + BLOCK_SAMPLES, length)) for n in range(0, length, BLOCK_SAMPLES))
-        sums = (np.sum([reader.read(*span) for reader in readers], 0) for span in spans)
-        return SpooledSource(sums, str(path), rate, nearest_folder(path), 2)
+        sums = (
+            np.sum(blocks, 0) for blocks in zip(*(BlockReader(each).until(length) for each in streams), strict=True)
+        )
+        return SpooledSource(sums, str(path), rate, nearest_folder(path))
 
     mix, ceiling, trim = spooled(*parts), 10 ** ((LOSSY_CEILING_DB if is_lossy(path) else CEILING_DB) / 20), 1.0
     if true_peak(mix.blocks(), rate) > ceiling:

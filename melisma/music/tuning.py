@@ -37,9 +37,11 @@ class Tuning:
             raise MelismaError(f"The strength of a tuning is from 0 to 1, as in A-minor:0.8, and not {amount}.")
         return cls(None if key.strip().lower() == "auto" else Key.parse(key), strength)
 
-    def correction(self, centre: float) -> float:
-        """In semitones."""
-        return self.strength * (self.key.nearest(centre) - centre) if self.key else 0.0
+    def corrections(self, hz: np.ndarray, frame_rate: float) -> np.ndarray:
+        """[T] in semitones, for a pitch track. Each note moves as a whole, so its vibrato stays."""
+        assert self.key is not None
+        notes = find_notes(hz, frame_rate)
+        return self.strength * _spread(notes, [self.key.nearest(n.centre) - n.centre for n in notes], hz, frame_rate)
 
 
 def edited_melody(
@@ -50,12 +52,10 @@ def edited_melody(
         return melody, None
     hz = (melody.pitch * melody.voiced).numpy().astype(float)
     hz = _following(hz, curve, frame_rate) if curve else hz
-    if tuning:
-        notes = find_notes(hz, frame_rate)
-        if not tuning.key:
-            tuning = Tuning(find_key(notes), tuning.strength)
-            log.info(f"The key of {name} is {tuning.key}." if notes else f"{name} has no notes to find a key by.")
-        hz = hz * 2 ** (_spread(notes, [tuning.correction(note.centre) for note in notes], hz, frame_rate) / 12)
+    if tuning and not tuning.key:
+        tuning = Tuning(find_key(notes := find_notes(hz, frame_rate)), tuning.strength)
+        log.info(f"The key of {name} is {tuning.key}." if notes else f"{name} has no notes to find a key by.")
+    hz = hz * 2 ** (tuning.corrections(hz, frame_rate) / 12) if tuning else hz
     return continuous(hz), tuning.key if tuning else None
 
 

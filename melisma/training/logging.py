@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
 
 from melisma.config.trees import flatten
 from melisma.io.atomic import atomic
@@ -29,6 +30,9 @@ class Reporter:
         if group.is_main:
             _forget_after(self.metrics, first_step)
             self._board = SummaryWriter(str(folder / "logs"), purge_step=first_step + 1, flush_secs=15)
+            # With the session's start alone, the HParams tab offers every scalar as a metric.
+            values = {key: each if isinstance(each, int | float) else str(each) for key, each in flatten(settings)}
+            self._board._get_file_writer().add_summary(hparams(values, {})[1], first_step + 1)
         group.accelerator.init_trackers("melisma", {key: str(value) for key, value in flatten(settings)})
         self._bar = progress_bar("Training", shown=group.is_main)
         self._reset()

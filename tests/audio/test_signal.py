@@ -6,16 +6,20 @@ import torch
 from helpers import RATE, SHARED, needs_shared, noise, phrase, vowel
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
+from scipy.signal import butter, sosfilt
 
 from melisma.config import MelConfig, VocoderConfig
 from melisma.dsp.bandwidth import bandwidth_hz
 from melisma.dsp.blocks import BlockReader, overlapped, regrouped, resampled
+from melisma.dsp.filters import high_passed, neighbours, running_max
 from melisma.dsp.mel import LOG_FLOOR, MelTransform, band_edges_hz
-from melisma.dsp.pulse import pulse_train, start_phases
+from melisma.dsp.pulse import pulse_train
 from melisma.dsp.seeds import Stream, noise_at
 from melisma.features.extractor import harmonic_template
 from melisma.features.pitch import continuous
 from melisma.formats.vocoder_choice import build_vocoder
+from melisma.inference.chain import Block, PhaseStage
 
 MEL = MelConfig()
 TRANSFORM = MelTransform(MEL)
@@ -51,7 +55,8 @@ def test_pulses_hold_equal_harmonics_and_nothing_between():
 
 def test_pulses_started_midway_run_in_step():
     pitch = torch.linspace(100, 700, 200)
-    whole, late = pulse_train(pitch, MEL), pulse_train(pitch[120:], MEL, start_phases(pitch, MEL)[120])
+    song = Block(0, 200, pitch.numpy(), np.ones(200, bool), np.ones(200), np.zeros(200), 0.1, None, RATE / 2)
+    whole, late = pulse_train(pitch, MEL), pulse_train(pitch[120:], MEL, PhaseStage(MEL)(song)[120])
     assert np.corrcoef(whole[122 * 512 :], late[2 * 512 :])[0, 1] > 0.9
 
 
@@ -96,9 +101,7 @@ def test_real_recordings_have_their_known_bandwidths():
 def test_blocks_rebuild_the_signal_however_it_is_cut(total, piece, size, context, fade):
     signal = np.arange(2 * total, dtype=np.float32)
     reader = BlockReader(regrouped([signal[:7], signal[7:]], piece))
-    blocks = overlapped(
-        lambda start, stop: reader.read(2 * start, 2 * stop), total, size, context, min(fade, context), 2
-    )
+    blocks = overlapped(reader.read, 2 * total, size, context, min(fade, context))
     np.testing.assert_allclose(np.concatenate(list(blocks)), signal, rtol=1e-6)
     assert not reader.read(2 * total + 3, 2 * total + 9).any()
 
@@ -122,3 +125,17 @@ def test_the_mel_filters_equal_librosas(mel):
         sr=mel.sample_rate, n_fft=mel.fft_size, n_mels=mel.bands, fmin=mel.low_hz, fmax=mel.high_hz
     )
     assert np.array_equal(MelTransform(mel).filters.T, theirs)
+
+
+@pytest.mark.parametrize(("rate", "hz"), [(RATE, 45), (8000, 300), (96_000, 45)])
+def test_the_high_pass_is_scipys_butterworth_however_it_is_cut(rate, hz):
+    audio = np.random.default_rng(0).normal(0.5, 1, 50_000).astype(np.float32)
+    filtered = np.concatenate(list(high_passed(np.split(audio, [0, 1, 700, 40_000]), rate, hz)))
+    np.testing.assert_allclose(filtered, sosfilt(butter(4, hz, "high", fs=rate, output="sos"), audio), atol=1e-5)
+
+
+@given(st.integers(1, 30), st.integers(0, 8))
+def test_running_filters_are_scipys(length, reach):
+    values, size = np.random.default_rng(length).normal(size=(2, length)), 2 * reach + 1
+    assert np.array_equal(running_max(values, size), ndimage.maximum_filter1d(values, size))
+    np.testing.assert_allclose(neighbours(values, size).mean(-2), ndimage.uniform_filter1d(values, size), atol=1e-12)

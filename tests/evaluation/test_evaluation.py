@@ -8,6 +8,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import soundfile
+import soxr
 import torch
 import transformers
 from helpers import RATE, SHARED, board, needs_shared, noise, phrase, vowel, waveform_sizes, write
@@ -18,6 +19,7 @@ from melisma.asr import ctc
 from melisma.asr.error_rates import error_rates
 from melisma.asr.lyrics import lyrics_beside
 from melisma.evaluation import signals
+from melisma.evaluation.comparison import paired_difference
 from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder, if_available
 from melisma.features.pitch import continuous
 from melisma.formats.recognizer import load_recognizer
@@ -162,6 +164,37 @@ def test_a_report_sets_each_score_beside_the_source_and_the_real_singer(cli, run
     )
     assert (page.count("data:audio/"), page.count("data:image/")) == (6, 3)
     assert not any(text in page for text in ("<script", "<i>", "://"))
+
+
+def test_a_paired_interval_has_its_known_answer():
+    found = paired_difference([1.0, 2.0, 3.0])
+    assert (found.mean, found.low, found.high) == pytest.approx((2, 2 - 4.3027 / 3**0.5, 2 + 4.3027 / 3**0.5), abs=1e-3)
+    assert str(paired_difference([0.5])) == "+0.500 (one song)"
+
+
+def test_a_voice_a_base_and_a_folder_of_outputs_are_compared(cli, run, recordings, tmp_path):
+    songs = {name: phrase(seed, 2) for seed, name in enumerate(["one", "two", "three"], 41)}
+    for name, song in songs.items():
+        write(tmp_path / f"in/{name}.flac", song)
+    for name in ("one", "two"):  # a system that only adds noise, at another rate and length, and lost a song
+        write(
+            tmp_path / f"noisy/alto/{name}.wav", soxr.resample(songs[name] + noise(2, 0.01), RATE, 24_000)[:-99], 24_000
+        )
+    options = ["--singer=alto", "--recognizer=none", "--references", recordings, "-o", tmp_path / "out"]
+    said = cli("evaluate", run, "base", tmp_path / "noisy", tmp_path / "in", *options)
+    summary, rows, page = read_report(tmp_path / "out")
+    assert {(row["voice"], float(row["shift"])) for row in rows} == {(run.name, 12), ("base", 12), ("noisy", 0)}
+    assert list(summary["skipped"]) == ["three.flac as alto in noisy"]
+    voice, base, noisy = (each["converted"] for each in summary["voices"].values())
+    assert min(each["pitch_accuracy"] for each in (voice, base, noisy)) > 0.9
+    assert min(voice["target_similarity"], base["target_similarity"]) > noisy["target_similarity"]
+    assert noisy["naturalness"] < summary["voices"]["noisy"]["source"]["naturalness"]
+    scores = {(row["voice"], row["file"]): float(row["target_similarity"]) for row in rows}
+    wanted = paired_difference([scores["noisy", name] - scores[run.name, name] for name in ("one.flac", "two.flac")])
+    assert summary["differences"]["noisy"]["target_similarity"] == pytest.approx(vars(wanted), abs=1e-4)
+    assert str(wanted) in page
+    assert str(wanted) in said
+    assert "neither a voice nor" in cli("evaluate", recordings, tmp_path / "in", *options, succeeds=False)
 
 
 def test_a_singers_own_waveform_never_helps_to_rebuild_it(cli, run, tmp_path):

@@ -10,8 +10,8 @@ from melisma.config import ContentConfig, FeatureConfig, MelConfig, PitchConfig
 from melisma.features.content import ContentEncoder
 from melisma.features.encoders import load_encoder
 from melisma.features.extractor import FeatureExtractor
-from melisma.features.periodicity import refined
 from melisma.features.pitch import PitchTracker
+from melisma.features.pitch_track import refined
 from melisma.io.hub import locate_model
 
 CPU = torch.device("cpu")

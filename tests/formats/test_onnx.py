@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from helpers import BIN, RATE, ROOT, db, finish, phrase, pitch_accuracy, spectrum, start, write
+from helpers import BIN, RATE, ROOT, db, finish, noise, phrase, pitch_accuracy, spectrum, start, write
 from throats import band_levels_db
 
+from melisma import Voice
 from melisma.cli import main
 from melisma.dsp.seeds import Stream, noise_at
-from melisma.inference.stages import AcousticStage, Window
-from melisma.models.vocoders.interface import Position
+from melisma.inference.chain import Block, Timing
+from melisma.inference.stages import AcousticStage
 
 NO_TORCH = "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'melisma', 'scipy', 'librosa']))"
 
@@ -38,9 +39,15 @@ def example(exported):
 def test_its_mel_equals_torchs_from_the_same_noise(frames, voice, example):
     audio = np.resize(phrase(3, 4)[RATE // 2 :], frames * 512)
     melody, rest = voice.extractor.pitch(audio).shifted(3), np.zeros(frames, np.float32)
-    request = voice.request({"alto": 0.7, "baritone": 0.3}, contrast=0.3, steps=2)
-    stage = AcousticStage(voice.extractor, voice.model, request)
-    wanted = stage(Window(Position(seed=5), melody, melody.pitch, rest), audio)
+    request = voice.request({"alto": 0.7, "baritone": 0.3}, contrast=0.3, steps=2, seed=5)
+    stage = AcousticStage(voice.extractor.mel, voice.model, request, Timing.of_file(voice.config.features.mel))
+    block = Block(0, frames, melody.pitch.numpy(), melody.voiced.numpy(), rest + 1, rest, 0.1, 0.1, RATE / 2)
+    made = {
+        "request": request,
+        "filtered": audio.reshape(frames, -1),
+        "content": voice.extractor.content(audio).numpy(),
+    }
+    wanted = stage.process(block.adding(made))
 
     made = example.run(
         "acoustic",
@@ -67,6 +74,13 @@ def test_the_example_converts_a_file_where_there_is_no_torch(exported, sing, tmp
     assert db(sung) == pytest.approx(db(song), abs=1.5)
     own, other = (np.linalg.norm(spectrum(sung) - spectrum(sing(song, RATE, n, 12))) for n in ("alto", "baritone"))
     assert own < other / 2
+
+
+def test_the_example_gives_the_waveform_of_a_file_conversion(example, run):
+    song = phrase(4, 14) + noise(14, 0.0003)  # two windows
+    made = example.convert(song, RATE, np.array([1.0, 0]), 5)
+    wanted = Voice.load(run, exact=True).convert(song, RATE, "alto", 5, contrast=0.3, steps=2)
+    assert db(made - wanted) < db(wanted) - 35
 
 
 def test_the_example_fills_the_bands_that_a_song_lacks(example, sing):

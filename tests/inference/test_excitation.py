@@ -16,7 +16,7 @@ from melisma.config import FeatureConfig, MelConfig, RefinerConfig
 from melisma.dsp.psola import PitchShifter
 from melisma.features.pitch import PitchTracker
 from melisma.inference.analysis import analyse_song
-from melisma.inference.excitation import MAX_BACKGROUND_DB
+from melisma.inference.singing import MAX_BACKGROUND_DB
 from melisma.models.vocoders.refiner import Refiner
 
 MEL = MelConfig()

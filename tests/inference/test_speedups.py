@@ -11,7 +11,7 @@ from melisma import Voice
 from melisma.config import ContentConfig, MelConfig
 from melisma.dsp.mel import BandedMatrix, MelTransform
 from melisma.features.content import ContentEncoder
-from melisma.inference import pipeline
+from melisma.inference import chain
 from melisma.inference.stages import AcousticStage
 from melisma.models.vocoders import Position
 from melisma.modules.packed import QuantisedLinear
@@ -22,10 +22,10 @@ on_x86 = pytest.mark.skipif(torch.backends.quantized.engine not in {"x86", "fbge
 
 @pytest.mark.parametrize("excitation", ["source", "pulses"])
 def test_windows_side_by_side_give_the_audio_of_one_after_another(voice, monkeypatch, two_threads, excitation):
-    monkeypatch.setattr(pipeline, "BLOCK_SECONDS", 1.0)
+    monkeypatch.setattr(chain, "WINDOW_SECONDS", 1.0)
     monkeypatch.setattr("melisma.features.pitch.BLOCK_SECONDS", 1.5)
-    threads, call = set(), AcousticStage.__call__
-    monkeypatch.setattr(AcousticStage, "__call__", lambda *given: threads.add(threading.get_ident()) or call(*given))
+    threads, call = set(), AcousticStage.process
+    monkeypatch.setattr(AcousticStage, "process", lambda *given: threads.add(threading.get_ident()) or call(*given))
     song, voice = phrase(seconds=5), Voice.load(voice.folder, "cpu")
     together = voice.convert(song, RATE, "alto", 3, excitation=excitation)
     assert len(threads) > 1

@@ -1,52 +1,72 @@
-"""The stages apart from the file pipeline, the decodes that feed them, and the singer record."""
+"""The chain of stages, the decoding that feeds it, and the singer record."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from helpers import RATE, db, phrase, write
 
-from melisma import MelismaError
+from melisma import MelismaError, Voice
 from melisma.audio import reading
-from melisma.dsp.pulse import start_phases
-from melisma.inference.stages import AcousticStage, SourceFilterStage, VocoderStage, Window
-from melisma.models.vocoders import Position
+from melisma.formats.voice import load_bundle
+from melisma.inference.analysis import analyse_song
+from melisma.inference.chain import Chain, PhaseStage, RumbleStage, ShiftStage, Timing
+from melisma.inference.loudness import LoudnessStage
+from melisma.inference.resynthesis import TrueMelStage
+from melisma.inference.stages import SynthesisStage
 
 SONG = phrase(7, 4.0)
 
 
-@pytest.mark.parametrize("excitation", ["source", "pulses"])
-@pytest.mark.parametrize(("remembered", "times"), [(len(SONG), 1), (len(SONG) - 1, 2)])
-def test_a_short_file_is_decoded_once_and_a_long_one_twice(voice, tmp_path, monkeypatch, excitation, remembered, times):
-    monkeypatch.setattr("melisma.audio.spool.REMEMBERED_VALUES", remembered)
-    song, decodes = write(tmp_path / "song.flac", SONG), []
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_file_is_decoded_once(voice, sing, tmp_path, monkeypatch, channels):
+    monkeypatch.setattr("melisma.audio.spool.IN_MEMORY_BYTES", 1000)
+    song, decodes = write(tmp_path / "song.wav", SONG[:, None].repeat(channels, 1), subtype="FLOAT"), []
     kind = type(reading.open_audio(song))
     monkeypatch.setattr(kind, "blocks", lambda self, blocks=kind.blocks: decodes.append(self) or blocks(self))
-    voice.convert_file(song, tmp_path / "out.wav", "alto", 3, excitation=excitation)
-    assert len(decodes) == times
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.wav", "song.flac"]
+    voice.convert_file(song, tmp_path / "out.wav", "alto", 0)
+    assert len(decodes) == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.wav", "song.wav"]
+    assert db(soundfile.read(tmp_path / "out.wav")[0] - sing(SONG)) < db(SONG) - 40
 
 
-@pytest.mark.parametrize("kind", ["pulses", "source"])
-def test_a_window_with_its_stated_context_gives_the_audio_of_the_whole(voice, kind):
-    config, melody = voice.config.features.mel, voice.extractor.pitch(SONG)
-    audio, phases = SONG[: len(melody) * config.hop], start_phases(melody.pitch, config)
+@pytest.mark.parametrize("excitation", ["pulses", "source"])
+def test_with_enough_lookahead_the_chain_gives_the_same_however_it_is_cut(voice, excitation):
+    """With the song's own mel, since Whisper attends to all of its window."""
+    features = voice.config.features
+    song = analyse_song(reading.ArraySource(SONG, RATE), features, voice.extractor.pitch)
+    whole = song.block()
+    whole = replace(whole, ratio=1.2 * whole.ratio, excitation=excitation, request=voice.request("alto"))
 
-    def window(start, stop):
-        rest = np.zeros(stop - start, np.float32)
-        return Window(Position(start, phases[start]), melody[start:stop], melody.pitch[start:stop], rest)
+    def sung(frames, lookahead):
+        timing = Timing(features.mel, frames, lookahead)
+        first = [TrueMelStage(voice.extractor.mel, timing, map), PhaseStage(timing.mel), ShiftStage(timing.mel, 47)]
+        synthesis = SynthesisStage(voice.vocoder, RATE, timing)
+        chain = Chain(timing, [RumbleStage(timing.mel)], first, [synthesis], [LoudnessStage(timing)])
+        return np.concatenate(list(chain.over(whole, song.audio())))
 
-    mel = AcousticStage(voice.extractor, voice.model, voice.request("alto"))(window(0, len(melody)), audio)
-    stage = VocoderStage(voice.vocoder) if kind == "pulses" else SourceFilterStage(voice.vocoder, RATE / 2, False)
+    at_once = sung(len(whole), 150)
+    for frames in (17, 100):
+        assert db(sung(frames, 150) - at_once) < db(at_once) - 60
+    assert db(sung(17, 3) - at_once) > db(at_once) - 40
 
-    def middle(context):
-        start, stop = 150 - context, 160 + context
-        source = [audio[start * config.hop : stop * config.hop]] * (kind == "source")
-        return stage(window(start, stop), mel[start:stop], *source)[context * config.hop :][: 10 * config.hop]
 
-    whole = middle(150)
-    assert db(middle(stage.context) - whole) < db(whole) - 40 < db(middle(0) - whole)
+@pytest.mark.parametrize(("block_ms", "lookahead_ms"), [(70, 46), (200, 400)])
+def test_a_stream_equals_a_file_at_equal_lookahead_however_its_blocks_are_cut(run, block_ms, lookahead_ms):
+    """With a voice that takes audio at its own level, since only a file can know the level of the whole song."""
+    song, bundle = phrase(3, 3), load_bundle(run)
+    config = replace(bundle.config, features=replace(bundle.config.features, level=None))
+    voice = Voice(replace(bundle, config=config))
+    options = {"block_ms": block_ms, "lookahead_ms": lookahead_ms, "steps": 0, "guidance": 0}
+    stream = voice.stream(RATE, "alto", 0, **options)
+    lead = stream.latency - round(stream.block_size)  # the silence with which a stream starts
+    file = voice.convert(np.pad(song, (lead, 0)), RATE, "alto", 0, **options)[lead:]
+    blocks = np.split(song, np.sort(np.random.default_rng(0).integers(len(song), size=40)))
+    streamed = np.concatenate([stream.process(block) for block in blocks])[stream.latency :]
+    file, song = file[: len(streamed)], song[: len(streamed)]
+    assert db(streamed - file) < db(file) - 30 < db(song - file) - 20
 
 
 def test_a_record_sings_as_the_blend_that_it_came_from(voice, sing):

@@ -29,8 +29,8 @@ from melisma import MelismaError
 from melisma.config import MelConfig
 from melisma.data.singers import Singer
 from melisma.dsp.mel import MelTransform
-from melisma.inference.controls import singer_shares
 from melisma.inference.postprocessing import shift_formants
+from melisma.inference.request import singer_shares
 
 SONG = phrase(seed=11)
 
@@ -118,9 +118,9 @@ def test_a_steady_vowel_has_no_dip_and_no_click_at_a_join(voice, sing, monkeypat
     source, options = vowel(220.5 * 2 ** (-shift / 12), 11), {"shift": shift, "excitation": excitation, "steps": 0}
     monkeypatch.setattr(voice.vocoder, "rounds", rounds)
     # Without loudness matching, which would hide a dip.
-    monkeypatch.setattr("melisma.inference.pipeline.follow_loudness", lambda blocks, *_: blocks)
+    monkeypatch.setattr("melisma.inference.loudness.LoudnessStage.process", lambda _, window: window.sung)
     unjoined = sing(source, **options)[RATE:-RATE]
-    monkeypatch.setattr("melisma.inference.pipeline.BLOCK_SECONDS", 3)
+    monkeypatch.setattr("melisma.inference.chain.WINDOW_SECONDS", 1.5)
     output = sing(source, **options)[RATE:-RATE]
     assert np.abs(np.diff(levels_db(output, 800))).max() < np.abs(np.diff(levels_db(unjoined, 800))).max() + 0.3
     between_harmonics = np.abs(librosa.stft(output, n_fft=2000, hop_length=250))[5:100:10].sum(0)[8:-8]

@@ -12,32 +12,32 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import onnxruntime
 import soundfile
 import soxr
-from bandwidth import bandwidth_hz
-from blocks import overlapped
-from psola import PitchShifter
 from swift_f0 import SwiftF0
+
+from melisma.config import MelConfig, PitchConfig
+from melisma.dsp.blocks import overlapped
+from melisma.dsp.levels import active_rms, frame_levels
+from melisma.dsp.seeds import Stream, noise_at
+from melisma.features.pitch_track import BLOCK_SECONDS, CONTEXT_SECONDS, held_pitch, swift_track
+from melisma.features.profile import Profiler
+from melisma.inference.chain import MODEL_CONTEXT_SECONDS, Block, Chain, RumbleStage, ShiftStage, Timing, WindowedStage
+from melisma.inference.loudness import LoudnessStage
 
 HERE = Path(__file__).parent
 VOICE = json.loads((HERE / "voice.json").read_bytes())
-MEL: Any = SimpleNamespace(**VOICE["mel"])
+MEL, PITCH = MelConfig(**VOICE["mel"]), PitchConfig(**VOICE["pitch"])
 GRAPHS = {path.stem: onnxruntime.InferenceSession(path) for path in HERE.glob("*.onnx")}
 SPEECH_RATE, SPEECH_HOP, SPEECH_FRAMES = 16_000, 320, 1500  # Whisper's
-WINDOW, CONTEXT, FADE = 1000, 64, 8  # in mel frames
+SYNTHESIS_CONTEXT_SECONDS = 0.7
 
 
 def run(graph: str, **inputs: np.ndarray) -> np.ndarray:
     return GRAPHS[graph].run(None, {k: v if v.dtype == bool else v.astype(np.float32) for k, v in inputs.items()})[0]
-
-
-def in_windows(make: Callable[[slice], np.ndarray], total: int, size: int, context: int, fade: int) -> np.ndarray:
-    return np.concatenate(list(overlapped(lambda start, stop: make(slice(start, stop)), total, size, context, fade)))
 
 
 def framed(audio: np.ndarray, hop: int, least: int = 8) -> np.ndarray:
@@ -48,7 +48,7 @@ def content_of(audio: np.ndarray) -> np.ndarray:
     """[T, hop] to [T, C]: Whisper's frames, interpolated onto the mel's."""
     speech = framed(soxr.resample(audio.ravel(), MEL.sample_rate, SPEECH_RATE), SPEECH_HOP, 2)
     size = SPEECH_FRAMES if len(speech) <= SPEECH_FRAMES else SPEECH_FRAMES - 200
-    states = in_windows(lambda span: run("content", speech=speech[span]), len(speech), size, 100, 10)
+    states = np.concatenate([*overlapped(lambda a, b: run("content", speech=speech[a:b]), len(speech), size, 100, 10)])
     place = ((np.arange(len(audio)) + 0.5) * MEL.hop / MEL.sample_rate * SPEECH_RATE / SPEECH_HOP).clip(
         0, len(states) - 1
     )
@@ -56,49 +56,62 @@ def content_of(audio: np.ndarray) -> np.ndarray:
     return before + (place % 1)[:, None] * (after - before)
 
 
-def melody_of(audio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[T, hop] to the pitch in Hz, which goes on through the rests, and the voicing."""
-    found = SwiftF0().detect(audio.ravel(), MEL.sample_rate, VOICE["pitch"]["low_hz"], VOICE["pitch"]["high_hz"])
-    times, sure = (np.arange(len(audio)) + 0.5) * MEL.hop / MEL.sample_rate, found.confidence >= 0.5
-    pitch = np.interp(times, found.timestamps[sure], found.pitch_hz[sure]) if sure.any() else np.full(len(audio), 200.0)
-    return pitch, np.interp(times, found.timestamps, found.confidence) >= 0.5
+def mel_of(window: Block, singer: np.ndarray) -> np.ndarray:
+    breath = noise_at(0, Stream.TEMPLATE, 0, window.audio.size).reshape(window.audio.shape)
+    noise = noise_at(0, Stream.SAMPLING, window.start * MEL.bands, len(window) * MEL.bands).reshape(len(window), -1)
+    inputs = {"audio": window.filtered * window.gain, "content": window.content, "singer": singer, "noise": noise}
+    return run("acoustic", pitch=window.pitch, voiced=window.voiced, rest=window.rest, breath=breath, **inputs)
+
+
+def audio_of(window: Block) -> np.ndarray:
+    breath = noise_at(0, Stream.VOCODER, window.start * MEL.hop, window.audio.size).reshape(window.audio.shape)
+    inputs = {"mel": window.mel, "shifted": window.shifted * window.gain, "ratio": window.ratio, "breath": breath}
+    curves = {"pitch": window.pitch, "voiced": window.voiced, "rest": window.rest}
+    return run("synthesis", bandwidth=np.array(window.bandwidth_hz), **curves, **inputs) / window.gain
+
+
+class GraphStage(WindowedStage):
+    def __init__(self, makes: str, graph: Callable[[Block], np.ndarray], timing: Timing, seconds: float) -> None:
+        super().__init__(timing, round(seconds * MEL.frame_rate))
+        self.makes, self.graph = makes, graph
+
+    def process(self, window: Block) -> np.ndarray:
+        return self.graph(window)
+
+
+def analysed(audio: np.ndarray, rate: int, shift: float) -> Block:
+    """`audio` [T, hop] is at the mel's rate, and was recorded at `rate`."""
+    singing_rms, swift, profiler = active_rms(frame_levels(audio.ravel(), MEL)), SwiftF0(), Profiler(MEL, rate)
+    level = VOICE["level"] or singing_rms
+    levelled = audio * np.float32(level / singing_rms if singing_rms else 1)
+
+    def track(start: int, stop: int) -> np.ndarray:
+        return swift_track(swift, levelled[start:stop].ravel(), PITCH, MEL, level)
+
+    size, context = (round(seconds * MEL.frame_rate) for seconds in (BLOCK_SECONDS, CONTEXT_SECONDS))
+    pitch, voiced = held_pitch(np.concatenate([*overlapped(track, len(audio), size, context)]))
+    profiler.add_all([audio.ravel()])
+    profile, ratio = profiler.profile(voiced, singing_rms), np.full_like(pitch, 2 ** (shift / 12))
+    return Block(0, len(audio), pitch, voiced, ratio, profile.rest, singing_rms, VOICE["level"], profile.bandwidth_hz)
 
 
 def convert(samples: np.ndarray, rate: int, singer: np.ndarray, shift: float) -> np.ndarray:
     """Mono samples to as many. `singer` has a share for each of the voice's singers."""
-    audio = framed(soxr.resample(samples, rate, MEL.sample_rate), MEL.hop)
-    levels = np.sqrt(np.convolve(audio.var(1), np.ones(3) / 3, "same")) + 1e-9
-    singing = np.sqrt(np.mean(levels[levels >= levels.max() / 10] ** 2))
-    gain = (VOICE["level"] or singing) / singing
-    audio, (pitch, voiced) = audio * gain, melody_of(audio * gain)
-    ratio, rest = np.full(len(audio), 2 ** (shift / 12)), np.interp(20 * np.log10(levels / singing), (-32, -24), (1, 0))
-    random = np.random.default_rng(0)
-    shared = {
-        "pitch": pitch * ratio,
-        "voiced": voiced,
-        "rest": rest * ~voiced,
-        "breath": random.normal(size=audio.shape),
-    }
-
-    def mel_of(span: slice) -> np.ndarray:
-        part, curves = audio[span], {name: each[span] for name, each in shared.items()}
-        noise = random.normal(size=(len(part), MEL.bands))
-        return run("acoustic", audio=part, content=content_of(part), singer=singer, noise=noise, **curves)
-
-    shifter = PitchShifter(MEL, VOICE["pitch"]["low_hz"])
-    more = shifter.latency // MEL.hop + 1
-    curves = (np.pad(each, (0, more), "edge") for each in (pitch, voiced, ratio))
-    shifted = shifter(np.pad(audio.ravel(), (0, more * MEL.hop)), *curves)[shifter.latency :][: audio.size]
-    power = np.square(np.abs(np.fft.rfft(framed(audio.ravel(), MEL.fft_size) * np.hanning(MEL.fft_size)))).sum(0)
-    top = np.array(bandwidth_hz(power, MEL.sample_rate, rate))
-    mel = in_windows(mel_of, len(audio), WINDOW, CONTEXT, FADE)
-    inputs = shared | {"mel": mel, "shifted": shifted.reshape(audio.shape), "ratio": ratio}
-
-    def audio_of(span: slice) -> np.ndarray:
-        return run("synthesis", bandwidth=top, **{name: each[span] for name, each in inputs.items()})
-
-    sung = soxr.resample(in_windows(audio_of, len(audio), WINDOW, CONTEXT, FADE).ravel() / gain, MEL.sample_rate, rate)
-    return np.pad(sung, (0, 1))[: len(samples)]
+    audio = framed(soxr.resample(samples.astype(np.float32), rate, MEL.sample_rate), MEL.hop)
+    timing = Timing.of_file(MEL)
+    content = GraphStage(
+        "content", lambda window: content_of(window.filtered * window.gain), timing, MODEL_CONTEXT_SECONDS
+    )
+    chain = Chain(
+        timing,
+        [RumbleStage(MEL)],
+        [content, ShiftStage(MEL, PITCH.low_hz)],
+        [GraphStage("mel", lambda window: mel_of(window, singer), timing, MODEL_CONTEXT_SECONDS)],
+        [GraphStage("sung", audio_of, timing, SYNTHESIS_CONTEXT_SECONDS)],
+        [LoudnessStage(timing)],
+    )
+    sung = np.concatenate([*chain.over(analysed(audio, rate, shift), [audio.ravel()])])
+    return np.pad(soxr.resample(sung, MEL.sample_rate, rate), (0, 1))[: len(samples)]
 
 
 def comment_for(samples: np.ndarray) -> str:

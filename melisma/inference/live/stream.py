@@ -2,30 +2,21 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
-from melisma.config import within
+from melisma.config.conversion import Settings
 from melisma.dsp.resampler import Resampler
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
-from melisma.inference.controls import Request
-from melisma.inference.live.pipeline import LivePipeline
-from melisma.models.svc.model import SVCModel
-from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.inference.chain import Chain
+from melisma.inference.live.listener import Listener
+from melisma.inference.request import Request
 
 LOUDEST = 100.0  # times full scale; a sample beyond it is garbage
 CHANGEABLE = ("singer", "reference", "shift", "tune", "formant", "sharpen", "excitation", "gate")
-
-
-@dataclass(frozen=True)
-class Timing:
-    """The latency is their sum. Each is rounded to whole mel frames."""
-
-    block_ms: float = within(70.0, 10, 500)  # converted at a time; longer blocks take less of the processor
-    lookahead_ms: float = within(46.0, 30, 500)  # more sounds closer to a converted file
 
 
 class Stream:
@@ -33,19 +24,16 @@ class Stream:
 
     def __init__(
         self,
+        chain: Chain,
         extractor: FeatureExtractor,
-        model: SVCModel,
-        pulses: WeightlessVocoder,
-        make_request: Callable[..., Request],
-        settings: dict[str, Any],
+        resolve: Callable[[Settings], Request],
+        request: Request,
         sample_rate: int,
-        timing: Timing,
     ) -> None:
-        mel = extractor.config.mel
-        frames, lookahead = (max(round(ms / 1000 * mel.frame_rate), 1) for ms in (timing.block_ms, timing.lookahead_ms))
-        lookahead = max(lookahead, 3)
-        self._make_request, self._settings = make_request, settings
-        self._pipeline = LivePipeline(extractor, model, pulses, self._request(settings), sample_rate, frames, lookahead)
+        mel, frames, lookahead = chain.timing.mel, chain.timing.frames, chain.timing.lookahead
+        self._chain, self._listener = chain, Listener(extractor.config, extractor.pitch, sample_rate, chain.timing)
+        self._resolve, self._request = resolve, _streamable(request)
+        self._listener.semitones = request.settings.offset
         self._to_mel, self._from_mel = Resampler(sample_rate, mel.sample_rate), Resampler(mel.sample_rate, sample_rate)
         self._size, self._steps, self._taken = frames * mel.hop, 0, 0
         scale = sample_rate / mel.sample_rate
@@ -60,7 +48,7 @@ class Stream:
     @property
     def shift(self) -> float:
         """In semitones, as it is now. With "auto" it is 0 until the first note."""
-        return self._pipeline.semitones
+        return self._listener.semitones
 
     def set(self, **changes: Any) -> None:
         """Glide to another `singer`, `reference`, `shift`, `tune`, `formant`, `sharpen`, `excitation` or `gate`.
@@ -69,9 +57,9 @@ class Stream:
         """
         if fixed := sorted(set(changes) - set(CHANGEABLE)):
             raise MelismaError(f"A stream cannot change its {fixed[0]}, only its {', '.join(CHANGEABLE)}.")
-        settings = self._settings | changes
-        self._pipeline.request, self._settings = self._request(settings), settings
+        self._request = _streamable(self._resolve(Settings.of(vars(self._request.settings) | changes)))
 
+    @torch.inference_mode()
     def process(self, block: np.ndarray) -> np.ndarray:
         """Any number of samples, mono or [samples, channels], to as many mono float32, `latency` samples late."""
         block = self._mono(block)
@@ -79,17 +67,11 @@ class Stream:
         # The resampler is fed at the same samples whatever the blocks, so that even its rounding is the same.
         while (due := math.ceil((self._steps + 1) * self.block_size) + self._to_mel.held - self._taken) <= len(waiting):
             audio, waiting = np.concatenate([self._resampled, self._to_mel(waiting[:due])]), waiting[due:]
-            made.append(self._from_mel(self._pipeline(audio[: self._size])))
+            made.append(self._from_mel(self._chain(self._listener(audio[: self._size], self._request))))
             self._resampled, self._steps, self._taken = audio[self._size :], self._steps + 1, self._taken + due
         output = np.concatenate(made)
         self._input, self._output = waiting.copy(), output[len(block) :].copy()
         return output[: len(block)]
-
-    def _request(self, settings: dict[str, Any]) -> Request:
-        request = self._make_request(**settings)
-        if request.curve or (request.tuning and not request.tuning.key):
-            raise MelismaError("A stream cannot follow a pitch file or find a key. Name the key, as in A-minor.")
-        return request
 
     def _mono(self, block: np.ndarray) -> np.ndarray:
         block = np.asarray(block)
@@ -102,3 +84,9 @@ class Stream:
         self.bad_samples += int(block.size - is_sound.sum())
         block = np.where(is_sound, block, 0).astype(np.float32)
         return block.mean(1) if block.ndim == 2 else block
+
+
+def _streamable(request: Request) -> Request:
+    if request.curve or (request.tuning and not request.tuning.key):
+        raise MelismaError("A stream cannot follow a pitch file or find a key. Name the key, as in A-minor.")
+    return request

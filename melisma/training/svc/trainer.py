@@ -252,6 +252,9 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
 
     def _convert_command(self) -> str:
         command = ["melisma", "convert", str(self.voice_folder), str(self.example_song), "-o", "converted.wav"]
-        if len(self.singers) > 1:
+        if self.config.model.is_base:  # one of its speakers, in another's voice
+            files = [clips[0].take.recording.path for clips in self.corpus.train.values()]
+            command[3:4] = [str(files[0]), f"--reference={files[-1]}"]
+        elif len(self.singers) > 1:
             command.append(f"--singer={self.corpus.singers[0].name}")
         return shlex.join(command)

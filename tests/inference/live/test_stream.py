@@ -161,7 +161,11 @@ def test_the_shortest_and_longest_timings_sing(block_ms, lookahead_ms, voice):
 
 def test_a_released_voice_streams():
     released = Voice.load(ROOT / "tests/compat/released/run")
-    assert db(live(released, phrase(seconds=1))) == pytest.approx(db(phrase(seconds=1)), abs=2)
+    song = phrase(seconds=2)
+    sung, file = live(released, song, shift=7), released.convert(song, RATE, "alto", 7, steps=0, guidance=0)
+    assert db(sung) == pytest.approx(db(song), abs=2)
+    assert pitch_accuracy(song, sung, 7) > 0.8
+    assert np.linalg.norm(spectrum(sung) - spectrum(file)) < np.linalg.norm(spectrum(song) - spectrum(file)) / 3
 
 
 def test_streamed_content_is_the_files_as_its_positions_go_round(voice, monkeypatch):
@@ -170,7 +174,7 @@ def test_streamed_content_is_the_files_as_its_positions_go_round(voice, monkeypa
     stream, parts = ContentStream(encoder, 12), []
     for index, block in enumerate(audio.reshape(-1, 2048), 1):
         stream.add(block, 1.0)
-        parts.append(stream.on_frames(4 * index - 12, 4 * index - 8))
+        parts.append(torch.from_numpy(stream.on_frames(4 * index - 12, 4 * index - 8)))
     streamed, whole = torch.cat(parts)[8:], encoder(audio)[:-8]
     early, similarity, late = (torch.cosine_similarity(streamed, whole.roll(lag, 0))[20:-2] for lag in (-2, 0, 2))
     assert similarity.mean() > max(early.mean(), late.mean(), 0.7)

@@ -27,6 +27,8 @@ from helpers import (
 )
 from safetensors import safe_open
 from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 from melisma import MelismaError, Voice
 from melisma.cli import main
@@ -313,3 +315,15 @@ def test_a_denoiser_that_a_voice_could_not_load_is_refused_before_training(setti
     with pytest.raises(MelismaError, match=r"diffusion\.denoiser could not be loaded"):
         MyTrainer(load_config(None, [*settings, f"run.dir={tmp_path}"])).run()
     assert not list(tmp_path.glob("checkpoints/*"))
+
+
+def test_runs_side_by_side_share_their_features_and_show_their_settings(cli, recordings, tiny, tmp_path):
+    quick = [recordings, *tiny, "train.max_steps=1"]
+    assert "features of 0 of" not in cli("train", *quick, "--out", tmp_path / "a")
+    assert "features of 0 of" in cli("train", *quick, "--out", tmp_path / "b", "train.optimizer.learning_rate=0.5")
+    files = [path for path in (tmp_path / "b/cache/features").rglob("*") if path.is_file()]
+    assert {path.stat().st_nlink for path in files} == {2}
+    shutil.rmtree(tmp_path / "a")
+    assert "features of 0 of" in cli("train", "--out", tmp_path / "b", "train.max_steps=2")
+    (content,) = EventAccumulator(str(tmp_path / "b/logs")).Reload().PluginTagToContent("hparams").values()
+    assert parse_session_start_info_plugin_data(content).hparams["train.optimizer.learning_rate"].number_value == 0.5

@@ -9,7 +9,8 @@ from helpers import TINY_MODEL, make_model, random_batch
 from melisma.config import OptimizerConfig, RunConfig, TrainConfig
 from melisma.training.distributed import ProcessGroup
 from melisma.training.optim import OUT_OF_MEMORY, OptimizerWrapper, Step
-from melisma.training.svc.diffusion import DiffusionObjective, lots, uniform
+from melisma.training.svc.diffusion import DiffusionObjective
+from melisma.training.svc.noise import lots, uniform
 
 LENGTHS = [30, 17, 24, 30, 9]
 

@@ -1,0 +1,93 @@
+"""The settings of a conversion. The command line, presets, the API and the studio all fill this record."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from melisma.config.fields import within
+from melisma.config.validation import build
+from melisma.errors import MelismaError
+
+AUTOMATIC = re.compile(r"(?:auto|shared)([+-]\d+(?:\.\d+)?)?")
+MAX_SHIFT = 48.0  # semitones
+LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS = 70.0, 46.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None leaves a setting to the voice."""
+
+    singer: Any = None  # a name, a blend such as "a:0.7,b:0.3", a mapping of names to weights, or a `SingerRecord`
+    reference: Any = None  # for a base model, in place of a singer: a file, or samples with their rate
+
+    shift: Any = "auto"  # semitones; or whole octaves into the singer's range, to which "auto-2" adds semitones
+    tune: str | None = None  # a key, "chromatic" or "auto", with an optional strength: "A-minor:0.8"
+    pitch: Any = None  # a CSV or MIDI file with the melody to sing
+
+    steps: int | None = None  # of diffusion; 0 gives the prior alone. These six override the voice's `SamplingConfig`.
+    sampler: str | None = None
+    temperature: float | None = None
+    guidance: float | None = None
+    centring: float | None = None
+    contrast: float | None = None
+    seed: int = within(0, 0, 2**63 - 1)
+
+    sharpen: float | None = within(None, 0, 2)  # deepens the peaks and valleys of the generated spectrum
+    formant: float = within(0.0, -12, 12)  # semitones
+    excitation: Literal["auto", "source", "pulses"] = "auto"  # what is filtered into the voice
+    gate: Any = None  # dBFS, or "auto" for just above the background: mutes the output where the source is quieter
+
+    # A stream's latency is their sum. A file has blocks of a minute, unless one of these is given.
+    block_ms: float | None = within(None, 10, 500)  # longer blocks take less of the processor
+    lookahead_ms: float | None = within(None, 30, 500)  # more sounds closer to a file
+
+    separate: bool = False  # take the vocal and the backing from a full song
+    vocal_db: float = within(0.0, -40, 20)  # in the mix, against the balance that the source had
+    reverb: float = within(0.0, 0, 1)  # on the vocal in the mix
+    keep_backing: bool = False  # in its own key, whatever the shift
+
+    def __post_init__(self) -> None:
+        if not abs(self.offset if self.is_shift_automatic else _number(self.shift)) <= MAX_SHIFT:
+            limits = f"from -{MAX_SHIFT:g} to {MAX_SHIFT:g}"
+            raise MelismaError(f"The shift must be auto, or semitones {limits}, not {self.shift!r}.")
+        if self.gate not in (None, "auto") and not -120 <= _number(self.gate) <= 0:
+            raise MelismaError(f"gate must be auto, or at least -120 and at most 0, not {self.gate!r}.")
+        if self.singer is not None and self.reference is not None:
+            raise MelismaError("A reference takes the place of a singer. Give one of the two.")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], without: tuple[str, ...] = ()) -> "Settings":
+        """From keywords, which may be None. Those in `without` do not apply to the caller."""
+        known = [key for key in KEYS if key not in without]
+        if unknown := sorted(set(given) - set(known)):
+            raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+        plain = {key: value.item() if getattr(value, "shape", None) == () else value for key, value in given.items()}
+        return build(cls, {key: value for key, value in plain.items() if value is not None})
+
+    @property
+    def is_shift_automatic(self) -> bool:
+        return bool(AUTOMATIC.fullmatch(str(self.shift)))
+
+    @property
+    def is_shift_shared(self) -> bool:
+        """Whether several songs are to get one automatic octave."""
+        return str(self.shift).startswith("shared")
+
+    @property
+    def offset(self) -> float:
+        """The semitones that are fixed: all of the shift, or what is added to an automatic octave."""
+        found = AUTOMATIC.fullmatch(str(self.shift))
+        return float(found[1] or 0) if found else float(self.shift)
+
+
+KEYS = tuple(field.name for field in fields(Settings))
+MIX_KEYS = ("separate", "vocal_db", "reverb", "keep_backing")
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return math.nan

@@ -1,0 +1,88 @@
+"""A conversion's settings, with what they name looked up in the voice."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import SupportsFloat
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from melisma.config import SamplingConfig
+from melisma.config.conversion import Settings
+from melisma.data.singers import Singer
+from melisma.errors import MelismaError
+from melisma.features.profile import Profile
+from melisma.formats.pitch_curve import PitchCurve
+from melisma.io.text import composed
+from melisma.modules.singers import SingerRecord
+from melisma.music.tuning import Tuning
+
+SingerChoice = str | Mapping[str, float] | None
+Reference = str | Path | tuple[np.ndarray, int]  # a file, or samples with their rate
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: Settings
+    singer: Singer
+    record: SingerRecord = field(repr=False)  # what the model is given
+    shares: Tensor | None  # [S], if the singer came from the voice's tables
+    sampling: SamplingConfig  # the voice's own, under the settings
+    tuning: Tuning | None
+    curve: PitchCurve | None = field(repr=False)
+
+    def gate_db(self, profile: Profile) -> float | None:
+        """In dBFS."""
+        gate = self.settings.gate
+        return None if gate is None else profile.gate_dbfs if gate == "auto" else float(gate)
+
+
+def singer_shares(choice: SingerChoice, singers: Sequence[Singer]) -> Tensor:
+    """[S], summing to 1, from a name, a blend such as "a:0.7,b:0.3", or a mapping of names to weights."""
+    names = [composed(singer.name) for singer in singers]
+    listed = ", ".join(names)
+    if choice is None:
+        if len(names) > 1:
+            raise MelismaError(f"This voice has several singers. Choose one with --singer: {listed}.")
+        choice = names[0]
+    if not isinstance(choice, str) and not hasattr(choice, "items"):
+        raise MelismaError(f"A singer is chosen by name, not by {choice!r}. Choose from: {listed}.")
+    shares = torch.zeros(len(names), dtype=torch.float64)
+    for name, weight in _blend(choice, names) if isinstance(choice, str) else choice.items():
+        if not isinstance(name, str) or composed(name) not in names:
+            raise MelismaError(f"This voice has no singer {name!r}. Choose from: {listed}.")
+        shares[names.index(composed(name))] += (
+            weight if isinstance(weight, SupportsFloat) and float(weight) >= 0 else math.nan
+        )
+    if not 0 < shares.sum() < math.inf:
+        raise MelismaError("A blend's weights must be numbers, none below 0 and not all 0, as in a:0.7,b:0.3.")
+    return (shares / shares.sum()).float()
+
+
+def _blend(text: str, names: Sequence[str]) -> list[tuple[str, float]]:
+    if composed(text) in names:  # a name may hold commas and colons of its own
+        return [(text, 1.0)]
+    pairs = []
+    for part in (part.strip() for part in text.split(",")):
+        name, colon, weight = part.rpartition(":")
+        try:
+            pairs.append((name.strip(), float(weight)) if colon and composed(part) not in names else (part, 1.0))
+        except ValueError:
+            pairs.append((name.strip(), math.nan))
+    return pairs
+
+
+def blended(shares: Tensor, singers: Sequence[Singer]) -> Singer:
+    """The singer that a blend amounts to: the members' mean range, and the brightest one's bandwidth."""
+    members = [(singer, float(share)) for singer, share in zip(singers, shares, strict=True) if share > 0]
+    if len(members) == 1:
+        return members[0][0]
+    low, median, high = (
+        math.prod(getattr(singer, edge) ** share for singer, share in members)
+        for edge in ("low_hz", "median_hz", "high_hz")
+    )
+    name = " + ".join(f"{singer.name} {share:.0%}" for singer, share in members)
+    return Singer(name, low, median, high, max(singer.bandwidth_hz for singer, _ in members))
