@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from melisma.audio.melody import Melody
-from melisma.dsp.levels import REST_MARGIN
 from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, power_of
 from melisma.dsp.smoothing import REACH, smoothed
 from melisma.models.vocoders.interface import Position
@@ -149,8 +148,7 @@ class SourceFilter:
         depth = UNVOICED_DEPTH + (1 - UNVOICED_DEPTH) * smoothed(voiced[:, None].float(), self.gain_frames / 2)
         gain *= torch.where(target > 0, depth, 1)
         reached, aimed = ((present * each.exp()).square() @ self.widths[:, None] for each in (gain, exact))
-        gain += smoothed((aimed / reached).log() / 2 * (1 - rest), self.gain_frames)  # each frame keeps its power
-        return gain.lerp(gain.clamp(max=math.log(REST_MARGIN)), rest)
+        return gain + smoothed((aimed / reached).log() / 2 * (1 - rest), self.gain_frames)  # each frame keeps its power
 
 
 def _ramp(values: Tensor, low: float, high: float) -> Tensor:
