@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.ndimage import percentile_filter
 
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import note_on, open_audio
@@ -20,6 +19,7 @@ from melisma.features.check import QUIETEST_RMS as QUIETEST_RMS
 from melisma.features.check import check_vocal
 from melisma.features.extractor import loudness
 from melisma.features.pitch import PitchTracker
+from melisma.features.profile import Profiler
 from melisma.features.separation import Separator
 from melisma.features.slicer import MIN_SECONDS, find_slices
 from melisma.io.text import read_json, write_json
@@ -31,9 +31,6 @@ BANDS = "bands.f32"  # for each slice [3, M]: the sum of the mel less its loudne
 SUMMARY = "summary.json"
 
 MIN_VOICED_SECONDS = 0.05
-NOISE_PERCENTILE = 10
-NOISE_BIAS = 0.08  # what the percentiles in `_noise_power` leave of white noise's power
-NOISE_SMOOTHING_HZ = 700
 
 
 @dataclass(frozen=True)
@@ -87,7 +84,8 @@ class Analyser:
         if found.active_rms < QUIETEST_RMS:
             return Summary("it is silent", found.seconds)
         reader = BlockReader(found.levelled(mel.sample_rate, self.config.level))
-        lengths, ratios, spectrum = [], [], np.zeros(mel.fft_size // 2 + 1)
+        profiler = Profiler(mel, found.source.sample_rate)
+        lengths, voiced, spectrum = [], [], np.zeros(mel.fft_size // 2 + 1)
         with (
             (folder / AUDIO).open("wb") as sound,
             (folder / PITCH).open("wb") as notes,
@@ -107,7 +105,8 @@ class Analyser:
                 lengths.append(stop - start)
                 # The first and last frames hold the click of a cut, which fills every band.
                 spectrum += power[3:-3].sum(0)
-                ratios.append(power[pitch > 0].sum(1).mean() / self._noise_power(power))
+                profiler.add(audio)
+                voiced.append(pitch > 0)
         if not lengths:
             return Summary("no sung or spoken notes were found in it", found.seconds)
         return Summary(
@@ -116,15 +115,8 @@ class Analyser:
             slices=tuple(lengths),
             bandwidth_hz=bandwidth_hz(spectrum, mel.sample_rate, found.source.sample_rate),
             clipped_share=found.clipped_share,
-            snr_db=float(10 * np.log10(np.median(ratios) + 1e-12)),
+            snr_db=-profiler.profile(np.concatenate(voiced), self.config.level or found.active_rms).background_db,
             is_duet=found.is_duet,
             note=note_on(found.source),
             problems=tuple((problem.kind, str(problem)) for problem in check_vocal(found)),
         )
-
-    def _noise_power(self, power: np.ndarray) -> float:
-        """What is there at all times and between the harmonics, so that a take with no rests can be judged too."""
-        mel = self.config.mel
-        steady = np.percentile(power[::4], NOISE_PERCENTILE, axis=0)
-        width = max(round(NOISE_SMOOTHING_HZ * mel.fft_size / mel.sample_rate), 3)
-        return float(percentile_filter(steady, 25, width).sum()) / NOISE_BIAS + 1e-12
