@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -9,17 +10,19 @@ import soxr
 import torch
 
 from melisma.asr.recognizers import pieces
+from melisma.dsp.mel import MelTransform
 from melisma.errors import MelismaError, first_line
-from melisma.evaluation.timbre import BuiltInSpeakerEncoder
 from melisma.io.console import log
 from melisma.io.hub import locate_model
 from melisma.io.paths import short_name, without_folders
 from melisma.io.pretrained import load_pretrained
+from melisma.io.tensors import WEIGHTS, load_tensors, with_weights
+from melisma.models import xvector
 from melisma.modules.whisper import SAMPLE_RATE
 
 T = TypeVar("T")
 SpeakerModel = Callable[[np.ndarray, int], np.ndarray]  # audio and its rate to a unit vector
-BUILT_IN = "built-in"
+BUILT_IN, TIMBRE_FOLDER = "built-in", Path(__file__).parent / "timbre_model"
 MOS_SECONDS = 9.01  # that DNSMOS hears at a time
 
 
@@ -53,7 +56,20 @@ def naturalness(audio: np.ndarray, sample_rate: int) -> float:
 
 
 def load_speaker_model(name: str, device: torch.device) -> SpeakerModel:
-    return BuiltInSpeakerEncoder(device) if name == BUILT_IN else SpeakerEncoder(name, device)
+    return BuiltInSpeakerEncoder() if name == BUILT_IN else SpeakerEncoder(name, device)
+
+
+class BuiltInSpeakerEncoder:
+    def __init__(self) -> None:
+        self.model = with_weights(
+            xvector.XVector, load_tensors(TIMBRE_FOLDER / WEIGHTS), TIMBRE_FOLDER / WEIGHTS
+        ).eval()
+        self.transform = MelTransform(xvector.MEL)
+
+    @torch.no_grad()
+    def __call__(self, audio: np.ndarray, sample_rate: int) -> np.ndarray:
+        mel = xvector.active_frames(soxr.resample(audio, sample_rate, xvector.MEL.sample_rate), self.transform)
+        return centre([self.model(mel[None])[0].numpy()])
 
 
 class SpeakerEncoder:
