@@ -4,16 +4,19 @@ PYTHONPATH=CHECKOUT python -P tests/compat/make_second_release.py      with CHEC
 """
 
 import contextlib
+import json
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from melisma import Voice
 from melisma.cli import main
 from melisma.data.synthetic import SINGERS, sing, write_singers
 from melisma.formats.preset import save_preset
+from melisma.formats.recognizer import load_recognizer
 from melisma.training.jobs import Job
 
 FIRST = Path(__file__).absolute().parent / "released"
@@ -32,6 +35,15 @@ def sung(voice, **options):
     return Voice.load(voice, exact=True).convert(sing(SINGERS["baritone"], 0, 1), 44_100, shift=12, **options)
 
 
+def heard():
+    """By the first release's recogniser: its posteriors, and the text of each decoding."""
+    recognizer = load_recognizer(str(FIRST / "recognizer"), torch.device("cpu"))
+    (piece,) = recognizer.pieces(sing(SINGERS["baritone"], 0, 1), 44_100)
+    with torch.no_grad():
+        texts, posteriors = recognizer.decode_all(piece, 4)
+    return {"texts": texts, "posteriors": posteriors.astype(float).round(4).tolist()}
+
+
 def make():
     write_singers(Path("recordings"), phrases=2, seconds=1.5)
     shutil.copytree(FIRST / "whisper", "whisper")
@@ -42,6 +54,7 @@ def make():
     save_preset("preset.json", PRESET)
     Job.create(Path("job"), [], {"data": {"singer": "Ada"}, "train": {"max_minutes": None}})
     np.save("sung.npy", sung("run", singer="alto")[::8].astype(np.float16))
+    Path("heard.json").write_text(json.dumps(heard()))
     shutil.rmtree(SECOND, ignore_errors=True)
     for run in map(Path, ("own-base", "run", "tuned", "job")):
         for path in (path for path in run.iterdir() if path.name not in KEPT):

@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import RATE, db, last_progress, last_state, phrase, random_batch
 from make_released import RELEASED, RUNS, write_recordings
-from make_second_release import PRESET, SECOND, sung
+from make_second_release import PRESET, SECOND, heard, sung
 from safetensors.torch import load_file
 
 from melisma import MelismaError, Voice
@@ -17,7 +17,6 @@ from melisma.config.loader import load_config
 from melisma.config.trees import flatten
 from melisma.formats.card import card_terms
 from melisma.formats.preset import load_preset
-from melisma.formats.recognizer import load_recognizer
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.formats.voice import load_bundle
 from melisma.training.jobs import Job
@@ -47,10 +46,11 @@ def test_a_voice_converts(name, vocoder):
     assert db(output - song) > db(song) - 6  # it is not the song itself
 
 
-def test_the_recogniser_transcribes_in_its_alphabet():
-    recognizer = load_recognizer(str(RELEASED / "recognizer"), torch.device("cpu"))
-    assert recognizer.meta.alphabet == " alo"
-    assert set(recognizer(phrase(seconds=1), RATE).text) <= set(" alo")
+def test_the_recogniser_hears_what_it_did():
+    now, then = heard(), json.loads((SECOND / "heard.json").read_text())
+    np.testing.assert_allclose(now["posteriors"], then["posteriors"], atol=2e-3)
+    assert now["texts"] == then["texts"]
+    assert then["texts"]["greedy"]
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shlex
 import shutil
 
 import numpy as np
@@ -56,7 +57,9 @@ def test_speech_is_made_longer_and_higher(recipe):
 
 
 def test_a_base_is_validated_on_strangers_names_nobody_and_resumes(cli, base_settings, recordings, tiny, tmp_path):
-    cli("train", *base_settings, "--out", tmp_path / "whole", "train.max_steps=4")
+    said = cli("train", *base_settings, "--out", tmp_path / "whole", "train.max_steps=4")
+    _, *command = shlex.split(said.strip().splitlines()[-1])
+    assert "Wrote" in cli(*command, "-o", tmp_path / "converted.wav")
     shutil.copytree(tmp_path / "whole", tmp_path / "cut", ignore=shutil.ignore_patterns("checkpoints", "voice"))
     for steps in (2, 4):
         cli("train", *base_settings, "--out", tmp_path / "cut", f"train.max_steps={steps}")
