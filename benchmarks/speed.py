@@ -34,7 +34,8 @@ WARM_TURNS, COLD_TURNS = 31, 5
 TIMED_STEPS, BASELINE_STEPS = 2, 20
 COLD_SECONDS = 10
 WARM_CONVERSION = """
-import sys, time, melisma
+import sys, time, melisma, melisma.io.allocator
+melisma.io.allocator.keep_freed_memory()  # as the command does
 voice = melisma.Voice.load(sys.argv[1])
 for _ in sys.stdin:
     began = time.monotonic()

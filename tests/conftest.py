@@ -3,10 +3,11 @@ import logging
 import os
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from filelock import FileLock
-from helpers import BIN, RATE, SENTENCES, TINY_MODEL, finish, phrase, save_whisper, spell, start, write
+from helpers import BIN, RATE, SENTENCES, TINY_MODEL, converted, finish, phrase, save_whisper, spell, start, write
 from hypothesis import settings
 
 from melisma import Voice
@@ -150,6 +151,8 @@ def voice(run):
 
 @pytest.fixture
 def sing(voice):
-    return lambda audio, rate=RATE, singer="alto", shift=0, **options: voice.convert(
-        audio, rate, singer, shift, **options
-    )
+    def sung(audio, rate=RATE, singer="alto", shift=0, **options):
+        output = voice.convert(audio, rate, singer, shift, **options)
+        return converted(audio, output) if np.shape(audio) == output.shape else output
+
+    return sung

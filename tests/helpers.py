@@ -268,3 +268,9 @@ def board(run):
 
 def metrics(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def converted(song, output):
+    """`output`, once it is known not to be the song itself, which would pass every test of what a conversion keeps."""
+    assert db(output - song) > db(song) - 30 or not np.any(song)
+    return output

@@ -39,7 +39,7 @@ class Settings:
     excitation: Literal["auto", "source", "pulses"] = "auto"  # what is filtered into the voice
     gate: Any = None  # dBFS, or "auto" for just above the background: mutes the output where the source is quieter
 
-    # A stream's latency is their sum. A file has blocks of a minute, unless one of these is given.
+    # A stream's latency is their sum. A file has blocks of 46 s, unless one of these is given.
     block_ms: float | None = within(None, 10, 500)  # longer blocks take less of the processor
     lookahead_ms: float | None = within(None, 30, 500)  # more sounds closer to a file
 

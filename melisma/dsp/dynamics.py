@@ -32,6 +32,17 @@ def _through(blocks: Iterable[np.ndarray], rate: int, layout: str, name: str, op
 
 def limited(blocks: Iterable[np.ndarray], rate: int, ceiling: float, channels: int = 1) -> Blocks:
     """With no sample above `ceiling`, and no delay. What stays below it passes untouched."""
+    blocks, held = iter(blocks), list[np.ndarray]()
+    for block in blocks:  # most songs never need the filter, which starts one block before the first peak
+        held.append(block)
+        if not np.abs(block).max(initial=0) <= ceiling:
+            break
+        if len(held) > 1:
+            yield held.pop(0)
+    else:
+        yield from held
+        return
+    blocks = itertools.chain(held, blocks)
     options = f"limit={ceiling}:attack=5:release=60:level=false:latency=true"
     for frame in _through(blocks, rate, "mono" if channels == 1 else "stereo", "alimiter", options):
         audio = frame.to_ndarray()[0].astype(np.float32)

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from melisma.dsp.blocks import Blocks
 
 ORDER = 4
+CHUNK_FRAMES = 8  # at a time; more fall out of the processor's cache
 RINGING_PERIODS = 7  # of the cut-off, after which the filter's response is over 140 dB down
 
 
@@ -42,8 +43,12 @@ class HighPass:
         reach, length, step = len(self._past), len(block), self._size - len(self._past)
         audio = np.concatenate([self._past, block, np.zeros(-length % step)], dtype=np.float32)
         self._past = audio[length if final is None else final :][:reach].copy()
-        spectra = np.fft.rfft(sliding_window_view(audio, self._size)[::step], norm="ortho")
-        return np.fft.irfft(spectra * self._response, norm="ortho")[:, reach:].ravel()[:length]
+        frames = sliding_window_view(audio, self._size)[::step]
+        filtered = np.empty((len(frames), step), np.float32)
+        for rows in (slice(start, start + CHUNK_FRAMES) for start in range(0, len(frames), CHUNK_FRAMES)):
+            spectra = np.fft.rfft(frames[rows], norm="ortho") * self._response
+            filtered[rows] = np.fft.irfft(spectra, norm="ortho")[:, reach:]
+        return filtered.ravel()[:length]
 
 
 def high_passed(blocks: Iterable[np.ndarray], rate: int, hz: float) -> Blocks:

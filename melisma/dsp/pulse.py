@@ -15,7 +15,7 @@ def pulse_train(pitch: Tensor, config: MelConfig, phase: float = 0.0) -> Tensor:
     hz = F.interpolate(double(pitch)[None, None], scale_factor=config.hop, mode="linear")[0, 0]
     cycles = phase + torch.cumsum(hz / config.sample_rate, 0)
     angle = (2 * math.pi * (cycles - cycles.round())).float()
-    room = (config.sample_rate / 2 / hz - 1).clamp(min=1).float()
+    room = (config.sample_rate / 2 / hz.float() - 1).clamp(min=1)
     whole = room.floor()
     # The sum of the first `whole` cosines in closed form. The next fades in, so that a glide does not click.
     half = torch.where(angle.abs() < 1e-6, 1e-6, angle) / 2

@@ -5,8 +5,6 @@ import math
 
 import numpy as np
 
-CHUNK_FRAMES = 64  # at a time; more fall out of the processor's cache
-
 
 @functools.cache
 def hann(size: int) -> np.ndarray:
@@ -23,9 +21,9 @@ def fast_size(least: int) -> int:
     return min(odd << max(math.ceil(math.log2(least / odd)), 0) for odd in (1, 3, 5, 9, 45))
 
 
-def power_spectra(audio: np.ndarray, size: int) -> np.ndarray:
+def power_spectra(audio: np.ndarray, size: int, every: int = 1) -> np.ndarray:
     """[frames, bins], of the whole frames of `size` that fit end to end. A frame's bins add up to its power."""
-    frames = audio[: len(audio) // size * size].reshape(-1, size)
+    frames = audio[: len(audio) // size * size].reshape(-1, size)[::every]
     return np.square(np.abs(rfft(frames * hann(size)))) * (2 / np.square(hann(size)).sum())
 
 
@@ -38,10 +36,11 @@ def autocorrelation(frames: np.ndarray, window: np.ndarray, lags: int, band: flo
 
     def correlate(signal: np.ndarray) -> np.ndarray:
         spectrum = rfft(signal, size)[..., : int(band * size)]
-        return np.fft.irfft(spectrum * spectrum.conj(), size)[..., :lags]
+        power = np.zeros((*spectrum.shape[:-1], size // 2 + 1), spectrum.dtype)  # irfft's own padding is slow
+        power[..., : spectrum.shape[-1]] = spectrum * spectrum.conj()
+        return np.fft.irfft(power, size)[..., :lags]
 
-    parts = (frames[start : start + CHUNK_FRAMES] for start in range(0, len(frames), CHUNK_FRAMES))
-    return np.concatenate([correlate((part - part.mean(1)[:, None]) * window) for part in parts]) / correlate(window)
+    return correlate((frames - frames.mean(1)[:, None]) * window) / correlate(window)
 
 
 def peak_offset(left: np.ndarray, top: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -61,9 +61,7 @@ def load_speaker_model(name: str, device: torch.device) -> SpeakerModel:
 
 class BuiltInSpeakerEncoder:
     def __init__(self) -> None:
-        self.model = with_weights(
-            xvector.XVector, load_tensors(TIMBRE_FOLDER / WEIGHTS), TIMBRE_FOLDER / WEIGHTS
-        ).eval()
+        self.model = with_weights(xvector.XVector, load_tensors(TIMBRE_FOLDER / WEIGHTS), TIMBRE_FOLDER / WEIGHTS)
         self.transform = MelTransform(xvector.MEL)
 
     @torch.no_grad()

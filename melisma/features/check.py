@@ -137,5 +137,5 @@ class _Spectrum:
 
     def tap(self, blocks: Blocks) -> Blocks:
         for block in regrouped(blocks, 128 * self.size):
-            self.power += power_spectra(block, self.size).sum(0)
+            self.power += power_spectra(block, self.size, every=2).sum(0)
             yield block

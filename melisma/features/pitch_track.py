@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from melisma.config import MelConfig, PitchConfig
 from melisma.dsp.blocks import History, true_runs
-from melisma.dsp.filters import neighbours
+from melisma.dsp.filters import neighbours, running_max
 from melisma.dsp.levels import active_rms, frame_levels
 from melisma.dsp.spectra import autocorrelation, fast_size, hann, peak_offset, rfft
 
@@ -43,6 +43,7 @@ HIGHEST_HZ = 5000.0  # above it a voice is mostly breath
 SEARCH_SEMITONES = 2.0
 PERIODIC = 0.5  # the least correlation, one period apart, of a voiced frame
 EDGE_SECONDS = 0.1  # how far a note may grow at either end
+CHUNK_FRAMES = 64  # at a time; more fall out of the processor's cache
 FAINT = 0.15  # of the sung frames' RMS; a note does not grow into what is fainter, which is its echo
 
 # Hum.
@@ -170,12 +171,16 @@ def refined(hz: np.ndarray, audio: np.ndarray, mel: MelConfig) -> np.ndarray:
         return hz
     size = mel.hop + 2 * round((WINDOW_SECONDS * mel.sample_rate - mel.hop) / 2)
     frames = sliding_window_view(np.pad(audio, (size - mel.hop) // 2), size)[:: mel.hop]
-    correlation = autocorrelation(frames, hann(size), size // MIN_PERIODS, HIGHEST_HZ / mel.sample_rate)
-    power = correlation[:, 0]
-    correlation, is_loud = correlation / (power[:, None] + 1e-20), power > FAINT**2 * power[hz > 0].mean()
+    edge, lags = round(EDGE_SECONDS * mel.frame_rate), size // MIN_PERIODS
+    correlation, rows = np.zeros((len(hz), lags), np.float32), np.flatnonzero(running_max(hz > 0, 2 * edge + 1))
+    for part in np.array_split(rows, -(-len(rows) // CHUNK_FRAMES)):  # only notes, and what they may grow into
+        correlation[part] = autocorrelation(frames[part], hann(size), lags, HIGHEST_HZ / mel.sample_rate)
+    power = correlation[:, 0].copy()
+    correlation /= power[:, None] + 1e-20
+    is_loud = power > FAINT**2 * power[hz > 0].mean()
     peaks = _peak_near(hz, correlation, mel.sample_rate)
     hz = np.where(peaks > 0, peaks, hz)
-    for _ in range(round(EDGE_SECONDS * mel.frame_rate)):
+    for _ in range(edge):
         padded = np.concatenate([[0], hz, [0]])
         beside = np.where(padded[:-2] > 0, padded[:-2], padded[2:]) * (hz == 0) * is_loud
         if not beside.any() or not (grown := _peak_near(beside, correlation, mel.sample_rate)).any():

@@ -5,7 +5,7 @@ The song arrives in blocks. A block ends with some lookahead, which arrives agai
     ... a stage's own past ... | frames | lookahead |
                                 ^ this block's output
 
-A stream's blocks last 70 ms and a file's a minute, with a lookahead to match.
+A stream's blocks last 70 ms and a file's 46 s, with a lookahead to match.
 """
 
 from abc import ABC, abstractmethod
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from melisma.inference.request import Request
 
 WINDOW_SECONDS = 12.0  # with its context, about as long as the slices that a voice is trained on
-FILE_WINDOWS, FILE_LOOKAHEAD_SECONDS = 5, 2.0  # in a file's block; the lookahead covers every stage's context in turn
+FILE_WINDOWS, FILE_LOOKAHEAD_SECONDS = 4, 2.0  # in a file's block; the lookahead covers every stage's context in turn
 MODEL_CONTEXT_SECONDS = 0.4
 FADE_FRAMES, LEAST_LOOKAHEAD_FRAMES = 8, 3
 SHIFTER_FRAMES = 128  # at a time; more fall out of the processor's cache
@@ -166,11 +166,11 @@ class WindowedStage(Stage):
     def __call__(self, block: Block) -> np.ndarray:
         known = block.after(self._past) if self._past else block
         past = len(known) - len(block)
+        count = -(-len(block) // round(WINDOW_SECONDS * self.mel.frame_rate))
+        count += count % 2 * (count > 1)  # so that two workers finish together
         spans = [
             Span(max(past + start - self.context, 0), past + start, past + stop, past + last)
-            for _, start, stop, last in spans_over(
-                len(block), round(WINDOW_SECONDS * self.mel.frame_rate), self.context
-            )
+            for _, start, stop, last in spans_over(len(block), -(-len(block) // count), self.context)
         ]
         windows = self.run(self.process, [known.cut(span.first, span.last) for span in spans])
         made = np.concatenate(list(crossfade(spans, windows, self.fade)))

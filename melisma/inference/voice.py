@@ -25,7 +25,6 @@ from melisma.dsp.dynamics import limited
 from melisma.errors import AudioError, MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import FeatureExtractor
-from melisma.features.pitch import WINDOWS_AT_ONCE
 from melisma.features.separation import Separator
 from melisma.formats.pitch_curve import read_curve
 from melisma.formats.provenance import read_provenance
@@ -52,6 +51,7 @@ if TYPE_CHECKING:
 
 SHARPEN = 0.5  # more gains naturalness, and loses likeness
 VOCAL_CEILING = 0.99
+WINDOWS_AT_ONCE = 2
 SMALL_PARAMETERS = 30e6  # of the model and its content encoders; the default has 10 million
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
 REFERENCE_NOTE = (

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import RATE, db, last_progress, last_state, phrase, random_batch
+from helpers import RATE, converted, db, last_progress, last_state, phrase, pitch_accuracy, random_batch
 from make_released import RELEASED, RUNS, write_recordings
 from make_second_release import PRESET, SECOND, heard, sung
 from safetensors.torch import load_file
@@ -77,7 +77,8 @@ def test_a_config_keeps_the_values_of_its_old_keys():
 
 def test_a_voice_is_fine_tuned(cli, recordings, tmp_path):
     cli("train", recordings, "--from", RELEASED / "run", "--out", tmp_path, "train.max_steps=1", "preview.clips=0")
-    assert np.isfinite(Voice.load(tmp_path).convert(phrase(seconds=1), RATE, "alto")).all()
+    song = phrase(seconds=1)
+    assert db(converted(song, Voice.load(tmp_path).convert(song, RATE, "alto"))) == pytest.approx(db(song), abs=3)
 
 
 @pytest.fixture
@@ -111,7 +112,7 @@ def test_a_run_of_the_second_release_resumes_with_its_settings(cli, second, name
 
 
 def test_its_base_preset_and_job_open(second):
-    assert db(sung("own-base", reference="recordings/alto/phrase-01.flac")) > -30
+    assert pitch_accuracy(phrase(0, 1), sung("own-base", reference="recordings/alto/phrase-01.flac"), 12) > 0.8
     assert load_preset("preset.json") == PRESET | {"singer": "alto:3,baritone:1"}
     assert (Job(second / "job").singer, Job(second / "job").status().state) == ("Ada", "stopped")
     assert load_config("job/job.json").preview.every == 50

@@ -5,6 +5,7 @@ import math
 import shutil
 from collections import defaultdict
 
+import librosa
 import numpy as np
 import pytest
 import soundfile
@@ -20,7 +21,7 @@ from melisma.asr.error_rates import error_rates
 from melisma.asr.lyrics import lyrics_beside
 from melisma.evaluation import signals
 from melisma.evaluation.comparison import paired_difference
-from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder, if_available
+from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder, if_available, load_speaker_model
 from melisma.features.pitch import continuous
 from melisma.formats.recognizer import load_recognizer
 
@@ -258,3 +259,18 @@ def test_the_users_encoding_reads_the_lyrics(cli, run, talker, tmp_path):
     assert "dağ" in read_report(tmp_path / "out")[2]
     assert "name its encoding: --encoding" in cli(*command, succeeds=False)
     assert "no encoding klingon" in cli(*command, "--encoding=klingon", succeeds=False)
+
+
+@needs_shared("singing")
+def test_the_built_in_speaker_model_knows_real_singers_through_an_equaliser():
+    model, singers = load_speaker_model("built-in", CPU), sorted((SHARED / "singing/train").iterdir())
+
+    def timbre(files, tilt=0.0):
+        audio = np.concatenate([librosa.load(file, sr=16_000)[0] for file in files])
+        return model(audio[1:] - tilt * audio[:-1], 16_000)
+
+    known, heard = (
+        np.array([timbre(sorted(singer.iterdir())[part], tilt) for singer in singers])
+        for part, tilt in ((slice(0, 3), 0), (slice(-2, None), 0.6))
+    )
+    assert (heard @ known.T).argmax(1).tolist() == list(range(len(singers)))

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import RATE, ROOT, last_progress, phrase, random_batch, save_contentvec
+from helpers import RATE, ROOT, converted, last_progress, phrase, random_batch, save_contentvec
 from safetensors.torch import load_file
 
 from melisma import Voice
@@ -120,7 +120,7 @@ def test_an_imported_voice_converts_and_can_be_fine_tuned(cli, tmp_path, encoder
     shutil.rmtree(encoders[1])
     voice, song = Voice.load(tmp_path / "voice"), phrase(seconds=1)
     sung = voice.convert(song, RATE, "solo_lead_vocal", steps=4)
-    assert len(sung) == RATE
+    assert len(converted(song, sung)) == RATE
     assert np.array_equal(sung, voice.convert(song, RATE, "solo_lead_vocal", steps=4, excitation="pulses", sharpen=0))
     settings = ["train.max_steps=2", "train.batch_size=2", "preview.clips=0"]
     cli("train", recordings, "--out", tmp_path / "run", "--from", tmp_path / "voice", *settings)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from helpers import BIN, COMMIT, RATE, ROOT, Payload, finish, in_hub_cache, phrase, start, write
+from helpers import BIN, COMMIT, RATE, ROOT, Payload, converted, finish, in_hub_cache, phrase, start, write
 from safetensors.torch import load_file
 
 from melisma import MelismaError
@@ -58,7 +58,7 @@ def test_a_hub_id_resynthesizes_at_its_own_rate_and_is_refused_for_another(cli, 
         ["-o", tmp_path / "out.wav", "--vocoder=someone/bigvgan"],
     )
     cli("resynthesize", song, *more)
-    assert soundfile.info(tmp_path / "out.wav").frames == RATE
+    assert len(converted(phrase(seconds=1), soundfile.read(tmp_path / "out.wav")[0])) == RATE
     assert "sample_rate is 24000, not 44100" in cli("convert", run, song, *more, succeeds=False)
     assert ChosenVocoder.load(VocoderConfig("someone/bigvgan")).store_in(tmp_path).revision == COMMIT
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import RATE, Payload, assert_identical, in_hub_cache, phrase, save_whisper
+from helpers import RATE, Payload, assert_identical, converted, in_hub_cache, phrase, save_whisper
 from safetensors.torch import load_file, save_file
 
 from melisma import MelismaError, Voice
@@ -70,7 +70,7 @@ def test_a_link_out_of_the_folder_is_refused(copy, tmp_path):
 def test_a_voice_with_a_local_encoder_works_when_copied_alone(tmp_path, cli, recordings, tiny):
     encoder = save_whisper(tmp_path / "encoder")
     cli("train", recordings, "--out", tmp_path / "run", *tiny, f"features.content.0.model={encoder}")
-    before = Voice.load(tmp_path / "run").convert(phrase(), RATE, "alto")
+    before = converted(phrase(), Voice.load(tmp_path / "run").convert(phrase(), RATE, "alto"))
     (tmp_path / "run/voice").rename(tmp_path / "moved")
     shutil.rmtree(encoder)
     settings = tmp_path / "moved/encoders/0/config.json"

@@ -7,7 +7,20 @@ import numpy as np
 import pytest
 import soxr
 import torch
-from helpers import RATE, ROOT, db, levels_db, noise, phrase, pitch_accuracy, praat_pitch, silence, spectrum, vowel
+from helpers import (
+    RATE,
+    ROOT,
+    converted,
+    db,
+    levels_db,
+    noise,
+    phrase,
+    pitch_accuracy,
+    praat_pitch,
+    silence,
+    spectrum,
+    vowel,
+)
 from throats import band_levels_db, glottis, mains, rumble, throat, vibrato
 
 from melisma import MelismaError, Voice
@@ -20,7 +33,7 @@ from melisma.modules.packed import packed
 def live(voice, audio, singer="alto", shift=0, rate=RATE, **options):
     """In time with the audio."""
     stream = voice.stream(rate, singer, shift, **options)
-    return stream.process(np.concatenate([audio, np.zeros(stream.latency, np.float32)]))[stream.latency :]
+    return converted(audio, stream.process(np.pad(audio, (0, stream.latency)))[stream.latency :])
 
 
 def median_hz(audio):
