@@ -1,6 +1,7 @@
 """Working through a signal of any length in bounded memory. Time is always the first axis."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -59,24 +60,24 @@ def spans_over(total: int, size: int, context: int) -> list[Span]:
     return [Span(max(a - context, 0), a, b, min(b + context, total)) for a, b in itertools.pairwise(edges)]
 
 
-def crossfade(spans: Iterable[Span], parts: Iterable[np.ndarray], fade: int = 0) -> Blocks:
+def crossfade(spans: Iterable[Span], parts: Iterable[np.ndarray], fade: int = 0, hops: bool = False) -> Blocks:
     """What was made for each span, as one signal.
 
     The context is thrown away, except for `fade` rows after each join, over which one part gives way to the next.
     """
     tail = np.zeros(0)
     for (first, start, stop, _), made in zip(spans, parts, strict=True):
-        fade_in(block := made[start - first : stop - first].copy(), tail)
+        fade_in(block := made[start - first : stop - first].copy(), tail, hops)
         tail = made[stop - first :][:fade]
         yield block
 
 
-def fade_in(signal: np.ndarray, other: np.ndarray) -> None:
-    """Make `signal` start as `other` and give way evenly. A row may be a hop of audio, so the fade goes by samples."""
+def fade_in(signal: np.ndarray, other: np.ndarray, hops: bool = False) -> None:
+    """Make `signal` start as `other`, which gives way evenly. If the rows are `hops` of audio, it goes by samples."""
     if length := min(len(signal), len(other)):
-        start = signal[:length]
-        rise = ((np.arange(start.size, dtype=np.float32) + 0.5) / start.size).reshape(start.shape)
-        start[:] = rise * start + (1 - rise) * other[:length]
+        shape = (length, *(signal.shape[1:] if hops else [1] * (signal.ndim - 1)))
+        rise = ((np.arange(steps := math.prod(shape), dtype=np.float32) + 0.5) / steps).reshape(shape)
+        signal[:length] = rise * signal[:length] + (1 - rise) * other[:length]
 
 
 def overlapped(make: Callable[[int, int], np.ndarray], total: int, size: int, context: int, fade: int = 0) -> Blocks:

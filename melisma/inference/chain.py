@@ -31,6 +31,7 @@ FILE_WINDOWS, FILE_LOOKAHEAD_SECONDS = 4, 2.0  # in a file's block; the lookahea
 MODEL_CONTEXT_SECONDS = 0.4
 FADE_FRAMES, LEAST_LOOKAHEAD_FRAMES = 8, 3
 SHIFTER_FRAMES = 128  # at a time; more fall out of the processor's cache
+AUDIO_FIELDS = ("audio", "filtered", "shifted", "sung", "output")  # of a `Block`
 UNMADE = partial(np.zeros, 0, np.float32)
 
 
@@ -173,8 +174,8 @@ class WindowedStage(Stage):
             for _, start, stop, last in spans_over(len(block), -(-len(block) // count), self.context)
         ]
         windows = self.run(self.process, [known.cut(span.first, span.last) for span in spans])
-        made = np.concatenate(list(crossfade(spans, windows, self.fade)))
-        fade_in(made, self._foreseen)
+        made = np.concatenate(list(crossfade(spans, windows, self.fade, hops := self.makes in AUDIO_FIELDS)))
+        fade_in(made, self._foreseen, hops)
         self._past = known.cut(max(past + block.frames - self.context, 0), past + block.frames, copy=True)
         self._foreseen = made[block.frames :][: self.fade].copy()
         return made

@@ -11,7 +11,7 @@ from scipy.signal import butter, sosfilt
 
 from melisma.config import MelConfig, VocoderConfig
 from melisma.dsp.bandwidth import bandwidth_hz
-from melisma.dsp.blocks import BlockReader, overlapped, regrouped, resampled
+from melisma.dsp.blocks import BlockReader, fade_in, overlapped, regrouped, resampled
 from melisma.dsp.filters import high_passed, neighbours, running_max
 from melisma.dsp.mel import LOG_FLOOR, MelTransform, band_edges_hz
 from melisma.dsp.pulse import pulse_train
@@ -139,3 +139,9 @@ def test_running_filters_are_scipys(length, reach):
     values, size = np.random.default_rng(length).normal(size=(2, length)), 2 * reach + 1
     assert np.array_equal(running_max(values, size), ndimage.maximum_filter1d(values, size))
     np.testing.assert_allclose(neighbours(values, size).mean(-2), ndimage.uniform_filter1d(values, size), atol=1e-12)
+
+
+@pytest.mark.parametrize(("hops", "wanted"), [(False, [[2, 2], [6, 6], [8, 8]]), (True, [[1, 3], [5, 7], [8, 8]])])
+def test_a_fade_is_alike_in_every_band_of_a_frame_and_smooth_within_a_hop(hops, wanted):
+    fade_in(signal := np.full((3, 2), 8.0), np.zeros((2, 2)), hops)
+    assert signal.tolist() == wanted
