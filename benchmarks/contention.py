@@ -22,6 +22,7 @@ from harness import hardware
 
 from melisma import Voice
 from melisma.config.loader import load_config
+from melisma.io.allocator import keep_freed_memory
 from melisma.training.svc.diffusion import DiffusionTrainer
 
 WORKERS = {"Melisma": {}, "OpenMP's default": {"GOMP_SPINCOUNT": "300000"}}
@@ -30,6 +31,7 @@ MAX_BUSY_RATIO, MAX_IDLE_RATIO = 2.2, 1.05
 
 
 def convert(turns: Connection, args: argparse.Namespace, folder: Path) -> None:
+    keep_freed_memory()  # as the commands do
     voice = Voice.load(args.voice, "cpu")
     while True:
         voice.convert_file(args.song, folder / "out.wav", voice.singers[0])

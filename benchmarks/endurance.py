@@ -11,6 +11,7 @@ from harness import hardware
 from live import click_ms, sung_live
 
 from melisma import Voice
+from melisma.io.allocator import keep_freed_memory
 
 REPORTS = 6
 
@@ -22,6 +23,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=60)
     args = parser.parse_args()
     torch.set_num_threads(1)
+    keep_freed_memory()  # as the commands do
     voice, (audio, rate) = Voice.load(args.voice, "cpu"), soundfile.read(args.song, dtype="float32", always_2d=True)
     stream, repeats = voice.stream(rate, voice.singers[0], "auto"), 60 * args.minutes * rate / len(audio) / REPORTS
     print(f"one of {hardware()}")

@@ -15,6 +15,7 @@ from harness import add_judge, hardware, judge
 from melisma import Voice
 from melisma.audio.folders import audio_files
 from melisma.inference.live.stream import Stream
+from melisma.io.allocator import keep_freed_memory
 
 CLICK_RATES = (16_000, 44_100, 48_000)
 
@@ -47,6 +48,7 @@ def main() -> None:
     add_judge(parser)
     args = parser.parse_args()
     torch.set_num_threads(1)
+    keep_freed_memory()  # as the commands do
     voice, loads = Voice.load(args.voice, "cpu"), list[float]()
 
     def stream(rate: int, singer: str, shift: float = 0) -> Stream:

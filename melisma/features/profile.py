@@ -17,7 +17,7 @@ VOICE_HZ = 300.0  # an unvoiced sound that has little above this is the room's, 
 # Levels are in dB against the singing.
 REST_DB = np.array([-32.0, -24.0])  # at the first it is a rest, and at the second not yet
 ABOVE_BACKGROUND_DB = np.array([3.0, 8.0])  # likewise, in a noisy room
-LOUDEST_BACKGROUND_DB, SILENT_DB, NOTHING_DB = -4.0, -90.0, -170.0
+LOUDEST_BACKGROUND_DB, SILENT_DB = -4.0, -90.0
 PAUSE_SECONDS = 0.2
 BREATH_SECONDS = 15.0  # few phrases last longer
 BACKGROUND_PERCENTILE = 25  # of the pauses, whose louder ones are breaths
@@ -44,7 +44,7 @@ class Profile:
     @property
     def gate_dbfs(self) -> float:
         """A level that lies just above the rests."""
-        rests = self.level_db[(self.rest > 0.9) & (self.level_db > NOTHING_DB)]
+        rests = self.level_db[self.rest > 0.9]
         above = np.clip((np.percentile(rests, 75) if len(rests) else SILENT_DB) + GATE_MARGIN_DB, *GATE_RANGE_DB)
         return float(above + 20 * np.log10(self.singing_rms + 1e-12))
 
@@ -77,10 +77,8 @@ class Profiler:
         self._powers.append(np.stack([hop_powers(each, self.mel.hop) for each in (audio, self._upper(audio))]))
         self._unseen_seconds += len(audio) / self.mel.sample_rate
         power = power_spectra(audio := np.concatenate([self._spare, audio]), self.mel.fft_size)
-        self._spare, self._spectrum = (
-            audio[len(power) * self.mel.fft_size :],
-            self._decay * self._spectrum + power.sum(0),
-        )
+        self._spare = audio[len(power) * self.mel.fft_size :]
+        self._spectrum = self._decay * self._spectrum + power.sum(0)
         self._bands.append(np.add.reduceat(power, self._band_starts, 1))
 
     def levels(self, frames: int) -> np.ndarray:

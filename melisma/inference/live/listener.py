@@ -55,7 +55,8 @@ class Listener:
         self._audio.add(audio)
         self._profiler.add(audio)
         self._track()
-        hz, profile = self._hz[-self.length :], self._profiler.profile(self._hz.values > 0, self.singing_rms)
+        hz, heard = self._hz[-self.length :], self._hz[-self._hz.count - self.timing.lookahead :]
+        profile = self._profiler.profile(heard > 0, self.singing_rms)
         pitch = held_pitch(np.append(self._held_hz, hz))[0][1:]
         self._held_hz = pitch[self.timing.frames - 1]
         self.semitones = settings.offset + (

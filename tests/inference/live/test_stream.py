@@ -214,3 +214,16 @@ def test_nothing_grows_in_a_long_stream(voice):
     assert sizes[-1] < max(sizes[3:7]) + 200_000
     stream.process(np.zeros(48_000, np.float32))
     assert np.abs(stream.process(np.eye(1, 48_000)[0] / 2)).argmax() == pytest.approx(stream.latency, abs=12)
+
+
+def test_the_automatic_gate_silences_a_noisy_room_from_the_first_seconds(voice):
+    song = np.concatenate([silence(1), phrase(1, 1.5), silence(1.5)]) + noise(4, 0.001)
+    sung = live(voice, song, gate="auto")
+    assert db(sung[3 * RATE :]) < db(song[3 * RATE :]) - 40
+    assert db(sung) == pytest.approx(db(song), abs=1.5)
+
+
+def test_a_flat_note_is_tuned_as_in_a_file(voice, sing):
+    note = vowel(220 * 2 ** (-0.4 / 12), 1.5)
+    for sung in (live(voice, note, tune="A-minor"), sing(note, tune="A-minor")):
+        assert median_hz(sung) == pytest.approx(220, rel=0.003)
