@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from melisma.config import MelConfig
-from melisma.dsp.blocks import BlockReader, Blocks, Span, crossfade, fade_in, spans_over
+from melisma.dsp.blocks import BlockReader, Blocks, crossfade, fade_in, spans_over
 from melisma.dsp.filters import HighPass
 from melisma.dsp.levels import RUMBLE_HZ
 from melisma.dsp.psola import PitchShifter
@@ -165,18 +165,19 @@ class WindowedStage(Stage):
         """A row for each of the window's frames. It may be called from several threads at once."""
 
     def __call__(self, block: Block) -> np.ndarray:
-        known = block.after(self._past) if self._past else block
-        past = len(known) - len(block)
         count = -(-len(block) // round(WINDOW_SECONDS * self.mel.frame_rate))
         count += count % 2 * (count > 1)  # so that two workers finish together
-        spans = [
-            Span(max(past + start - self.context, 0), past + start, past + stop, past + last)
-            for _, start, stop, last in spans_over(len(block), -(-len(block) // count), self.context)
-        ]
-        windows = self.run(self.process, [known.cut(span.first, span.last) for span in spans])
-        made = np.concatenate(list(crossfade(spans, windows, self.fade, hops := self.makes in AUDIO_FIELDS)))
+        spans = spans_over(len(block), -(-len(block) // count), self.context)
+        windows = [block.cut(span.first, span.last) for span in spans]
+        final = block.cut(max(block.frames - self.context, 0), block.frames)
+        if self._past:
+            spans[0] = spans[0]._replace(first=-len(self._past))
+            windows[0] = windows[0].after(self._past)
+            final = final.after(self._past) if len(final) < self.context else final
+        hops = self.makes in AUDIO_FIELDS
+        made = np.concatenate(list(crossfade(spans, self.run(self.process, windows), self.fade, hops)))
         fade_in(made, self._foreseen, hops)
-        self._past = known.cut(max(past + block.frames - self.context, 0), past + block.frames, copy=True)
+        self._past = final.cut(max(len(final) - self.context, 0), len(final), copy=True)
         self._foreseen = made[block.frames :][: self.fade].copy()
         return made
 

@@ -179,7 +179,7 @@ def test_other_kinds_of_voice_are_trained(on_both, recordings, settings):
 
 def train_leaving_the_clips_behind(recordings, run):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(svc_trainer, "moved", lambda clip, device: clip)
+        patch.setattr(svc_trainer, "to_device", lambda clip, device: clip)
         run_command("train", recordings, "--out", run, "train.max_steps=1")
 
 

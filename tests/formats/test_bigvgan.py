@@ -44,8 +44,8 @@ def test_chunks_give_the_audio_of_one_piece(published):
     mel = MelTransform(MelConfig())(torch.from_numpy(phrase(seconds=1)))
 
     def in_chunks(context):
-        chunks = overlapped(lambda a, b: vocoder(mel[a:b], None).numpy(), len(mel), 50, context, scale=512)
-        return np.concatenate(list(chunks))
+        chunks = overlapped(lambda a, b: vocoder(mel[a:b], None).numpy().reshape(-1, 512), len(mel), 50, context)
+        return np.concatenate(list(chunks)).ravel()
 
     whole = vocoder(mel, None).numpy()
     assert np.abs(in_chunks(vocoder.context_frames) - whole).max() < 1e-4 < np.abs(in_chunks(2) - whole).max()

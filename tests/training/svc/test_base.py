@@ -1,6 +1,7 @@
 """Training a base model, and starting a voice from one."""
 
 import json
+import re
 import runpy
 import shlex
 import shutil
@@ -58,7 +59,7 @@ def test_speech_is_made_longer_and_higher(recipe):
 
 def test_a_base_is_validated_on_strangers_names_nobody_and_resumes(cli, base_settings, recordings, tiny, tmp_path):
     said = cli("train", *base_settings, "--out", tmp_path / "whole", "train.max_steps=4")
-    _, *command = shlex.split(said.strip().splitlines()[-1])
+    _, *command = shlex.split(re.findall("melisma convert .*", said)[-1])
     assert "Wrote" in cli(*command, "-o", tmp_path / "converted.wav")
     shutil.copytree(tmp_path / "whole", tmp_path / "cut", ignore=shutil.ignore_patterns("checkpoints", "voice"))
     for steps in (2, 4):

@@ -116,6 +116,7 @@ def test_online_features_and_half_precision_give_nearly_the_same_losses(cli, set
 
 
 def test_accelerates_two_processes_agree_with_one(settings, alone, tmp_path):
+    tmp_path /= "run"  # with no neighbour whose features it could take
     launcher = [BIN / "accelerate", "launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", free_port()]
     command = [*launcher, FAULTY, "--out", tmp_path, *devices_for(2), *settings, "train.accumulate=2"]
     output = finish(start(command, FAULTS=json.dumps({"count collectives": [[0, 0]]})))
