@@ -6,10 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from melisma.dsp.blocks import Blocks
+from melisma.dsp.blocks import Blocks, regrouped
 
 ORDER = 4
 CHUNK_FRAMES = 8  # at a time; more fall out of the processor's cache
+BLOCK_SAMPLES = 2**17
 RINGING_PERIODS = 7  # of the cut-off, after which the filter's response is over 140 dB down
 
 
@@ -52,4 +53,5 @@ class HighPass:
 
 
 def high_passed(blocks: Iterable[np.ndarray], rate: int, hz: float) -> Blocks:
-    return map(HighPass(rate, hz), filter(len, blocks))
+    """A decoder's blocks may be far shorter than the filter's FFT, so they are joined first."""
+    return map(HighPass(rate, hz), filter(len, regrouped(blocks, BLOCK_SAMPLES)))
