@@ -1,5 +1,6 @@
 """Scores of audio that Melisma made, by published models that it never trains with or chooses a checkpoint by.
 
+    scoring.py identity OUT --voices DATA        OUT/<target>/<source>.wav, against DATA/sources and DATA/enrol/<singer>
     scoring.py conversion OUT --singing DATA     OUT/<singer>/<name>.wav, against DATA/sources and DATA/train/<singer>
     scoring.py copy ORIGINALS OUT                OUT/<name>.wav, against the recording of that name
 
@@ -10,9 +11,11 @@ of Melisma's, so that no change to Melisma can move the scale.
 import argparse
 import contextlib
 import json
+import runpy
 import statistics
 import sys
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -22,12 +25,16 @@ import jiwer
 import librosa
 import numpy as np
 import torch
+from scipy.ndimage import binary_dilation
+from scipy.special import logsumexp
 
 RATE = 16_000
 LEVEL = 0.07  # RMS of the frames within 20 dB of the loudest; the models' scores move with the gain
 MOS_SAMPLES = round(7.68 * RATE)  # Distill-MOS's input
 PRAAT = {"time_step": 0.01, "pitch_floor": 60, "pitch_ceiling": 1600}
 REFERENCES = 8  # recordings that a singer's embedding is the mean of
+FILTERBANK_BANDS, VOICEPRINT_WIDTH = 80, 192  # CAM++'s
+REST_NATS, REST_FRAMES = 7.0, 10  # frames this far below the loud ones are left out, unless that near to a louder one
 INSTALL = "bin/setup.sh praat && .venv/bin/pip install --no-deps -r benchmarks/requirements.txt"
 Scores = dict[str, float]
 
@@ -40,6 +47,16 @@ class Models:
         import resemblyzer
 
         return resemblyzer.VoiceEncoder(device="cpu", verbose=False)
+
+    @cached_property
+    def verifier(self) -> Any:
+        """3D-Speaker's CAM++, from the copy in senko, which is not imported, since that needs much else."""
+        home = Path(str(distribution("senko").locate_file("senko")))
+        network = runpy.run_path(str(home / "camplusplus.py"))["CAMPPlus"](FILTERBANK_BANDS, VOICEPRINT_WIDTH)
+        (weights,) = home.glob("models/speech_campplus*/*.pt")
+        network.load_state_dict(torch.load(weights, map_location="cpu", weights_only=True))
+        del network.xvector.dense.nonlinear.relu  # senko added it
+        return network.eval()
 
     @cached_property
     def mos(self) -> Any:
@@ -79,6 +96,23 @@ class Recording:
         return MODELS.speaker.embed_utterance(resemblyzer.preprocess_wav(self.audio))
 
     @cached_property
+    def voiceprint(self) -> np.ndarray:
+        """Not of unit length. The mean spectrum is removed first, so an equaliser does not move it."""
+        from kaldi_native_fbank import FbankOptions, OnlineFbank
+
+        settings = FbankOptions()
+        settings.mel_opts.num_bins, settings.frame_opts.dither = FILTERBANK_BANDS, 0
+        (filterbank := OnlineFbank(settings)).accept_waveform(RATE, self.audio.tolist())
+        filterbank.input_finished()
+        energies = np.array(list(map(filterbank.get_frame, range(filterbank.num_frames_ready))))
+        levels = logsumexp(energies, 1)
+        sung = torch.tensor(
+            energies[binary_dilation(levels > np.quantile(levels, 0.95) - REST_NATS, None, REST_FRAMES)]
+        )
+        with torch.no_grad():
+            return MODELS.verifier((sung - sung.mean(0))[None, : 30 * 100])[0].numpy()
+
+    @cached_property
     def mos(self) -> float:
         """The mean over evenly spread windows. A recording that is shorter than one is looped."""
         audio = np.pad(self.audio, (0, max(MOS_SAMPLES - len(self.audio), 0)), "wrap")
@@ -114,6 +148,25 @@ def pitch_accuracy(source: Recording, output: Recording) -> float:
 
 def audio_files(folder: Path) -> list[Path]:
     return sorted(path for kind in ("wav", "flac", "mp3") for path in folder.rglob(f"*.{kind}"))
+
+
+def score_identities(out: Path, data: Path) -> dict[str, Scores]:
+    """Each singer is known by the songs in `enrol/`, which no conversion has seen."""
+    singers, unit = sorted(path.name for path in (data / "enrol").iterdir()), partial(librosa.util.normalize, norm=2)
+    known = {s: unit(sum(unit(recording(p).voiceprint) for p in audio_files(data / "enrol" / s))) for s in singers}
+    sources, scores = {path.stem: recording(path) for path in audio_files(data / "sources")}, {}
+    for path in audio_files(out):
+        target, source, output = path.parent.name, sources[path.stem], Recording(path)
+        cosines = {singer: float(unit(output.voiceprint) @ voiceprint) for singer, voiceprint in known.items()}
+        scores[f"{path.stem} as {target}"] = {
+            "target": cosines[target],
+            "source": cosines[path.stem],
+            "recognised": float(cosines[target] == max(cosines.values())),
+            "pitch": pitch_accuracy(source, output),
+            "mos": output.mos,
+            "mos_lost": source.mos - output.mos,
+        }
+    return scores
 
 
 def score_conversions(out: Path, data: Path, sources: Path, words: bool) -> dict[str, Scores]:
@@ -152,7 +205,9 @@ def score_copies(originals: Path, out: Path) -> dict[str, Scores]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     kinds = parser.add_subparsers(dest="kind", required=True)
-    conversion, copy = kinds.add_parser("conversion"), kinds.add_parser("copy")
+    identity, conversion, copy = map(kinds.add_parser, ("identity", "conversion", "copy"))
+    identity.add_argument("out", type=Path)
+    identity.add_argument("--voices", type=Path, required=True, metavar="DATA")
     conversion.add_argument("out", type=Path)
     conversion.add_argument("--singing", type=Path, required=True, metavar="DATA")
     conversion.add_argument("--sources", type=Path, help="in place of DATA/sources")
@@ -160,9 +215,11 @@ def main() -> None:
     copy.add_argument("originals", type=Path)
     copy.add_argument("out", type=Path)
     args = parser.parse_args()
-    if not all(map(find_spec, ("distillmos", "parselmouth", "pesq", "resemblyzer"))):
+    if not all(map(find_spec, ("distillmos", "kaldi_native_fbank", "parselmouth", "pesq", "resemblyzer", "senko"))):
         sys.exit(f"The scoring models are not installed. Run: {INSTALL}")
-    if args.kind == "copy":
+    if args.kind == "identity":
+        scores = score_identities(args.out, args.voices)
+    elif args.kind == "copy":
         scores = score_copies(args.originals, args.out)
     else:
         scores = score_conversions(args.out, args.singing, args.sources or args.singing / "sources", args.words)

@@ -130,6 +130,7 @@ def launched(tmp_path_factory):
     folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     run, output = folder / "launched/run", folder / "launched.txt"
     small = {"prior": {"width": 64, "blocks": 2}, "gated": {"width": 64, "blocks": 2}}
+    small |= {"memory": {"slots": 64, "blocks": 1}}
     command = [BIN / "accelerate", "launch", "bin/train.py", "--config", "egs/svc/diffusion.json", f"run.dir={run}"]
     settings = ["features.content.0.model=openai/whisper-tiny", f"model={json.dumps(small)}", "train.max_steps=300"]
     quick = ["train.batch_size=16", "train.optimizer.warmup_steps=20", "preview.clips=2"]

@@ -1,5 +1,7 @@
 """From a folder of speakers to a base model's data: each speaker as recorded, each made to sing, and synthetic singers.
 
+Real singers are taken as recorded, and with a longer and a shorter throat.
+
 OUT gets train/ and valid/, with a folder for each voice. A held-out speaker is in valid/ alone, spoken and sung. What
 is there already is kept, so an interrupted run goes on.
 """
@@ -7,6 +9,7 @@ is there already is kept, so an interrupted run goes on.
 import argparse
 import zlib
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -37,6 +40,7 @@ RISE_SEMITONES = (0.0, 12.0)  # of the whole melody, above the speaking pitch
 NOTE_SECONDS, NOTE_SEMITONES = (0.2, 0.9), 5
 VIBRATO_HZ, VIBRATO_SEMITONES = (4.5, 6.5), 0.5
 THROAT_SEMITONES = 2.0  # by which the formants move, either way, which makes it another voice
+SINGER_COPIES = {"lower": -1.5, "higher": 1.5}  # semitones by which a real singer is played slower or faster
 SYNTHETIC_VOICES, SYNTHETIC_PHRASES = 12, 3
 LEVEL = 0.03  # leaves room for any peak
 
@@ -87,6 +91,22 @@ def write_speaker(out: Path, held_out: set[str], speaker: Path) -> None:
                 write_audio(scratch / f"{index}.wav", [audio], round(rate * throat))
 
 
+def write_singer(out: Path, singer: Path) -> None:
+    if not (link := out / "train" / singer.name).exists():
+        link.symlink_to(singer.resolve(), target_is_directory=True)
+    for name, semitones in SINGER_COPIES.items():
+        if (copy := out / "train" / f"{singer.name}-{name}").exists():
+            continue
+        with atomic(copy) as scratch:
+            scratch.mkdir()
+            for index, path in enumerate(audio_files(singer)):
+                with suppress(AudioError):
+                    rate = (found := scan_audio(open_audio(path))).source.sample_rate
+                    write_audio(
+                        scratch / f"{index}.wav", found.levelled(rate, LEVEL), round(rate * 2 ** (semitones / 12))
+                    )
+
+
 def write_synthetic(out: Path, number: int) -> None:
     """The built-in singers, and others like them. They hold long notes, and reach above any speaker."""
     rng, singer = np.random.default_rng(number), list(synthetic.SINGERS.values())[number % 2]
@@ -102,16 +122,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("speakers", type=Path, help="a folder with a folder for each speaker")
     parser.add_argument("out", type=Path)
+    parser.add_argument("--singers", type=Path, help="a folder with a folder for each real singer")
     parser.add_argument("--held-out", type=int, default=12, metavar="N", help="speakers to validate on (default: 12)")
     args = parser.parse_args()
     speakers = sorted(path for path in args.speakers.glob("[!.]*") if path.is_dir())
     if len(speakers) < 2:
         parser.error(f"{args.speakers} needs a folder for each of two or more speakers")
+    singers = sorted(path for path in args.singers.glob("[!.]*") if path.is_dir()) if args.singers else []
+    if args.singers and not singers:
+        parser.error(f"{args.singers} needs a folder for each singer")
+    if both := {path.name for path in singers} & {path.name for path in speakers}:
+        parser.error(f"{min(both)} is among both the speakers and the singers. Rename one of the two folders")
     held_out = choose_held_out({path.name: 1 for path in speakers}, args.held_out)
     for name in ("train", "valid"):
         (args.out / name).mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(core_count()) as pool:
         list(pool.map(partial(write_speaker, args.out, held_out), speakers))
+        list(pool.map(partial(write_singer, args.out), singers))
         list(pool.map(partial(write_synthetic, args.out), range(SYNTHETIC_VOICES)))
     print(f"{len(speakers) - len(held_out)} speakers are in {args.out / 'train'}, and {len(held_out)} held out.")
 

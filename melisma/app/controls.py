@@ -92,7 +92,12 @@ def folded_controls(own: Mapping[str, Any]) -> dict[str, Any]:
         controls["blend_with"] = gr.Dropdown(label="Blend with", **own["blend_with"])
         controls["blend_share"] = gr.Slider(0, 100, 50, step=5, label="Their share, in percent", **own["blend_share"])
         controls["formant"] = gr.Slider(-6, 6, 0, step=0.5, label="Formant, in semitones")
-        kinds = [("automatic", OFF), ("the song's own sound", "source"), ("clean pulses", "pulses")]
+        kinds = [
+            ("automatic", OFF),
+            ("the singer's own", "singer"),
+            ("the song's own sound", "source"),
+            ("clean pulses", "pulses"),
+        ]
         controls["excitation"] = gr.Radio(kinds, value=OFF, label="Excitation")
         controls["steps"] = gr.Slider(step=1, label="Diffusion steps", **own["steps"])
         controls["preset"] = gr.File(label="A preset, in place of the settings on this page", height=130)

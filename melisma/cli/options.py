@@ -67,8 +67,8 @@ def add_singing(parser: Parser, singer: str, shift: str = "auto", quick: str = O
         help="semitones, or whole octaves into the range; shared gives a folder one",
     )
     add_sampling(parser, quick)
-    kinds = ["auto", "source", "pulses"]
-    parser.option("--excitation", choices=kinds, default="auto", help="the song's own waveform, or synthetic pulses")
+    kinds = ["auto", "singer", "source", "pulses"]
+    parser.option("--excitation", choices=kinds, default="auto", help="source trades likeness for the song's texture")
     parser.option("--seed", type=int, default=0, metavar="N", help="the same seed gives the same audio")
 
 
@@ -81,11 +81,11 @@ def add_shaping(parser: Parser) -> None:
 
 
 def add_sampling(parser: Parser, quick: str = OWN) -> None:
-    """`quick` is the default of the options that cost time."""
+    """`quick` is the default of the steps, which cost time."""
     parser.option("--steps", type=int, metavar="N", help="diffusion steps; 0 gives the prior alone", shown=quick)
     parser.option("--sampler", choices=["ddim", "ddpm", "pndm", "dpm"], help="dpm is DPM-Solver++", shown=OWN)
     parser.option("--temperature", type=float, metavar="X", help="scales the starting noise", shown=OWN)
-    parser.option("--guidance", type=float, metavar="X", help="sets the singer apart from the others", shown=quick)
+    parser.option("--guidance", type=float, metavar="X", help="more likeness, at some cost in clarity", shown=OWN)
     parser.option("--centring", type=float, metavar="X", help="0 to 1: takes out the source's own timbre", shown=OWN)
     parser.option("--sharpen", type=float, metavar="X", help="0 to 2: deepens the spectrum's peaks", shown=OWN)
     parser.option("--contrast", type=float, metavar="X", help="0 to 2: sets successive sounds apart", shown=OWN)

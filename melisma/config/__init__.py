@@ -8,7 +8,9 @@ from melisma.config.fields import TINY, within
 from melisma.config.recognizer import HeadConfig, LanguageModelConfig, RecognizerConfig, SpecAugmentConfig
 from melisma.config.svc import (
     DilatedDenoiserConfig,
+    DryerConfig,
     GatedDenoiserConfig,
+    MemoryConfig,
     ModelConfig,
     PriorEncoderConfig,
     ReferenceEncoderConfig,

@@ -36,7 +36,7 @@ class Settings:
 
     sharpen: float | None = within(None, 0, 2)  # deepens the peaks and valleys of the generated spectrum
     formant: float = within(0.0, -12, 12)  # semitones
-    excitation: Literal["auto", "source", "pulses"] = "auto"  # what is filtered into the voice
+    excitation: Literal["auto", "singer", "source", "pulses"] = "auto"  # what is filtered into the voice
     gate: Any = None  # dBFS, or "auto" for just above the background: mutes the output where the source is quieter
 
     # A stream's latency is their sum. A file has blocks of 46 s, unless one of these is given.

@@ -49,6 +49,26 @@ class ReferenceEncoderConfig:
 
 
 @dataclass(frozen=True)
+class MemoryConfig:
+    """What a singer's spectrum is like for each kind of sound, and the layers that read it."""
+
+    slots: int | None = within(None, 0, 4096)  # for each singer; zero leaves it out, and null goes by train.init_from
+    reads: int = within(2, 1, 8)
+    blocks: int = within(2, 1, 128)  # after the last read; the others have one each
+    key_width: int = within(64, 2, 1024)
+    description_width: int = within(48, 1, 1024)
+
+
+@dataclass(frozen=True)
+class DryerConfig:
+    """Estimates how much of each frame is reverb or noise. It learns from `data.spoilt_share`."""
+
+    width: int = within(0, 0, 4096)  # zero leaves it out
+    blocks: int = within(3, 1, 128)
+    kernel: int = within(15, 1, 63)
+
+
+@dataclass(frozen=True)
 class GatedDenoiserConfig:
     width: int = within(128, 4, 4096)
     blocks: int = within(6, 1, 128)
@@ -98,11 +118,14 @@ class ModelConfig:
     dilated: DilatedDenoiserConfig = DilatedDenoiserConfig()
     schedule: ScheduleConfig = ScheduleConfig()
     reference: ReferenceEncoderConfig = ReferenceEncoderConfig()
+    memory: MemoryConfig = MemoryConfig()
+    dryer: DryerConfig = DryerConfig()
     objective: str = "ddpm"  # or flow; see OBJECTIVES
 
     def __post_init__(self) -> None:
-        if self.is_base and self.encoder != "prior":
-            raise MelismaError("model.reference needs model.encoder=prior.")
+        for part, size in {"reference": self.is_base, "memory": self.memory.slots, "dryer": self.dryer.width}.items():
+            if size and self.encoder != "prior":
+                raise MelismaError(f"model.{part} needs model.encoder=prior.")
         if (self.scaling == "residual") != (self.encoder == "prior"):
             raise MelismaError("model.scaling=residual and model.encoder=prior need each other. Set both or neither.")
 

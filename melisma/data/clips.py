@@ -3,15 +3,17 @@
 import itertools
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from melisma.audio.melody import Melody
 from melisma.config import MelConfig
 from melisma.data import analysis
 from melisma.data.analysis import Summary
+from melisma.data.augmentation import Augmentation
 from melisma.data.discovery import Recording
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
@@ -38,8 +40,12 @@ class Take:
     mel: MelConfig
     row: np.dtype
     duplicate_of: str | None = None
-    warp: float = 0.0  # semitones; see `DataConfig.content_warp`
-    versions: int = 1  # of its features, end to end
+    augmentation: Augmentation = field(default_factory=Augmentation)
+
+    @property
+    def versions(self) -> int:
+        """Of its features, which lie end to end."""
+        return self.augmentation.versions
 
     @property
     def clips(self) -> list["Clip"]:
@@ -102,13 +108,13 @@ class Clip:
         size = 3 * self.take.mel.bands
         return np.fromfile(self.take.folder / analysis.BANDS, "<f4", size, offset=4 * self.index * size).reshape(3, -1)
 
-    def speed(self, version: int) -> float:
-        """At which a version's content is encoded. The versions lie evenly over the range, from a random start."""
-        start = np.random.default_rng([zlib.crc32(self.take.summary.digest.encode()), self.index]).random()
-        return 2 ** (self.take.warp * (2 * ((start + version / self.take.versions) % 1) - 1) / 12)
-
     def extract(self, extractor: FeatureExtractor, version: int = 0) -> Features:
-        features = extractor(self.whole.audio(), continuous(self.whole.pitch()), self.speed(version))
+        return self.augmented(extractor, self.whole.audio(), continuous(self.whole.pitch()), version)
+
+    def augmented(self, extractor: FeatureExtractor, audio: np.ndarray, melody: Melody, version: int) -> Features:
+        """From the audio and the melody of its whole slice."""
+        seed = zlib.crc32(self.take.summary.digest.encode()), self.index
+        features = self.take.augmentation.features(extractor, audio, melody, seed, version)
         return features.crop(self.offset, self.offset + self.frames)
 
     def read_frames(self, path: Path, width: int, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -139,12 +145,11 @@ def read_stored(spans: Sequence[tuple[Clip, int, int]]) -> Features:
     return as_features(rows)
 
 
-def read_rows(clip: Clip, frames: np.ndarray) -> np.ndarray:
+def read_rows(clip: Clip, frames: np.ndarray, version: int) -> np.ndarray:
     """Cached frames from anywhere in a clip."""
-    return np.memmap(clip.take.features / FRAMES, clip.take.row, "r")[clip.start + frames]
+    start = version * sum(clip.take.summary.slices) + clip.start
+    return np.memmap(clip.take.features / FRAMES, clip.take.row, "r")[start + frames]
 
 
-def as_features(rows: np.ndarray, with_content: bool = True) -> Features:
-    columns = {name: rows[name] for name in rows.dtype.names or ()}
-    columns["content"] = columns["content"][..., : None if with_content else 0]
-    return Features(**{name: torch.from_numpy(column).contiguous() for name, column in columns.items()})
+def as_features(rows: np.ndarray) -> Features:
+    return Features(**{name: torch.from_numpy(rows[name]).contiguous() for name in rows.dtype.names or ()})

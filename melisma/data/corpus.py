@@ -13,6 +13,7 @@ import torch
 from melisma.audio.reading import open_audio
 from melisma.config import DataConfig, FeatureConfig
 from melisma.data.analysis import Analyser, Summary
+from melisma.data.augmentation import Augmentation
 from melisma.data.cache import Cache, Job
 from melisma.data.clips import Clip, Take, frame_row
 from melisma.data.discovery import Recording, find_recordings
@@ -113,7 +114,9 @@ class Preparer:
         device = extractor.device if extractor else torch.device("cpu")
         self.separator = cache_once(partial(Separator, device)) if config.separate else None
         self.encoders = [(replace(each.config, model=""), each.fingerprint) for each in encoders]
-        self.warps = (config.content_warp, config.content_versions) if config.content_warp else None
+        self.augmentation = Augmentation.of(config)
+        rooms = self.augmentation.rooms
+        self.recipe = vars(self.augmentation) | {"rooms": [cache.digest(f) for f in (*rooms.responses, *rooms.noises)]}
 
     def prepare(self, recordings: Sequence[Recording]) -> list[Take]:
         takes = _mark_duplicates(self._analyse(recordings))
@@ -145,11 +148,9 @@ class Preparer:
 
         def take(recording: Recording) -> Take:
             folder = jobs[recording].entry if recording in jobs else self.cache.folder
-            features = self.cache.entry("features", folder.name, self.encoders, *self.warps or ())
+            features = self.cache.entry("features", folder.name, self.encoders, self.recipe)
             summary = refused.get(recording) or Summary.read(folder)
-            return Take(
-                recording, summary, folder, features, self.features.mel, self.row, None, *self.warps or (0.0, 1)
-            )
+            return Take(recording, summary, folder, features, self.features.mel, self.row, None, self.augmentation)
 
         return [take(recording) for recording in recordings]
 

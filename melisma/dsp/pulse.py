@@ -10,7 +10,7 @@ from melisma.config import MelConfig
 from melisma.io.devices import double
 
 
-def pulse_train(pitch: Tensor, config: MelConfig, phase: float = 0.0) -> Tensor:
+def pulse_train(pitch: Tensor, config: MelConfig, phase: float | Tensor = 0.0) -> Tensor:
     """[T] Hz to [T * hop] samples of about unit power. `phase` is in cycles, at the first sample."""
     hz = F.interpolate(double(pitch)[None, None], scale_factor=config.hop, mode="linear")[0, 0]
     cycles = phase + torch.cumsum(hz / config.sample_rate, 0)

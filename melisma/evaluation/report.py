@@ -160,8 +160,9 @@ def verdict(scores: Scores) -> str:
     if cer is not None:
         said.append("keeps the words" if cer <= CLEAR_CER else "may blur the words")
         remedy = remedy or "Listen to the first cases, and add recordings with more words." * (cer > CLEAR_CER)
-    if target is not None and source is not None and target > source:  # on a singer's own songs it need not be
-        said.append("is nearer to its singer than to the source")
+    if target is not None and source is not None:  # on a singer's own songs it need not be nearer to the singer
+        nearer = "is nearer to its singer than to the source, with" if target > source else "has"
+        said.append(f"{nearer} a cosine of {target:.2f} to its singer and {source:.2f} to the source")
     if not said:
         return "Nothing could be judged. Evaluate it on recordings of singing."
     summary = " and ".join(filter(None, [", ".join(said[:-1]), said[-1]]))

@@ -53,8 +53,7 @@ def start_card(
         return
     terms, origins, old = vars(card), [], _read_card(origin) if origin else ""
     if origin and origin_singers is None:  # the voice's terms are its own
-        data = next(iter(_items(old, "Data")), "data that its card does not state")
-        origins = [f"a base model, trained on {data}"]
+        origins = [_base_credit(old)]
     elif origin_singers and (_terms(old) != BLANK or _origins(old)):
         inherited, known = _terms(old), ", ".join(singer.name for singer in origin_singers)
         origins = [f"a voice of {known}. Licence: {inherited['licence']}. Consent: {inherited['consent']}."]
@@ -67,14 +66,25 @@ def start_card(
     write_text(folder / FILE_NAME, TEMPLATE.format(**fields, origins=lines, singers=_table(singers)))
 
 
-def write_card(folder: Path, singers: Sequence[Singer], card: CardConfig) -> None:
+def write_card(folder: Path, singers: Sequence[Singer], card: CardConfig, holdings: str = "") -> None:
     """Write the card, or bring an existing one up to date without touching what its owner wrote."""
     start_card(folder, singers, card)
     restate_terms(folder, _stated(card))
     with contextlib.suppress(NotUnicodeError):  # its bytes matter more than its table
         text = read_text(folder / FILE_NAME)
-        if (updated := re.sub(f"{START}.*?{END}", lambda _: _table(singers), text, count=1, flags=re.S)) != text:
+        table = _table(singers, holdings)
+        if (updated := re.sub(f"{START}.*?{END}", lambda _: table, text, count=1, flags=re.S)) != text:
             write_text(folder / FILE_NAME, updated)
+
+
+def credit_base(folder: Path, base: Path) -> None:
+    """Add the base model in that folder to what a voice's card says it is built on."""
+    with contextlib.suppress(NotUnicodeError):
+        text, credit = read_text(folder / FILE_NAME), _base_credit(_read_card(base))
+        if credit not in _origins(text):
+            terms = re.search(ITEM.format("Consent"), text, re.M)
+            end = terms.end() if terms else len(text.rstrip())
+            write_text(folder / FILE_NAME, f"{text[:end]}\n- {ORIGIN}: {as_text(credit)}{text[end:]}")
 
 
 def restate_terms(folder: Path, terms: Mapping[str, str]) -> None:
@@ -99,9 +109,14 @@ def card_terms(folder: Path) -> dict[str, Any]:
     return {**_terms(text), "built_on": _origins(text)}
 
 
-def _table(singers: Sequence[Singer]) -> str:
+def _base_credit(card: str) -> str:
+    return f"a base model, trained on {next(iter(_items(card, 'Data')), 'data that its card does not state')}"
+
+
+def _table(singers: Sequence[Singer], holdings: str = "") -> str:
     rows = [f"| {as_text(s.name)} | {s.minutes:.1f} | {note_range(s)} |" for s in singers]
-    return "\n".join([START, "", "| singer | minutes of training audio | range |", "|---|---|---|", *rows, "", END])
+    table = "\n".join(["| singer | minutes of training audio | range |", "|---|---|---|", *rows])
+    return "\n\n".join(filter(None, [START, table, holdings, END]))
 
 
 def _stated(card: CardConfig) -> dict[str, str]:

@@ -22,6 +22,7 @@ def voice_info(voice: str | Path) -> dict[str, Any]:
         singers.append(asdict(singer) | notes | {"files": data and data.files, "is_speech": data and data.is_speech})
     training = provenance and {key: value for key, value in vars(provenance).items() if key != "singers"}
     parts = {"encoders": [each.model for each in config.features.content], "vocoder": config.vocoder.name}
+    parts |= {"holds": config.holdings}
     return {"is_base": config.model.is_base, "singers": singers, "training": training, **parts, **card_terms(folder)}
 
 
@@ -38,6 +39,7 @@ def info_text(info: dict[str, Any]) -> str:
             f"from {duration_text(60 * singer['minutes'])} of {kind}{files}, "
             f"up to {singer['bandwidth_hz'] / 1000:.1f} kHz"
         )
+    lines.append(info["holds"])
     how = training and f"{training['steps']} steps in {duration_text(60 * training['minutes'])}"
     lines.append(f"Training: {how}, from {training['started_from']}" if how else "Training: not recorded")
     lines.append(f"Content encoder: {', '.join(info['encoders'])}. Vocoder: {info['vocoder']}")

@@ -2,12 +2,21 @@
 
 import dataclasses
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from melisma.config import WEIGHTLESS, CardConfig, FeatureConfig, ModelConfig, SamplingConfig, VocoderConfig
+from melisma.config import (
+    WEIGHTLESS,
+    CardConfig,
+    DryerConfig,
+    FeatureConfig,
+    MemoryConfig,
+    ModelConfig,
+    SamplingConfig,
+    VocoderConfig,
+)
 from melisma.config.stored import stored_settings
 from melisma.config.trees import Tree
 from melisma.config.validation import build
@@ -31,6 +40,7 @@ from melisma.io.tensors import (
     save_tensors,
     with_weights,
 )
+from melisma.io.text import write_json
 from melisma.models.svc.model import SVCModel
 
 FORMAT = Format(renamed={"model.prior.emphasis": "loud_band_weight"})
@@ -58,6 +68,16 @@ class VoiceConfig:
             0 < w < 2**16 for w in self.content_widths
         ):
             raise MelismaError("content_widths must give the width of each encoder in features.content.")
+
+    @property
+    def holdings(self) -> str:
+        """What its files hold of the people that it was trained on, for its card and `melisma info`."""
+        if self.model.is_base:
+            return "It holds nothing of any one person: no recording, no memory and no row that selects a voice."
+        parts = "learnt weights and an average spectrum"
+        if slots := self.model.memory.slots:
+            parts += f", and up to {slots} spectra, each the mean of like sounds, with no order, timing or phase"
+        return f"For each singer it holds {parts}. It holds no recording, and cannot replay one."
 
     def check_has_singers(self) -> None:
         if self.model.is_base:
@@ -101,7 +121,7 @@ class Bundle:
             raise MelismaError(
                 f"{self.folder} lacks its vocoder. Copy the whole folder, or use --vocoder {WEIGHTLESS}."
             )
-        return dataclasses.replace(own, name=str((self.folder / VOCODER_PLACE).absolute()))
+        return replace(own, name=str((self.folder / VOCODER_PLACE).absolute()))
 
     def save_weights(self, folder: Path) -> None:
         save_tensors(folder / WEIGHTS, self.model.state_dict())
@@ -112,6 +132,8 @@ class Bundle:
         for file in set(voice_files(self.folder)) - {self.folder / WEIGHTS}:
             (copy := folder / file.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
+        if self.checkpoint and self.config != read_voice_config(self.folder):
+            write_json(folder / CONFIG, FORMAT.stamped(_for_every_release(self.config)))
         if self.checkpoint and (provenance := read_provenance(self.folder, self.checkpoint)):
             write_provenance(folder, provenance)
 
@@ -135,7 +157,7 @@ def check_rebuilt(model: SVCModel, config: VoiceConfig) -> None:
 def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardConfig) -> None:
     """Write the weights, the config and the card. Copies of local models must be in place already."""
     save_model(folder, model.state_dict(), FORMAT.stamped(_for_every_release(config)))
-    write_card(folder, config.singers, card)
+    write_card(folder, config.singers, card, config.holdings)
 
 
 def _for_every_release(config: VoiceConfig) -> Tree:
@@ -145,6 +167,10 @@ def _for_every_release(config: VoiceConfig) -> Tree:
     prior["emphasis"] = prior.pop("loud_band_weight")
     if not config.model.is_base:
         del model["reference"]
+    if not config.model.memory.slots:
+        del model["memory"]
+    if not config.model.dryer.width:
+        del model["dryer"]
     if config.model.objective == ModelConfig.objective:
         del model["objective"]
     if config.sampling.contrast is None:
@@ -159,6 +185,9 @@ def load_bundle(voice: str | Path) -> Bundle:
     config = read_voice_config(folder)
     weights = load_tensors(file := checkpoint / CHECKPOINT_TENSORS if checkpoint else folder / WEIGHTS)
     if checkpoint:
+        if not any(".recall." in name for name in weights):  # saved before its run was upgraded
+            dryer = config.model.dryer if any(".dryer." in name for name in weights) else DryerConfig()
+            config = replace(config, model=replace(config.model, memory=MemoryConfig(), dryer=dryer))
         with torch.device("meta"):
             weights = averaged_weights(weights, config.build_model().state_dict())
     return Bundle(folder, config, with_weights(config.build_model, weights, file), checkpoint)

@@ -31,7 +31,8 @@ FILE_WINDOWS, FILE_LOOKAHEAD_SECONDS = 4, 2.0  # in a file's block; the lookahea
 MODEL_CONTEXT_SECONDS = 0.4
 FADE_FRAMES, LEAST_LOOKAHEAD_FRAMES = 8, 3
 SHIFTER_FRAMES = 128  # at a time; more fall out of the processor's cache
-AUDIO_FIELDS = ("audio", "filtered", "shifted", "sung", "output")  # of a `Block`
+HEARD_FIELDS = ("audio", "filtered", "shifted")  # of a `Block`
+AUDIO_FIELDS = (*HEARD_FIELDS, "sung", "output")
 UNMADE = partial(np.zeros, 0, np.float32)
 
 
@@ -54,6 +55,10 @@ class Timing:
         return cls(mel, FILE_WINDOWS * round(WINDOW_SECONDS * mel.frame_rate) - lookahead, lookahead)
 
     @property
+    def model_context(self) -> int:
+        return round(MODEL_CONTEXT_SECONDS * self.mel.frame_rate)
+
+    @property
     def is_live(self) -> bool:
         """Whether its blocks are too short to show a phrase, so that some stages must remember more than a window."""
         return self.frames < self.mel.frame_rate
@@ -72,7 +77,7 @@ class Block:
     singing_rms: float  # the source's active level
     level: float | None  # the active level that the voice was trained at
     bandwidth_hz: float  # the source's
-    excitation: str = "pulses"  # or source
+    excitation: str = "pulses"  # or singer or source
     gate_db: float | None = None  # dBFS
     request: "Request | None" = None  # who sings, and how
     audio: np.ndarray = field(default_factory=UNMADE)  # [T, hop] the source: mono, at the mel's rate and its own level
@@ -81,6 +86,7 @@ class Block:
     phase: np.ndarray = field(default_factory=UNMADE)  # [T] of the pitch to sing, in cycles
     shifted: np.ndarray = field(default_factory=UNMADE)  # [T, hop] the source at that pitch
     content: np.ndarray = field(default_factory=UNMADE)  # [T, C]
+    room: np.ndarray = field(default_factory=UNMADE)  # [T, 2] the singer's share of the amplitude, and of the voicing
     mel: np.ndarray = field(default_factory=UNMADE)  # [T, M] the log-mel that is wanted
     sung: np.ndarray = field(default_factory=UNMADE)  # [T, hop] audio with that mel
     output: np.ndarray = field(default_factory=UNMADE)  # [T, hop] the same at the source's loudness
@@ -97,6 +103,26 @@ class Block:
     def gain(self) -> np.float32:
         """Brings the source to the voice's level."""
         return np.float32(self.level / self.singing_rms if self.level and self.singing_rms else 1)
+
+    @property
+    def levelled(self) -> np.ndarray:
+        """[T * hop] the source as the voice's networks hear it."""
+        return self.filtered.ravel() * self.gain
+
+    @property
+    def dry(self) -> np.ndarray:
+        """[T] the singer's share of the source's amplitude."""
+        return self.room[:, 0] if len(self.room) else np.ones(len(self), np.float32)
+
+    def dried(self) -> "Block":
+        """With its audio as loud as the singer alone, and no note where only the room rings on."""
+        if not len(self.room):
+            return self
+        dry, voicing = self.room.T
+        hop = self.audio.shape[1]
+        gain = np.interp((np.arange(dry.size * hop) + 0.5) / hop - 0.5, np.arange(dry.size), dry).astype(np.float32)
+        audio = {name: each * gain.reshape(-1, hop) for name in HEARD_FIELDS if len(each := getattr(self, name))}
+        return self.adding(audio | {"voiced": self.voiced & (voicing > 0.5)})
 
     def cut(self, start: int, stop: int, copy: bool = False) -> "Block":
         rows = {name: np.array(each[start:stop], copy=copy) for name, each in self._rows().items()}

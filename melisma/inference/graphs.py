@@ -1,22 +1,24 @@
-"""What the content, acoustic and synthesis stages do with a window, as networks that can be traced."""
+"""What the content, room, acoustic and synthesis stages do with a window, as networks that can be traced."""
 
 import torch
 from torch import Tensor, nn
 
 from melisma.audio.melody import Melody
-from melisma.dsp.mel import live_bands
+from melisma.dsp.mel import MelTransform, live_bands
 from melisma.dsp.pulse import pulse_train
 from melisma.errors import MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
-from melisma.features.extractor import features_of
+from melisma.features.extractor import features_of, loudness
 from melisma.formats.onnx import Graph
 from melisma.inference.analysis import MIN_FRAMES
 from melisma.inference.postprocessing import postprocess_mel
 from melisma.inference.request import Request
 from melisma.inference.voice import Voice
 from melisma.models.svc.generator import MelGenerator
+from melisma.models.vocoders.harmonic import HarmonicSynthesiser
 from melisma.models.vocoders.source_filter import Excitation, SourceFilter
 from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.modules.dryer import Dryer
 from melisma.modules.inputs import ModelInputs
 from melisma.modules.whisper import HOP, MAX_SAMPLES, encode
 
@@ -33,6 +35,16 @@ class ContentGraph(nn.Module):
         log_mel = self.network.log_mel
         decades = log_mel.decades(speech.flatten())
         return self.network.finished(encode(self.network.encoder, log_mel.scaled(decades, decades.max())[None]))[0]
+
+
+class RoomGraph(nn.Module):
+    def __init__(self, transform: MelTransform, dryer: Dryer) -> None:
+        super().__init__()
+        self.transform, self.dryer = transform, dryer
+
+    def forward(self, audio: Tensor, content: Tensor) -> Tensor:
+        """To the singer's shares [T, 2]."""
+        return self.dryer.shares(content, loudness(self.transform(audio.flatten())))
 
 
 class AcousticGraph(nn.Module):
@@ -85,6 +97,30 @@ class SynthesisGraph(nn.Module):
         return self.filter.synthesize(mel, Melody(pitch, voiced), sources, source).view_as(shifted)
 
 
+class HarmonicGraph(nn.Module):
+    def __init__(self, vocoder: WeightlessVocoder) -> None:
+        super().__init__()
+        self.vocoder, self.synthesiser = vocoder, HarmonicSynthesiser(vocoder)
+
+    def forward(
+        self,
+        mel: Tensor,
+        shifted: Tensor,
+        pitch: Tensor,
+        voiced: Tensor,
+        rest: Tensor,
+        ratio: Tensor,
+        bandwidth: Tensor,
+        breath: Tensor,
+        dry: Tensor,
+        phase: Tensor,
+    ) -> Tensor:
+        """To audio [T, hop]."""
+        source = Excitation(shifted.flatten(), rest, bandwidth, True, ratio, dry)
+        sources = torch.stack([pulse_train(pitch, self.vocoder.mel, phase), breath.flatten()])
+        return self.synthesiser.synthesize(mel, Melody(pitch, voiced), sources, source).view_as(shifted)
+
+
 def conversion_graphs(voice: Voice, request: Request) -> dict[str, Graph]:
     """With the request's settings built in. The singer stays an input."""
     if reason := voice.unusual_features():
@@ -103,12 +139,17 @@ def conversion_graphs(voice: Voice, request: Request) -> dict[str, Graph]:
     curve, audio, bands = (EXAMPLE_FRAMES,), (EXAMPLE_FRAMES, mel.hop), (EXAMPLE_FRAMES, mel.bands)
     shared = inputs(pitch=curve, voiced=curve, rest=curve, breath=audio)
     acoustic = inputs(audio=audio, content=(*curve, network.width), singer=(len(voice.singers),), noise=bands)
-    synthesis = inputs(mel=bands, shifted=audio, ratio=curve, bandwidth=())
+    synthesis, vocoder = shared | inputs(mel=bands, shifted=audio, ratio=curve, bandwidth=()), WeightlessVocoder(mel, 0)
     speech_frames = torch.export.Dim("speech_frames", min=2, max=MAX_SAMPLES // HOP)
-    return {
+    graphs = {
         "content": Graph(ContentGraph(network), inputs(speech=(*curve, HOP)), "content", speech_frames),
         "acoustic": Graph(AcousticGraph(voice, request), shared | acoustic, "mel", frames, ("singer",)),
-        "synthesis": Graph(
-            SynthesisGraph(WeightlessVocoder(mel, 0)), shared | synthesis, "audio", frames, ("bandwidth",)
-        ),
+        "synthesis": Graph(SynthesisGraph(vocoder), synthesis, "audio", frames, ("bandwidth",)),
     }
+    if dryer := voice.model.dryer:
+        heard = inputs(audio=audio, content=(*curve, network.width))
+        graphs["room"] = Graph(RoomGraph(voice.extractor.mel, dryer), heard, "room", frames)
+    if voice.model.memories:
+        synthesis = synthesis | inputs(dry=curve, phase=())
+        graphs["harmonic"] = Graph(HarmonicGraph(vocoder), synthesis, "audio", frames, ("bandwidth", "phase"))
+    return graphs

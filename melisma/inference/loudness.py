@@ -59,6 +59,7 @@ class LoudnessStage(WindowedStage):
         super().__init__(timing, math.ceil(CONTEXT * self.step / timing.mel.hop), run)
 
     def process(self, window: Block) -> np.ndarray:
+        window = window.dried()
         size, before, active = window.audio.size, window.start * self.mel.hop % self.step, window.singing_rms + 1e-12
         audio, source = (
             np.pad(each.ravel(), (before, -(before + size) % self.step), "symmetric").reshape(-1, self.step) / active

@@ -13,8 +13,8 @@ from melisma.dsp.levels import REST_MARGIN
 from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, exact_edges_hz
 from melisma.dsp.scales import hz_to_mel
 from melisma.inference.request import Request
-from melisma.modules.condition import STARTING_GATE
 from melisma.modules.inputs import Features
+from melisma.modules.parts import STARTING_GATE
 
 # The widths of two Gaussians on Slaney's mel scale, where a mel is 67 Hz below 1 kHz and 7% above it.
 FINE_MELS, BROAD_MELS = 0.7, 2.1

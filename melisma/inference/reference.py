@@ -22,6 +22,7 @@ from melisma.io.console import log
 from melisma.io.devices import upload
 from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import Features
+from melisma.modules.memory import evenly
 from melisma.modules.reference import ReferenceFrames
 from melisma.modules.singers import SingerRecord
 
@@ -33,14 +34,19 @@ REFERENCE_SINGER = "a reference voice"  # it goes into the output's tags, so it 
 ADVICE = "Give about 20 s of one voice, singing alone."
 
 
-@torch.no_grad()
-def record_of(model: SVCModel, clips: Sequence[Features], bandwidths: Sequence[float], mel: MelConfig) -> SingerRecord:
-    """What a base model makes of one singer's clips, each with its bandwidth in Hz."""
-    device = clips[0].mel.device
+def frames_of(clips: Sequence[Features], bandwidths: Sequence[float], mel: MelConfig) -> ReferenceFrames:
+    """One singer's clips, each with its bandwidth in Hz, as a batch of one."""
     joined = Features(*(torch.cat(parts)[None] for parts in zip(*(c.tensors().values() for c in clips), strict=True)))
     tops = torch.tensor(bandwidths).repeat_interleave(torch.tensor([len(clip) for clip in clips]))
-    record = model.singer_from(ReferenceFrames.of(joined, upload(live_bands(mel, tops[None, :, None]), device)))
-    return replace(record, mean_content=joined.content[joined.voiced].mean(0, keepdim=True))
+    return ReferenceFrames.of(joined, upload(live_bands(mel, tops[None, :, None]), joined.mel.device))
+
+
+@torch.no_grad()
+def record_of(model: SVCModel, clips: Sequence[Features], bandwidths: Sequence[float], mel: MelConfig) -> SingerRecord:
+    """What a base model makes of them. Its memory has one size, however long they are."""
+    record = model.singer_from(frames_of(clips, bandwidths, mel))
+    slots = model.config.memory.slots
+    return replace(record, memory=evenly(record.memory[0, 0], slots)[None, None]) if slots else record
 
 
 def analyse_reference(source: Source, extractor: FeatureExtractor, model: SVCModel) -> tuple[Singer, SingerRecord]:

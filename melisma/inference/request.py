@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import SupportsFloat
 
@@ -33,6 +34,11 @@ class Request:
     sampling: SamplingConfig  # the voice's own, under the settings
     tuning: Tuning | None
     curve: PitchCurve | None = field(repr=False)
+
+    @cached_property
+    def has_memory(self) -> bool:
+        """Voices that earlier releases trained have none, and sound better through the source's waveform."""
+        return bool(self.record.remembered > 0)
 
     def gate_db(self, profile: Profile) -> float | None:
         """In dBFS."""

@@ -13,7 +13,6 @@ from melisma.features.pitch import PitchTracker
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.inference.analysis import Progress, analyse_song, no_progress
 from melisma.inference.chain import (
-    MODEL_CONTEXT_SECONDS,
     Block,
     Chain,
     Map,
@@ -28,6 +27,8 @@ from melisma.inference.stages import SynthesisStage
 from melisma.io.ownership import mark_written
 from melisma.io.paths import nearest_folder
 
+WINDOWED_STAGES = 3
+
 
 class TrueMelStage(WindowedStage):
     """The source's own mel."""
@@ -35,11 +36,11 @@ class TrueMelStage(WindowedStage):
     makes = "mel"
 
     def __init__(self, transform: MelTransform, timing: Timing, run: Map) -> None:
-        super().__init__(timing, round(MODEL_CONTEXT_SECONDS * timing.mel.frame_rate), run)
+        super().__init__(timing, timing.model_context, run)
         self.transform = transform
 
     def process(self, window: Block) -> np.ndarray:
-        audio = torch.from_numpy(window.filtered.ravel() * window.gain)
+        audio = torch.from_numpy(window.levelled)
         return self.transform(audio.to(self.transform.window.device)).cpu().numpy()
 
 
@@ -53,7 +54,7 @@ class Resynthesizer:
     def __call__(self, source: Path, output: Path, progress: Progress = no_progress) -> None:
         audio, timing = open_audio(source), Timing.of_file(self.config.mel)
         song = analyse_song(audio, self.config, self.tracker, progress, nearest_folder(output))
-        run = windows_at_once(1, len(song.melody), progress)
+        run = windows_at_once(1, WINDOWED_STAGES * len(song.melody), progress)
         chain = Chain(
             timing,
             [RumbleStage(timing.mel), PhaseStage(timing.mel)],

@@ -24,7 +24,6 @@ from melisma.music.tuning import edited_melody
 # Past these the source has lost its lead over pulses. See docs/figures.md.
 MAX_SOURCE_SHIFT = 24.0  # semitones, either way
 MAX_BACKGROUND_DB = -25.0  # against the singing
-WINDOWED_STAGES = 4  # of a conversion, for its progress
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Conversion:
     singer: Singer
     shift: float  # semitones
     melody: Melody = field(repr=False)  # the source's, on the voice's mel frames
-    excitation: Literal["source", "pulses"] = "pulses"
+    excitation: Literal["singer", "source", "pulses"] = "pulses"
     edited: Melody | None = field(default=None, repr=False)  # after a pitch file and tuning, and before the shift
     key: Key | None = None  # that it was tuned to
     problems: tuple[Problem, ...] = ()  # of the source
@@ -54,7 +53,9 @@ def plan_conversion(song: Song, request: Request, prefers_source: bool, knows_on
         log.info(f"Automatic shift for {name} as {singer.name}: {shift:+g} semitones")
     if warning := range_warning(sung := melody.shifted(shift), singer, knows_only_speech):
         log.warning(f"{name} {warning}.")
-    if (excitation := settings.excitation) == "auto":
+    if (excitation := settings.excitation) == "auto" and prefers_source and request.has_memory:
+        excitation = "singer"
+    elif excitation == "auto":
         moved = round(12 * math.log2((sung.pitch / song.melody.pitch).median()), 2) if request.curve else shift
         excitation = _automatic_excitation(song, moved) if prefers_source else "pulses"
     return Conversion(singer, shift, song.melody, excitation, melody, key, song.problems)
@@ -89,7 +90,7 @@ def sung_blocks(chain: Chain, song: Song, whole: Block) -> Blocks:
 
 
 def windows_at_once(workers: int, frames: int, progress: Progress) -> Map:
-    """Works on several of a stage's windows at once, which changes only the last bits. The song has `frames`."""
+    """Works on several windows at once, which changes only the last bits. All the stages together have `frames`."""
     done = 0
 
     def run(process: Callable[[Block], np.ndarray], windows: Sequence[Block]) -> Iterator[np.ndarray]:
@@ -97,7 +98,7 @@ def windows_at_once(workers: int, frames: int, progress: Progress) -> Map:
         jobs = (partial(process, window) for window in windows)
         for window, made in zip(windows, side_by_side(jobs, min(len(windows), workers)), strict=True):
             done += len(window)
-            progress(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * min(done / (WINDOWED_STAGES * frames), 1))
+            progress(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * min(done / frames, 1))
             yield made
 
     return run

@@ -1,7 +1,7 @@
 """The stages that run on torch, and the chain of a conversion.
 
-source ─ rumble filter ─┬─ content ─ acoustic model ─ mel ─┬─ synthesis ─ loudness ─ output
-                        └─ pitch shifter ──────────────────┘
+source ─ rumble filter ─┬─ content ─ room ─ acoustic model ─ mel ─┬─ synthesis ─ loudness ─ output
+                        └─ pitch shifter ─────────────────────────┘
 """
 
 from dataclasses import replace
@@ -14,10 +14,9 @@ from melisma.audio.melody import Melody
 from melisma.dsp.bandwidth import RESAMPLER_PASSBAND
 from melisma.dsp.mel import MelTransform, live_bands
 from melisma.features.content_stream import ContentStream
-from melisma.features.extractor import FeatureExtractor, features_of
+from melisma.features.extractor import FeatureExtractor, features_of, loudness
 from melisma.inference.chain import (
     FADE_FRAMES,
-    MODEL_CONTEXT_SECONDS,
     Block,
     Chain,
     Map,
@@ -36,10 +35,14 @@ from melisma.io.devices import upload
 from melisma.models.svc.centring import RunningCentring
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.svc.model import SVCModel
+from melisma.models.vocoders.harmonic import HarmonicSynthesiser
 from melisma.models.vocoders.interface import Position, Vocoder
 from melisma.models.vocoders.source_filter import Excitation, SourceFilter
 from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.modules.dryer import Dryer
 from melisma.modules.inputs import Features, ModelInputs
+
+WINDOWED_STAGES = 4  # of a conversion's chain, beside a `RoomStage`
 
 
 def conversion_chain(
@@ -59,6 +62,7 @@ def conversion_chain(
         timing,
         [RumbleStage(timing.mel), PhaseStage(timing.mel)],
         [content, *shifter],
+        *([[RoomStage(extractor.mel, model.dryer, timing, run)]] if model.dryer else []),
         [AcousticStage(extractor.mel, model, request, timing, run)],
         [SynthesisStage(vocoder, source_rate, timing, run)],
         [LoudnessStage(timing, run)],
@@ -69,11 +73,11 @@ class ContentStage(WindowedStage):
     makes = "content"
 
     def __init__(self, extractor: FeatureExtractor, timing: Timing, run: Map = map) -> None:
-        super().__init__(timing, round(MODEL_CONTEXT_SECONDS * timing.mel.frame_rate), run)
+        super().__init__(timing, timing.model_context, run)
         self.extractor = extractor
 
     def process(self, window: Block) -> np.ndarray:
-        return self.extractor.content(window.filtered.ravel() * window.gain).cpu().numpy()
+        return self.extractor.content(window.levelled).cpu().numpy()
 
 
 class CachedContentStage(Stage):
@@ -91,6 +95,21 @@ class CachedContentStage(Stage):
         return self._stream.on_frames(block.start, self._heard)
 
 
+class RoomStage(WindowedStage):
+    """Tells the singer from the reverb and noise. The later stages take their windows `dried` by that."""
+
+    makes = "room"
+
+    def __init__(self, transform: MelTransform, dryer: Dryer, timing: Timing, run: Map = map) -> None:
+        super().__init__(timing, timing.model_context, run)
+        self.transform, self.dryer = transform, dryer
+
+    @torch.no_grad()
+    def process(self, window: Block) -> np.ndarray:
+        audio, content = _on(self.transform.window.device, window.levelled, window.content)
+        return self.dryer.shares(content, loudness(self.transform(audio))).cpu().numpy()
+
+
 class AcousticStage(WindowedStage):
     """The acoustic model, and the post-filters of its mel. The sampling settings are those of the first `request`."""
 
@@ -99,7 +118,7 @@ class AcousticStage(WindowedStage):
     def __init__(
         self, transform: MelTransform, model: SVCModel, request: Request, timing: Timing, run: Map = map
     ) -> None:
-        super().__init__(timing, round(MODEL_CONTEXT_SECONDS * timing.mel.frame_rate), run)
+        super().__init__(timing, timing.model_context, run)
         self.transform, self.device = transform, transform.window.device
         # The model centres the content on its window's own mean, and a short window has none to speak of.
         self._centring = RunningCentring(timing.mel.frame_rate, self.device) if timing.is_live else None
@@ -110,9 +129,9 @@ class AcousticStage(WindowedStage):
 
     @torch.no_grad()
     def process(self, window: Block) -> np.ndarray:
-        request = window.request
+        request, window = window.request, window.dried()
         assert request is not None
-        audio, content, rest = _on(self.device, window.filtered.ravel() * window.gain, window.content, window.rest)
+        audio, content, rest = _on(self.device, window.levelled, window.content, window.rest)
         clip = features_of(audio, _melody(window).to(self.device), content, self.transform)
         clip = self._centred(clip, request)
         inputs = ModelInputs.of_clip(clip, live_bands(self.mel, request.singer.bandwidth_hz), request.record)
@@ -134,21 +153,24 @@ class SynthesisStage(WindowedStage):
 
     def __init__(self, vocoder: Vocoder, source_rate: int, timing: Timing, run: Map = map) -> None:
         self.vocoder, self.passband_hz = vocoder, RESAMPLER_PASSBAND * min(source_rate, timing.mel.sample_rate) / 2
-        self.filter = SourceFilter(vocoder) if isinstance(vocoder, WeightlessVocoder) else None
-        super().__init__(timing, (self.filter or vocoder).context_frames + FADE_FRAMES, run)
+        self.filters: dict[str, HarmonicSynthesiser | SourceFilter] = {}  # by excitation
+        context = vocoder.context_frames
+        if isinstance(vocoder, WeightlessVocoder):
+            self.filters = {"singer": HarmonicSynthesiser(vocoder), "source": (widest := SourceFilter(vocoder))}
+            context = widest.context_frames
+        super().__init__(timing, context + FADE_FRAMES, run)
 
     @torch.no_grad()
     def process(self, window: Block) -> np.ndarray:
-        request, device = window.request, self.vocoder.device
+        request, device, window = window.request, self.vocoder.device, window.dried()
         position = Position(window.start, float(window.phase[0]), request.settings.seed if request else 0)
         (mel,) = _on(device, window.mel)
-        if window.excitation == "source" and self.filter and request:
+        if window.excitation in self.filters and request:
             shifted = (window.shifted if len(window.shifted) else window.filtered).ravel() * window.gain
-            audio, rest, ratio = _on(device, shifted, window.rest, window.ratio.astype(np.float32))
+            audio, rest, ratio, dry = _on(device, shifted, window.rest, window.ratio.astype(np.float32), window.dry)
             fills = window.bandwidth_hz < min(request.singer.bandwidth_hz, self.passband_hz)
-            sung = self.filter(
-                mel, _melody(window), position, Excitation(audio, rest, window.bandwidth_hz, fills, ratio)
-            )
+            source = Excitation(audio, rest, window.bandwidth_hz, fills, ratio, dry)
+            sung = self.filters[window.excitation](mel, _melody(window), position, source)
         else:
             sung = self.vocoder(mel, _melody(window), position)
         return sung.cpu().numpy().reshape(len(window), -1) / window.gain

@@ -37,7 +37,7 @@ from melisma.inference.reference import analyse_reference
 from melisma.inference.request import Reference, Request, SingerChoice, blended, singer_shares
 from melisma.inference.singing import Conversion as Conversion
 from melisma.inference.singing import plan_conversion, planned_block, sung_blocks, windows_at_once
-from melisma.inference.stages import conversion_chain
+from melisma.inference.stages import WINDOWED_STAGES, conversion_chain
 from melisma.io.console import log
 from melisma.io.devices import pick_device
 from melisma.models.objectives import check_steps
@@ -49,13 +49,13 @@ from melisma.music.tuning import Tuning
 if TYPE_CHECKING:
     from melisma.inference.live.stream import Stream
 
-SHARPEN = 0.5  # more gains naturalness, and loses likeness
+SHARPEN, SHARPEN_WITH_MEMORY = 0.5, 0.8  # more gains naturalness, and loses likeness
 VOCAL_CEILING = 0.99
 WINDOWS_AT_ONCE = 2
 SMALL_PARAMETERS = 30e6  # of the model and its content encoders; the default has 10 million
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
 REFERENCE_NOTE = (
-    "A reference gives a rough likeness. Training on the same recording gives a closer voice: melisma train FOLDER\n"
+    "Training on a few minutes of this singer gives a closer voice: melisma train FOLDER\n"
     "Use only voices that you have the right to use, and say that what you publish is a converted voice."
 )
 
@@ -171,13 +171,14 @@ class Voice:
     ) -> "Stream":
         """For singing live: `stream.process(block)` returns as many samples, `stream.latency` samples late.
 
-        The settings are those of `convert`, but it takes no diffusion steps and no guidance unless asked to, and
-        always uses the weightless vocoder.
+        The settings are those of `convert`, but it always uses the weightless vocoder. Unless asked to, it takes no
+        diffusion steps, and no guidance for a voice without a memory.
         """
         from melisma.inference.live.stream import Stream
 
         rate = ArraySource(np.zeros(1), sample_rate, "the stream").sample_rate
-        options |= {costly: options.get(costly) or 0 for costly in ("steps", "guidance")}
+        costly = ["steps"] if self._has_memory else ["steps", "guidance"]  # which then runs the encoder twice
+        options |= {name: options.get(name) or 0 for name in costly}
         options["block_ms"] = LIVE_BLOCK_MS if options.get("block_ms") is None else options["block_ms"]
         settings = Settings.of({"singer": singer, "shift": shift, **options}, without=MIX_KEYS)
         timing, weightless = self._timing(settings), copy.copy(self)
@@ -198,12 +199,13 @@ class Voice:
         own = dataclasses.asdict(self.config.sampling)
         sampling = build(SamplingConfig, own | {k: v for k in own if (v := getattr(settings, k)) is not None})
         check_steps(self.config.model, sampling)
-        if settings.excitation == "source" and not isinstance(self.vocoder, WeightlessVocoder):
-            raise MelismaError(
-                f"A neural vocoder makes its own excitation. For the source's, add --vocoder {WEIGHTLESS}."
-            )
+        if settings.excitation in {"singer", "source"} and not isinstance(self.vocoder, WeightlessVocoder):
+            remedy = f"For the {settings.excitation}'s, add --vocoder {WEIGHTLESS}."
+            raise MelismaError(f"A neural vocoder makes its own excitation. {remedy}")
         if settings.sharpen is None:
-            settings = replace(settings, sharpen=SHARPEN * self._is_native)
+            settings = replace(
+                settings, sharpen=(SHARPEN_WITH_MEMORY if self._has_memory else SHARPEN) * self._is_native
+            )
         return Request(settings, *self._singer_of(settings), sampling, tuning, curve)
 
     def _singer_of(self, settings: Settings) -> tuple[Singer, SingerRecord, Tensor | None]:
@@ -233,7 +235,7 @@ class Voice:
         else:
             described, record = self._from_reference(reference)
         range_hz = [getattr(described, edge) for edge in RANGE_EDGES]
-        return replace(record, range_hz=torch.tensor([range_hz], dtype=torch.float64))
+        return replace(record.pruned(), range_hz=torch.tensor([range_hz], dtype=torch.float64))
 
     def unusual_features(self) -> str | None:
         """What keeps it from being streamed or exported, if anything."""
@@ -264,10 +266,17 @@ class Voice:
 
     def _described(self, record: SingerRecord) -> Singer:
         for name, own in vars(self.singer_record(self.singers[0])).items():
-            if getattr(getattr(record, name), "shape", None) != own.shape:
-                raise MelismaError(f"The singer record does not fit this voice: its {name} must be {list(own.shape)}.")
+            given, wanted = list(getattr(getattr(record, name), "shape", ())), list(own.shape)
+            if name in {"memory", "shares"} and wanted[1]:  # a blend has one for each of its singers
+                wanted[1] = max(record.shares.numel(), 1)
+            if given != wanted:
+                raise MelismaError(f"The singer record does not fit this voice: its {name} must be {wanted}.")
         range_hz = dict(zip(RANGE_EDGES, cast(Tensor, record.range_hz)[0].tolist(), strict=True))
         return build(Singer, {"name": "a singer record", **range_hz})
+
+    @property
+    def _has_memory(self) -> bool:
+        return bool(self.config.model.memory.slots)
 
     @property
     def _is_native(self) -> bool:
@@ -289,8 +298,9 @@ class Voice:
         conversion = plan_conversion(song, request, self._is_native, self._knows_only_speech(request))
         whole, rate = planned_block(song, conversion, request), source.sample_rate
         extractor = self.extractor if self.exact or timing.is_live else self._quantised
-        shifts = whole.excitation == "source" and bool((whole.ratio != 1).any())
-        run = windows_at_once(WINDOWS_AT_ONCE if self._is_small else 1, len(whole), progress)
+        shifts = whole.excitation != "pulses" and bool((whole.ratio != 1).any())
+        stages = WINDOWED_STAGES + bool(self.model.dryer)
+        run = windows_at_once(WINDOWS_AT_ONCE if self._is_small else 1, stages * len(whole), progress)
         chain = conversion_chain(extractor, self.model, self.vocoder, request, rate, timing, shifts, run)
         blocks = sung_blocks(chain, song, whole)
         return conversion, song, limited(blocks, rate, VOCAL_CEILING) if song.meta.peak <= 1 else blocks

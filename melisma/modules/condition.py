@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from melisma.modules.blocks import BlockList, GatedBlock, zeroed
 from melisma.modules.inputs import Condition, ModelInputs
+from melisma.modules.parts import STARTING_GATE
+from melisma.modules.recall import RecallHead
 from melisma.modules.singers import SingerTable
-
-STARTING_GATE = 0.5  # about how deep a real voice's harmonics are, against the template's
 
 
 class PriorHead(nn.Module):
@@ -31,15 +31,22 @@ class PriorHead(nn.Module):
 
 
 class ConditionEncoder(nn.Module):
-    """Adds or concatenates its `parts`, and passes the result through a `PriorHead` if it has one."""
+    """Adds or concatenates its `parts`, and passes the result through whichever heads it has."""
 
     def __init__(
-        self, parts: dict[str, nn.Module], width: int, merge: str = "add", head: PriorHead | None = None
+        self,
+        parts: dict[str, nn.Module],
+        width: int,
+        merge: str = "add",
+        head: PriorHead | None = None,
+        recall: RecallHead | None = None,
     ) -> None:
         super().__init__()
-        self.parts, self.width, self.merge, self.head = nn.ModuleDict(parts), width, merge, head
+        self.parts, self.width, self.merge, self.head, self.recall = nn.ModuleDict(parts), width, merge, head, recall
 
-    def forward(self, inputs: ModelInputs) -> Condition:
+    def forward(self, inputs: ModelInputs, focus: float = 1.0) -> Condition:
+        """`focus` is that of each `MemoryRead`."""
         parts = [part(inputs) for part in self.parts.values()]
         merged = torch.cat(parts, dim=-1) if self.merge == "concat" else sum(parts[1:], parts[0])
-        return Condition(merged, None, inputs) if self.head is None else self.head(merged, inputs)
+        condition = Condition(merged, None, inputs) if self.head is None else self.head(merged, inputs)
+        return condition if self.recall is None else self.recall(condition, focus)

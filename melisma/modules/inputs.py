@@ -73,13 +73,27 @@ class ModelInputs:
 
 
 @dataclass(frozen=True)
+class Recalled:
+    """The parts of a prior that has read the singer's memory. It is their `envelope` plus their `harmonics`."""
+
+    envelope: Tensor  # [B, T, M]
+    harmonics: Tensor  # [B, T, M]
+    unaided: Tensor  # [B, T, M] the prior before the memory was read
+    gained: Tensor  # [B, T, M] what the memory added to the envelope
+    offered: Tensor  # [B, T, M] what its first read would have added, had it been trusted fully
+    key: Tensor  # [B, T, key width] what kind of sound each frame is
+    shape: Tensor  # [B, T, M] the envelope as a slot would hold it
+
+
+@dataclass(frozen=True)
 class Condition:
     """The condition encoder's output: what a denoiser is given beside the noisy mel and the step."""
 
     hidden: Tensor  # [B, T, D]
     prior: Tensor | None  # [B, T, M] the encoder's own estimate of the mel, if it makes one
     inputs: ModelInputs
+    recalled: Recalled | None = None
 
 
-for record in (Features, ModelInputs, Condition):
+for record in (Features, ModelInputs, Recalled, Condition):
     torch.export.register_dataclass(record)

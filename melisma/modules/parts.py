@@ -13,6 +13,7 @@ from melisma.modules.singers import SingerTable
 CENTRE_HZ = 220.0
 CENTRE_LOUDNESS, LOUDNESS_SPREAD = -1.0, 2.0
 TEMPLATE_SPREAD = 2.0
+STARTING_GATE = 0.5  # about how deep a real voice's harmonics are, against the template's
 LOTS = 2**16
 
 

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from melisma.config import ReferenceEncoderConfig
 from melisma.modules.blocks import zeroed
-from melisma.modules.condition import STARTING_GATE
 from melisma.modules.inputs import Features
-from melisma.modules.parts import CENTRE_HZ, CENTRE_LOUDNESS, LOUDNESS_SPREAD
+from melisma.modules.parts import CENTRE_HZ, CENTRE_LOUDNESS, LOUDNESS_SPREAD, STARTING_GATE
 
 CENTRE_SPECTRUM, SPECTRUM_SPREAD = -4.0, 2.0  # of a mean spectrum, in nats
 
@@ -20,7 +19,9 @@ CENTRE_SPECTRUM, SPECTRUM_SPREAD = -4.0, 2.0  # of a mean spectrum, in nats
 class ReferenceFrames:
     """R frames of each item's singer, in any order."""
 
-    envelope: Tensor  # [B, R, M] the log-mel less its loudness and its harmonics
+    mel: Tensor  # [B, R, M]
+    envelope: Tensor  # [B, R, M] the log-mel less its loudness and, roughly, its harmonics
+    content: Tensor  # [B, R, C]
     pitch: Tensor  # [B, R] Hz
     voiced: Tensor  # [B, R] bool
     loudness: Tensor  # [B, R]
@@ -29,7 +30,13 @@ class ReferenceFrames:
     @classmethod
     def of(cls, features: Features, bands: Tensor) -> Self:
         envelope = features.mel - features.loudness[..., None] - STARTING_GATE * features.template
-        return cls(envelope, features.pitch, features.voiced, features.loudness, bands.expand_as(envelope))
+        curves = features.pitch, features.voiced, features.loudness
+        return cls(features.mel, envelope, features.content, *curves, bands.expand_as(envelope))
+
+    def mean_content(self) -> Tensor:
+        """[B, C], over the voiced frames."""
+        weights = self.voiced[..., None] + 1e-6
+        return (self.content * weights).sum(1) / weights.sum(1)
 
     def mean_spectrum(self) -> Tensor:
         """[B, M], over the voiced frames. Empty bands continue the last full one."""
@@ -65,4 +72,4 @@ class ReferenceEncoder(nn.Module):
         whole = torch.cat([(mean_spectrum - CENTRE_SPECTRUM) / SPECTRUM_SPREAD * live, live], 1)
         summary = self.merge(pooled.flatten(1)) + self.mean(whole)
         offset = self.output(F.layer_norm(summary, summary.shape[-1:])).float()
-        return offset * (torch.rand_like(offset[:, :1]) >= self.dropout) if self.training else offset
+        return offset * (torch.rand_like(offset[:, :1]) >= self.dropout) if self.training and self.dropout else offset

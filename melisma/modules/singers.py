@@ -1,11 +1,14 @@
 """What the networks know of a singer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
 
 from melisma.modules.blocks import drawn
+
+BLENDED_FIELDS = ("embedding", "mean_spectrum", "mean_content", "mel_range")
+LEAST_SHARE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,27 @@ class SingerRecord:
     mean_content: Tensor  # [B, C]
     mel_range: Tensor  # [B, 2, M] each band's lowest and highest value, for Amphion's scaling
     range_hz: Tensor | None = None  # [B, 4] the low, median and high pitch, and the bandwidth; only conversion reads it
+    memory: Tensor = field(default_factory=lambda: torch.zeros(1, 0, 0, 0))  # [B, G, K, W]; see modules/memory.py
+    shares: Tensor = field(default_factory=lambda: torch.zeros(1, 0))  # [B, G] of each memory
+
+    @property
+    def remembered(self) -> Tensor:
+        """[B, 1, 1]: the share of the blend that has a memory."""
+        return self.shares.sum(1)[:, None, None]
+
+    def towards(self, other: "SingerRecord", share: float) -> "SingerRecord":
+        """A blend of two batches of one, with this `share` of the `other`."""
+        parts = {name: getattr(self, name).lerp(getattr(other, name), share) for name in BLENDED_FIELDS}
+        memory = torch.cat([self.memory, other.memory], 1)
+        shares = torch.cat([self.shares * (1 - share), other.shares * share], 1)
+        return SingerRecord(**parts, memory=memory, shares=shares, range_hz=other.range_hz).pruned()
+
+    def pruned(self) -> "SingerRecord":
+        """A batch of one without the memories that count for next to nothing, which would only take time."""
+        shares = self.shares[0]
+        kept = (shares > LEAST_SHARE) | (torch.arange(len(shares), device=shares.device) == 0) & (shares.sum() == 0)
+        scale = shares.sum() / shares[kept].sum().clamp(min=LEAST_SHARE)
+        return replace(self, memory=self.memory[:, kept], shares=self.shares[:, kept] * scale)
 
 
 torch.export.register_dataclass(SingerRecord)

@@ -67,6 +67,7 @@ def located(config: Config, run: Path, is_named: bool) -> Tree:
         "recordings": data.recordings and absolute(data.recordings),
         "collections": {name: absolute(folder) for name, folder in data.collections.items()},
         "valid_sets": {name: absolute(folder) for name, folder in data.valid_sets.items()},
+        "rooms": data.rooms and str(Path(data.rooms).expanduser().absolute()),
     }
     if not is_named and (stored := stored_data(run)):
         _check_same_recordings(run, stored, data)

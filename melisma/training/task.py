@@ -36,6 +36,7 @@ class Task(ABC, Generic[Loaded, B]):
     score_name = "loss"  # the validation figure, lower for better, by which the best weights are chosen
     validation_digest = ""  # changes when the validation clips or settings do
     enough_steps = 0  # a run that ends with fewer says so
+    has_grown = False  # whether the model has parts that the checkpoint it resumes from lacks
     free_to_change: tuple[str, ...] = ()  # dotted keys of `identity` that a resumed run may change after all
     keeps_start = False  # the weights that the run began with, as `weights.start`
     result: str | None = None  # the folder, within the run, that `export` writes

@@ -42,6 +42,7 @@ class BaseTrainer(Task[Loaded, B]):
         self._rates: dict[str, float] = {}
         self._skips_in_a_row = 0
         self._last_batch: B | None = None
+        self._outgrown_step = -1  # of a checkpoint that lacks some of the model, and stays as it is
         self._saved = (-1, 0.0)  # the step and the seconds of the last checkpoint
 
     def run(self, *, prepare_only: bool = False) -> None:
@@ -113,11 +114,14 @@ class BaseTrainer(Task[Loaded, B]):
         if not limits_reached(train, self._epoch_steps(), self.progress):
             log.info(f"No limit was set, so it is {self.limits}, which suits this run. --minutes sets another.")
         if checkpoint:
-            self.weights.load_state(checkpoint.tensors())
+            self.weights.load_state(checkpoint.tensors(), self.has_grown)
             self.progress = checkpoint.progress
             self._saved = (self.progress.step if self._is_own(checkpoint) else -1, self.progress.seconds)
             log.info(f"Resuming from step {self.progress.step} ({checkpoint.folder}).")
-        if self._is_own(checkpoint):
+        if checkpoint and self.has_grown:  # the smaller model's best cannot be loaded into this one
+            group.on_main(lambda: self.folder.set_aside(self.result, self.progress.best_step or self.progress.step))
+            self.progress, self._outgrown_step = self.progress.unjudged(self.validation_digest), self.progress.step
+        elif self._is_own(checkpoint):
             group.on_main(self._export_if_best)  # a crash may have come between the checkpoint and the export
         self.reporter = Reporter(self.folder.path, group, self.limits, self.progress.step, dump_config(self.config))
         if not self.validation_sizes():
@@ -280,7 +284,8 @@ class BaseTrainer(Task[Loaded, B]):
             self.checkpoints.save(self.weights.state(), self.progress, self._identity())
             self._export_if_best()
 
-        self.group.on_main(work)
+        if self.progress.step != self._outgrown_step:
+            self.group.on_main(work)
         self._saved = (self.progress.step, self.progress.seconds)
 
     def _export_if_best(self) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,6 +21,8 @@ from melisma.formats.preset import load_preset
 from melisma.formats.vocoder_choice import build_vocoder
 from melisma.formats.voice import load_bundle
 from melisma.training.jobs import Job
+
+AS_IT_IS = "model.memory.slots=0"  # test_upgrading.py has the default
 
 
 @torch.no_grad()
@@ -58,7 +61,7 @@ def test_a_run_resumes_from_its_own_config(cli, tmp_path, monkeypatch, name):
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
     write_recordings(tmp_path / "released/recordings")
     run, before = tmp_path / "released" / name, last_state(RELEASED / name)
-    assert "Resuming from step 2" in cli("train", "--config", f"{name}/config.json", "train.max_steps=3")
+    assert "Resuming from step 2" in cli("train", "--config", f"{name}/config.json", "train.max_steps=3", AS_IT_IS)
     after = last_state(run)
     assert (last_progress(run)["step"], after.keys()) == (3, before.keys())
     assert {float(after[key]) for key in after if key.endswith("step")} == {3}  # the optimisers went on
@@ -100,9 +103,11 @@ def test_a_voice_of_the_second_release_and_its_zip_sing_what_they_did(cli, secon
 @pytest.mark.parametrize("name", ["own-base", "run", "tuned"])
 def test_a_run_of_the_second_release_resumes_with_its_settings(cli, second, name):
     before = load_config(second / name / "config.json")
-    assert "Resuming from step 2" in cli("train", "--out", name, "train.max_steps=3")
+    assert "Resuming from step 2" in cli(
+        "train", "--out", name, "train.max_steps=3", *[AS_IT_IS] * (name != "own-base")
+    )
     after = load_config(second / name / "config.json")
-    assert (after.model, after.sampling, after.train.optimizer) == (
+    assert (replace(after.model, memory=before.model.memory), after.sampling, after.train.optimizer) == (
         before.model,
         before.sampling,
         before.train.optimizer,

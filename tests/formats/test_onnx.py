@@ -123,3 +123,15 @@ def test_the_example_runs_on_its_requirements_alone(exported, tmp_path):
     song = write(tmp_path / "song.wav", phrase(4, 2), 48_000)
     finish(start([python, exported / "convert.py", song, "out.wav", "--singer", "alto"], tmp_path, PYTHONPATH=""))
     assert soundfile.info(tmp_path / "out.wav").frames == 2 * RATE
+
+
+@pytest.mark.slow
+def test_a_voice_from_the_base_is_dried_as_in_a_file_conversion(cli, recordings, tmp_path):
+    cli("train", recordings / "alto", "--out", tmp_path / "run", "train.max_steps=1", "preview.clips=0")
+    cli("export-onnx", tmp_path / "run", "-o", tmp_path / "exported")
+    song = write(tmp_path / "song.wav", phrase(4, 3) + noise(3, 0.02), subtype="FLOAT")
+    finish(start([sys.executable, "convert.py", song, tmp_path / "made.wav"], tmp_path / "exported"))
+    cli("convert", tmp_path / "run", song, "-o", tmp_path / "wanted.wav", "--shift", 0, "--exact")
+    made, wanted = (soundfile.read(tmp_path / f"{name}.wav")[0] for name in ("made", "wanted"))
+    assert (tmp_path / "exported/room.onnx").exists()
+    assert db(made - wanted) < db(wanted) - 30

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import scipy.signal
 import throats
-from helpers import RATE, db, noise, phrase, pitch_accuracy, praat_pitch, silence, vowel, write
+from helpers import RATE, ROOT, db, noise, phrase, pitch_accuracy, praat_pitch, silence, vowel, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from melisma import MelismaError
+from melisma import MelismaError, Voice
 from melisma.audio.reading import ArraySource
 from melisma.config import FeatureConfig, MelConfig, RefinerConfig
 from melisma.dsp.psola import PitchShifter
@@ -59,14 +59,22 @@ def test_the_shifter_is_a_period_and_half_a_hop_late():
     assert PitchShifter(MEL, 100).latency / RATE < 0.016
 
 
+@pytest.fixture
+def old(voice, monkeypatch):
+    """Taken for a voice without a memory."""
+    monkeypatch.setattr("melisma.inference.request.Request.has_memory", False)
+    return voice
+
+
 def chosen(voice, tmp_path, audio, shift=0, **options):
     song = write(tmp_path / "in.wav", audio)
     return voice.convert_file(song, tmp_path / "out.wav", "alto", shift, **options).excitation
 
 
-def test_a_clean_song_is_its_own_excitation_unless_pulses_are_asked_for(voice, tmp_path):
-    choices = [chosen(voice, tmp_path, phrase(1, 2), excitation=choice) for choice in (None, "source", "pulses")]
-    assert choices == ["source", "source", "pulses"]
+def test_the_default_is_the_singers_excitation_or_without_a_memory_the_songs(voice, tmp_path):
+    kinds = ["singer", "source", "pulses"]
+    assert [chosen(voice, tmp_path, phrase(1, 2), excitation=kind) for kind in (None, *kinds)] == ["singer", *kinds]
+    assert chosen(Voice.load(ROOT / "tests/compat/released/run"), tmp_path, phrase(1, 2)) == "source"
 
 
 def test_pulses_owe_nothing_to_the_sources_waveform(sing):
@@ -110,20 +118,20 @@ POLLUTED = {
 
 
 @pytest.mark.parametrize("reason", POLLUTED)
-def test_a_polluted_song_gets_pulses_and_is_told_why(voice, tmp_path, said, reason):
-    assert chosen(voice, tmp_path, POLLUTED[reason]) == "pulses"
+def test_without_a_memory_a_polluted_song_gets_pulses_and_is_told_why(old, tmp_path, said, reason):
+    assert chosen(old, tmp_path, POLLUTED[reason]) == "pulses"
     assert re.search(f"from pulses, since its {reason}", "".join(said))
-    assert chosen(voice, tmp_path, POLLUTED[reason], excitation="source") == "source"
+    assert chosen(old, tmp_path, POLLUTED[reason], excitation="source") == "source"
 
 
-def test_a_shift_of_over_two_octaves_gets_pulses(voice, tmp_path):
-    assert [chosen(voice, tmp_path, vowel(110), shift) for shift in (24, 25)] == ["source", "pulses"]
+def test_without_a_memory_a_shift_of_over_two_octaves_gets_pulses(old, tmp_path):
+    assert [chosen(old, tmp_path, vowel(110), shift) for shift in (24, 25)] == ["source", "pulses"]
 
 
-def test_faint_noise_a_long_consonant_and_a_held_note_are_no_pollution(voice, tmp_path):
+def test_faint_noise_a_long_consonant_and_a_held_note_are_no_pollution(old, tmp_path):
     consonant = throats.at_level(scipy.signal.lfilter([1, -2, 1], 1, noise(0.4, 1)), 0.02)
     for song in (SONG + noise(3, SONG.std() / 50), np.concatenate([phrase(1, 1), consonant, phrase(2, 1)]), vowel(220)):
-        assert chosen(voice, tmp_path, song) == "source"
+        assert chosen(old, tmp_path, song) == "source"
 
 
 def background_db(song):

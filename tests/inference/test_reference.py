@@ -27,6 +27,7 @@ def test_it_is_small_credits_its_data_and_holds_nobody(base):
         "average"
     ]
     assert {len(table.rows) for table in base.model.singer_tables()} == {1}
+    assert base.model.memories is None
 
 
 def test_the_timbre_follows_the_reference_at_one_pitch(base):

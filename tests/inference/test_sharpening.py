@@ -28,8 +28,8 @@ def test_a_flat_spectrum_stays_flat_up_to_the_edge_of_its_empty_bands():
 
 def test_a_conversion_is_sharpened_unless_told_otherwise(sing):
     song = phrase(1, 1)
-    default, half, none = (sing(song, sharpen=amount) for amount in (None, 0.5, 0))
-    assert np.array_equal(default, half)
+    default, stated, none = (sing(song, sharpen=amount) for amount in (None, 0.8, 0))
+    assert np.array_equal(default, stated)
     assert not np.allclose(default, none, atol=1e-3)
     with pytest.raises(MelismaError, match="sharpen"):
         sing(song, sharpen=3)

@@ -55,11 +55,14 @@ def test_with_enough_lookahead_the_chain_gives_the_same_however_it_is_cut(voice,
 
 @pytest.mark.parametrize(("block_ms", "lookahead_ms"), [(70, 46), (200, 400)])
 def test_a_stream_equals_a_file_at_equal_lookahead_however_its_blocks_are_cut(run, block_ms, lookahead_ms):
-    """With a voice that takes audio at its own level, since only a file can know the level of the whole song."""
+    """With a voice that takes audio at its own level, since only a file can know the level of the whole song.
+
+    The phase of a singer's own pulses sums up every small difference in pitch, so this takes the source's.
+    """
     song, bundle = phrase(3, 3), load_bundle(run)
     config = replace(bundle.config, features=replace(bundle.config.features, level=None))
     voice = Voice(replace(bundle, config=config))
-    options = {"block_ms": block_ms, "lookahead_ms": lookahead_ms, "steps": 0, "guidance": 0}
+    options = {"block_ms": block_ms, "lookahead_ms": lookahead_ms, "steps": 0, "excitation": "source"}
     stream = voice.stream(RATE, "alto", 0, **options)
     lead = stream.latency - round(stream.block_size)  # the silence with which a stream starts
     file = voice.convert(np.pad(song, (lead, 0)), RATE, "alto", 0, **options)[lead:]

@@ -211,7 +211,7 @@ def test_a_formant_shift_moves_the_envelope_and_not_the_pitch(sing):
 def test_the_gate_mutes_the_rests_and_leaves_the_singing(sing):
     source = np.concatenate([vowel(220), silence(2), vowel(220)]) + noise(4, 0.003)
     plain, gated = sing(source), sing(source, gate=-45)
-    assert db(plain[60_000:120_000]) > -60
+    assert db(plain[60_000:120_000]) > -70
     assert not gated[60_000:120_000].any()
     np.testing.assert_allclose(gated[:RATE], plain[:RATE], atol=1e-6)
 

@@ -90,7 +90,7 @@ def test_what_a_program_changes_in_a_config_counts_as_typed(trained):
 
 
 def test_a_typed_value_holds_though_it_is_the_plain_default(tmp_path):
-    assert resolved(tmp_path).sampling.guidance == 0
+    assert resolved(tmp_path).sampling.guidance == 0.5
     config = resolved(tmp_path, "sampling.guidance=0.25")
     assert (config.sampling.guidance, config.train.init_from) == (0.25, "base")
 
@@ -108,7 +108,7 @@ def test_one_size_changes_one_thing_and_the_log_says_why(tmp_path, said, width):
     assert differences(default, own) == {"model.prior.width": width, "train.init_from": "scratch"}
     trainer.resolution.report()
     assert "does not fit model.prior.width" in said[0]
-    assert said[1] == "The base model's sizes: model.prior.blocks=4 model.gated.blocks=3"
+    assert said[1].startswith("The base model's sizes: model.prior.blocks=4 model.gated.blocks=3 model.memory")
 
 
 def test_a_hub_commit_goes_with_its_model():

@@ -25,7 +25,16 @@ from melisma.dsp.levels import active_rms, frame_levels
 from melisma.dsp.seeds import Stream, noise_at
 from melisma.features.pitch_track import BLOCK_SECONDS, CONTEXT_SECONDS, held_pitch, swift_track
 from melisma.features.profile import Profiler
-from melisma.inference.chain import MODEL_CONTEXT_SECONDS, Block, Chain, RumbleStage, ShiftStage, Timing, WindowedStage
+from melisma.inference.chain import (
+    MODEL_CONTEXT_SECONDS,
+    Block,
+    Chain,
+    PhaseStage,
+    RumbleStage,
+    ShiftStage,
+    Timing,
+    WindowedStage,
+)
 from melisma.inference.loudness import LoudnessStage
 
 HERE = Path(__file__).parent
@@ -34,6 +43,8 @@ MEL, PITCH = MelConfig(**VOICE["mel"]), PitchConfig(**VOICE["pitch"])
 GRAPHS = {path.stem: onnxruntime.InferenceSession(path) for path in HERE.glob("*.onnx")}
 SPEECH_RATE, SPEECH_HOP, SPEECH_FRAMES = 16_000, 320, 1500  # Whisper's
 SYNTHESIS_CONTEXT_SECONDS = 0.7
+EXCITATIONS = {name: graph for name, graph in {"singer": "harmonic", "source": "synthesis"}.items() if graph in GRAPHS}
+EXCITATION = next(iter(EXCITATIONS))  # the default
 
 
 def run(graph: str, **inputs: np.ndarray) -> np.ndarray:
@@ -56,18 +67,26 @@ def content_of(audio: np.ndarray) -> np.ndarray:
     return before + (place % 1)[:, None] * (after - before)
 
 
+def room_of(window: Block) -> np.ndarray:
+    return run("room", audio=window.filtered * window.gain, content=window.content)
+
+
 def mel_of(window: Block, singer: np.ndarray) -> np.ndarray:
+    window = window.dried()
     breath = noise_at(0, Stream.TEMPLATE, 0, window.audio.size).reshape(window.audio.shape)
     noise = noise_at(0, Stream.SAMPLING, window.start * MEL.bands, len(window) * MEL.bands).reshape(len(window), -1)
     inputs = {"audio": window.filtered * window.gain, "content": window.content, "singer": singer, "noise": noise}
     return run("acoustic", pitch=window.pitch, voiced=window.voiced, rest=window.rest, breath=breath, **inputs)
 
 
-def audio_of(window: Block) -> np.ndarray:
+def audio_of(window: Block, graph: str) -> np.ndarray:
+    window = window.dried()
     breath = noise_at(0, Stream.VOCODER, window.start * MEL.hop, window.audio.size).reshape(window.audio.shape)
     inputs = {"mel": window.mel, "shifted": window.shifted * window.gain, "ratio": window.ratio, "breath": breath}
     curves = {"pitch": window.pitch, "voiced": window.voiced, "rest": window.rest}
-    return run("synthesis", bandwidth=np.array(window.bandwidth_hz), **curves, **inputs) / window.gain
+    if graph == "harmonic":
+        inputs |= {"dry": window.dry, "phase": np.array(window.phase[0])}
+    return run(graph, bandwidth=np.array(window.bandwidth_hz), **curves, **inputs) / window.gain
 
 
 class GraphStage(WindowedStage):
@@ -95,7 +114,9 @@ def analysed(audio: np.ndarray, rate: int, shift: float) -> Block:
     return Block(0, len(audio), pitch, voiced, ratio, profile.rest, singing_rms, VOICE["level"], profile.bandwidth_hz)
 
 
-def convert(samples: np.ndarray, rate: int, singer: np.ndarray, shift: float) -> np.ndarray:
+def convert(
+    samples: np.ndarray, rate: int, singer: np.ndarray, shift: float, excitation: str = EXCITATION
+) -> np.ndarray:
     """Mono samples to as many. `singer` has a share for each of the voice's singers."""
     audio = framed(soxr.resample(samples.astype(np.float32), rate, MEL.sample_rate), MEL.hop)
     timing = Timing.of_file(MEL)
@@ -104,10 +125,15 @@ def convert(samples: np.ndarray, rate: int, singer: np.ndarray, shift: float) ->
     )
     chain = Chain(
         timing,
-        [RumbleStage(MEL)],
+        [RumbleStage(MEL), PhaseStage(MEL)],
         [content, ShiftStage(MEL, PITCH.low_hz)],
+        *([[GraphStage("room", room_of, timing, MODEL_CONTEXT_SECONDS)]] if "room" in GRAPHS else []),
         [GraphStage("mel", lambda window: mel_of(window, singer), timing, MODEL_CONTEXT_SECONDS)],
-        [GraphStage("sung", audio_of, timing, SYNTHESIS_CONTEXT_SECONDS)],
+        [
+            GraphStage(
+                "sung", lambda window: audio_of(window, EXCITATIONS[excitation]), timing, SYNTHESIS_CONTEXT_SECONDS
+            )
+        ],
         [LoudnessStage(timing)],
     )
     sung = np.concatenate([*chain.over(analysed(audio, rate, shift), [audio.ravel()])])
@@ -135,6 +161,7 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="a .wav")
     parser.add_argument("--singer", choices=names, default=names[0], required=len(names) > 1)
     parser.add_argument("--shift", type=float, default=0, help="semitones")
+    parser.add_argument("--excitation", choices=list(EXCITATIONS), default=EXCITATION, help="whose pulses are heard")
     parser.add_argument("--overwrite", action="store_true", help="replace a file that this script did not make")
     args = parser.parse_args()
     try:
@@ -143,7 +170,7 @@ def main() -> None:
             sys.exit("Error: The output is also the input, which would be lost.")
         if args.output.exists() and not (args.overwrite or is_unchanged_output(args.output)):
             sys.exit(f"Error: {args.output} would be lost. Choose another name, or add --overwrite.")
-        sung = convert(samples.mean(1), rate, np.eye(len(names))[names.index(args.singer)], args.shift)
+        sung = convert(samples.mean(1), rate, np.eye(len(names))[names.index(args.singer)], args.shift, args.excitation)
         with soundfile.SoundFile(data := io.BytesIO(), "w", rate, 1, "FLOAT", format="WAV") as sound:
             sound.comment = comment_for(sung)
             sound.write(sung.astype(np.float32))

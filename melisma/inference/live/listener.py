@@ -17,7 +17,7 @@ from melisma.features.profile import Profiler
 from melisma.inference.chain import Block, Timing
 from melisma.inference.request import Request
 from melisma.inference.singing import MAX_SOURCE_SHIFT
-from melisma.modules.singers import SingerRecord
+from melisma.modules.singers import LEAST_SHARE, SingerRecord
 from melisma.music.ranges import FRY_HZ, octave_shift
 
 MEMORY_SECONDS = 30.0
@@ -48,6 +48,7 @@ class Listener:
         self._hum, self._octave = RunningHum(mel.frame_rate), RunningOctave(mel.frame_rate)
         self._held_hz = RESTING_HZ  # of the last final frame
         self._request: Request | None = None
+        self._glide: tuple[SingerRecord, SingerRecord, float] | None = None  # from, to, and the share that is left
 
     def __call__(self, audio: np.ndarray, request: Request) -> Block:
         """From the next `timing.frames` hops at the mel's rate."""
@@ -62,7 +63,7 @@ class Listener:
         self.semitones = settings.offset + (
             self._octave.shift_for(request.singer) if settings.is_shift_automatic else 0
         )
-        is_far = abs(self.semitones) > MAX_SOURCE_SHIFT
+        automatic = "singer" if request.has_memory else "pulses" if abs(self.semitones) > MAX_SOURCE_SHIFT else "source"
         return Block(
             start,
             self.timing.frames,
@@ -73,7 +74,7 @@ class Listener:
             singing_rms=self.singing_rms,
             level=level,
             bandwidth_hz=profile.bandwidth_hz,
-            excitation=("pulses" if is_far else "source") if settings.excitation == "auto" else settings.excitation,
+            excitation=automatic if settings.excitation == "auto" else settings.excitation,
             gate_db=request.gate_db(profile),
             request=self._glided(request),
             audio=self._audio[-self.length * self.config.mel.hop :].reshape(self.length, -1),
@@ -103,8 +104,10 @@ class Listener:
         """One step from the singer and the formant of the last block towards the wanted ones."""
         now = self._request or wanted
         share = 1 - math.exp(-self.timing.frames / self.config.mel.frame_rate / GLIDE_SECONDS)
-        parts = {name: old for name, old in vars(now.record).items() if name != "range_hz"}
-        record = SingerRecord(**{name: old.lerp(getattr(wanted.record, name), share) for name, old in parts.items()})
+        old, new, left = self._glide or (wanted.record, wanted.record, 0.0)
+        old, left = (old, left * (1 - share)) if new is wanted.record else (now.record, 1 - share)
+        record = old.towards(wanted.record, 1 - left) if left > LEAST_SHARE else wanted.record
+        self._glide = old, wanted.record, left
         behind = (now.settings.formant - wanted.settings.formant) * (1 - share)
         settings = replace(wanted.settings, formant=wanted.settings.formant + behind * (abs(behind) > 0.01))
         self._request = replace(wanted, settings=settings, record=record)

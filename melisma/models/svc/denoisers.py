@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from melisma.config import ModelConfig
+from melisma.config import MemoryConfig, ModelConfig
 from melisma.config.registry import Registry
 from melisma.models.objectives import OBJECTIVES
 from melisma.modules.blocks import BlockList, DilatedBlock, GatedBlock, StepEncoder, zeroed
 from melisma.modules.inputs import Condition
+from melisma.modules.memory import MemoryRead
 from melisma.modules.singers import SingerTable
 
 
@@ -48,6 +49,20 @@ class DiffusionWrapper(nn.Module):
         return self.objective.with_skip(output, noisy, timesteps) if self.denoiser.takes_skip else output
 
 
+class NoisyRead(nn.Module):
+    """Reads the memory with the envelope as drawn so far, which leads to one of its sounds and not their mean."""
+
+    def __init__(self, config: MemoryConfig, bands: int, width: int) -> None:
+        super().__init__()
+        self.read, self.clarity = MemoryRead(config, bands, width, config.reads), zeroed(nn.Linear(width, bands))
+
+    def forward(self, noisy: Tensor, step: Tensor, hidden: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
+        recalled = condition.recalled
+        assert recalled is not None
+        shape = recalled.shape + self.clarity(step)[:, None].sigmoid() * noisy / 2
+        return self.read(recalled.key, F.layer_norm(hidden, hidden.shape[-1:]), shape, condition.inputs)
+
+
 @DENOISERS.register("gated")
 class GatedDenoiser(Denoiser):
     def __init__(self, model: ModelConfig, bands: int, condition_width: int, singers: int) -> None:
@@ -58,13 +73,15 @@ class GatedDenoiser(Denoiser):
         self.singer = SingerTable(singers, config.width, spread=0.3)
         self.blocks = BlockList(GatedBlock(config.width, config.kernel) for _ in range(config.blocks))
         self.output = zeroed(nn.Linear(config.width, 3 * bands))
+        self.recall = NoisyRead(model.memory, bands, config.width) if model.memory.slots else None
 
     def forward(self, noisy: Tensor, step: Tensor, condition: Condition) -> Tensor:
         inputs = condition.inputs
         hidden = self.input(noisy) + self.condition(condition.hidden)
-        hidden = self.blocks(hidden, F.silu(step + self.singer.read(inputs.singer)), inputs.mask)
+        pattern, added = self.recall(noisy, step, hidden, condition) if self.recall else (inputs.features.template, 0)
+        hidden = self.blocks(hidden + added, F.silu(step + self.singer.read(inputs.singer)), inputs.mask)
         value, gate, depth = self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().chunk(3, dim=-1)
-        return value + gate * noisy + depth * inputs.features.template
+        return value + gate * noisy + depth * pattern
 
     @staticmethod
     def step_encoder(model: ModelConfig) -> nn.Module:

@@ -3,12 +3,19 @@
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.config import SamplingConfig
 from melisma.dsp.mel import LOG_FLOOR
 from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import Condition, ModelInputs
+
+FOCUS = 1.5  # by which each unit of guidance sharpens the reading of a memory
+# What a unit of guidance adds. The first alone keeps some of the source's voice, and the second alone is rough.
+GAINED, OFFERED = 0.55, 0.36
+IN_A_ROOM = 0.8  # of the guidance is dropped
+FINE_BANDS = 13  # a formant that is narrower is a fine one
 
 
 class MelGenerator(nn.Module):
@@ -31,9 +38,19 @@ class MelGenerator(nn.Module):
         return torch.where(inputs.bands, model.scaling.decode(signal, condition).clamp(min=LOG_FLOOR), LOG_FLOOR)
 
     def _guided(self, inputs: ModelInputs) -> Condition:
-        """Regression pulls every singer towards the average one. Guidance undoes some of that."""
+        """Regression pulls every singer towards the average one. Guidance undoes some of that.
+
+        It adds more of what the memory gave, and twice as much of the fine formants, which tell most of the singer.
+        A model without a memory is pushed away from its average singer.
+        """
         model, guidance, count = self.model, self.sampling.guidance, self.model.singer_count
-        condition = model.encoder(inputs)
+        condition = model.encoder(inputs, 1 + FOCUS * guidance)
+        if condition.prior is not None and (recalled := condition.recalled):
+            gained = (GAINED * recalled.gained + OFFERED * recalled.offered) * inputs.singer.remembered
+            if model.dryer:  # a sound that was heard in a room finds its slot less surely
+                gained = gained * (1 - IN_A_ROOM * model.dryer.presence(inputs))
+            fine = gained - F.avg_pool1d(gained, FINE_BANDS, 1, FINE_BANDS // 2, count_include_pad=False)
+            return replace(condition, prior=condition.prior + guidance * (gained + fine))
         if condition.prior is None or (count == 1 and not model.reference) or not guidance:
             return condition
         everyone = model.singer(inputs.features.mel.new_full((inputs.mask.shape[0], count), 1 / count))

@@ -7,12 +7,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from melisma.config import FeatureConfig, ModelConfig, PriorEncoderConfig, TableEncoderConfig
+from melisma.config import FeatureConfig, MelConfig, ModelConfig, TableEncoderConfig
 from melisma.models.svc.centring import Centring
 from melisma.models.svc.denoisers import DiffusionWrapper
-from melisma.models.svc.scaling import MinMaxScaling, ResidualScaling, Scaling
+from melisma.models.svc.scaling import EnvelopeScaling, MinMaxScaling, ResidualScaling, Scaling
 from melisma.modules import parts
 from melisma.modules.condition import ConditionEncoder, PriorHead
+from melisma.modules.dryer import Dryer
+from melisma.modules.memory import MemoryTable, Slots, clustered
+from melisma.modules.recall import RecallHead
 from melisma.modules.reference import ReferenceEncoder, ReferenceFrames
 from melisma.modules.singers import MelStatistics, SingerRecord, SingerTable, blend_rows
 
@@ -24,16 +27,17 @@ class SVCModel(nn.Module):
         self, config: ModelConfig, features: FeatureConfig, content_widths: Sequence[int], singers: int
     ) -> None:
         super().__init__()
-        self.config, self.singer_count, bands = config, singers, features.mel.bands
+        self.config, self.singer_count, self.bands = config, singers, (bands := features.mel.bands)
         columns = [range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(content_widths)])]
         if config.encoder == "prior":
-            self.encoder = _prior_encoder(config.prior, columns, bands, singers)
+            self.encoder = _prior_encoder(config, columns, features.mel, singers)
         else:
             self.encoder = _table_encoder(config.tables, columns, features, singers)
         self.centring = Centring(singers, sum(content_widths)) if config.encoder == "prior" else None
         self.diffusion = DiffusionWrapper(config, bands, self.encoder.width, singers)
+        residual = EnvelopeScaling if config.memory.slots else ResidualScaling
         scalings = {
-            "residual": lambda: ResidualScaling(bands, config.prior.loud_band_weight),
+            "residual": lambda: residual(features.mel, config.prior.loud_band_weight),
             "min_max": lambda: MinMaxScaling(singers, bands),
             "none": Scaling,
         }
@@ -42,6 +46,11 @@ class SVCModel(nn.Module):
         for table in self.singer_tables():
             table.columns = slice(start, start := start + table.rows.shape[1])
         self.reference = ReferenceEncoder(config.reference, bands, start) if config.is_base else None
+        self.dryer = Dryer(config.dryer, sum(content_widths)) if config.dryer.width else None
+        has_table = config.memory.slots and not config.is_base  # a base remembers nobody
+        self.memories = MemoryTable(config.memory, bands, singers) if has_table else None
+        if has_table and self.encoder.recall:  # it then serves only to start a new singer's slots
+            self.encoder.recall.writer.requires_grad_(False)
 
     def set_statistics(self, statistics: MelStatistics) -> None:
         if self.encoder.head is not None:
@@ -54,12 +63,21 @@ class SVCModel(nn.Module):
         """The record of each item's singer or blend, from its shares [B, S] in the tables."""
         empty, head, scaling = shares.new_zeros(shares.shape[0], 0), self.encoder.head, self.scaling
         ends = [scaling.low, scaling.high] if isinstance(scaling, MinMaxScaling) else []
+        memory, remembered = self._no_memory(shares) if self.memories is None else self.memories(shares)
         return SingerRecord(
             embedding=torch.cat([table(shares) for table in self.singer_tables()] or [empty], dim=1),
             mean_spectrum=empty if head is None else blend_rows(shares, head.mean),
             mean_content=empty if self.centring is None else shares @ self.centring.mean,
             mel_range=torch.stack([blend_rows(shares, end) for end in ends] or [empty, empty], dim=1),
+            memory=memory,
+            shares=remembered,
         )
+
+    def _no_memory(self, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """Blank slots that count for nothing, or none at all if the model reads none."""
+        config, items = self.config.memory, shares.shape[0]
+        shape = (1, config.slots, sum(Slots.widths(config, self.bands))) if config.slots else (0, 0, 0)
+        return shares.new_zeros(shape).expand(items, -1, -1, -1), shares.new_zeros(items, shape[0])
 
     def singer_from(self, reference: ReferenceFrames) -> SingerRecord:
         """A base model's record of each item's singer. Its one row is the average singer's."""
@@ -67,14 +85,32 @@ class SVCModel(nn.Module):
         mean_spectrum = reference.mean_spectrum()
         average = self.singer(torch.ones_like(mean_spectrum[:, :1]))
         embedding = average.embedding + self.reference(reference, mean_spectrum)
-        return replace(average, embedding=embedding, mean_spectrum=mean_spectrum)
+        record = replace(
+            average, embedding=embedding, mean_spectrum=mean_spectrum, mean_content=reference.mean_content()
+        )
+        if self.encoder.recall is None:
+            return record
+        slots = self.encoder.recall.remember(reference, mean_spectrum, record.mean_content)
+        return replace(record, memory=slots[:, None], shares=torch.ones_like(mean_spectrum[:, :1]))
+
+    @torch.no_grad()
+    def remember(self, row: int, frames: ReferenceFrames) -> None:
+        """Fill a singer's memory from a batch of one."""
+        recall, head, centring = self.encoder.recall, self.encoder.head, self.centring
+        assert recall is not None
+        assert head is not None
+        assert centring is not None
+        assert self.memories is not None
+        slots = recall.remember(frames, head.mean[row, None], centring.mean[row, None])[0]
+        self.memories.fill(row, clustered(slots, self.config.memory, self.bands))
 
     def singer_tables(self) -> list[SingerTable]:
         """In the order in which they lie side by side in an embedding."""
         return [module for module in self.modules() if isinstance(module, SingerTable)]
 
 
-def _prior_encoder(config: PriorEncoderConfig, columns: list[range], bands: int, singers: int) -> ConditionEncoder:
+def _prior_encoder(model: ModelConfig, columns: list[range], mel: MelConfig, singers: int) -> ConditionEncoder:
+    config, bands, memory = model.prior, mel.bands, model.memory
     layers: dict[str, nn.Module] = {
         **{f"content{i}": parts.ContentPart(c, config.width, config.content_dropout) for i, c in enumerate(columns)},
         "curves": parts.CurvesPart(config.width),
@@ -82,7 +118,8 @@ def _prior_encoder(config: PriorEncoderConfig, columns: list[range], bands: int,
         "singer": parts.SingerPart(singers, config.width, spread=0.3),
     }
     head = PriorHead(singers, bands, config.width, config.blocks, config.kernel)
-    return ConditionEncoder(layers, config.width, head=head)
+    recall = RecallHead(memory, mel, columns[-1].stop, singers, config.width, config.kernel) if memory.slots else None
+    return ConditionEncoder(layers, config.width, head=head, recall=recall)
 
 
 def _table_encoder(

@@ -5,10 +5,16 @@ import math
 import torch
 from torch import Tensor, nn
 
+from melisma.config import MelConfig
+from melisma.dsp.envelope import Envelope
+from melisma.dsp.mel import LOG_FLOOR, band_edges_hz
 from melisma.modules.inputs import Condition, ModelInputs
 from melisma.modules.losses import Loss, Losses
 
 STARTING_SPREAD = 0.6  # nats
+UNDERTONE_NATS = 4.0  # by which the bands below the fundamental lie under a frame's peak, at least
+FUNDAMENTAL_HZ = 100.0  # how far its skirt reaches down
+SIDE_FACTOR = 0.3  # of the losses on the whole mel, beside that on the envelope
 
 
 class Scaling(nn.Module):
@@ -36,10 +42,10 @@ class ResidualScaling(Scaling):
     prior, and needs no synchronisation beyond that of any gradient.
     """
 
-    def __init__(self, bands: int, loud_band_weight: float) -> None:
+    def __init__(self, mel: MelConfig, loud_band_weight: float) -> None:
         super().__init__()
         self.loud_band_weight = loud_band_weight
-        self.log_spread = nn.Parameter(torch.full((bands,), math.log(STARTING_SPREAD)))
+        self.log_spread = nn.Parameter(torch.full((mel.bands,), math.log(STARTING_SPREAD)))
 
     def encode(self, mel: Tensor, condition: Condition) -> Tensor:
         return ((mel - _prior(condition)) / self.log_spread.exp()).detach()
@@ -56,12 +62,50 @@ class ResidualScaling(Scaling):
         return 1 + self.loud_band_weight * inputs.bands.sum(-1, keepdim=True) * shares
 
     def losses(self, mel: Tensor, condition: Condition, importance: Tensor) -> Losses:
-        residual = mel - _prior(condition)
+        residual, inputs = mel - _prior(condition), condition.inputs
+        return {"prior": Loss(inputs.frame_sum(importance * residual.abs())), "spread": self._spread(residual, inputs)}
+
+    def _spread(self, residual: Tensor, inputs: ModelInputs) -> Loss:
         nll = (residual.detach() / self.log_spread.exp()).square() / 2 + self.log_spread
-        return {
-            "prior": Loss(condition.inputs.frame_sum(importance * residual.abs())),
-            "spread": Loss(condition.inputs.frame_sum(nll), factor=0.1),
+        return Loss(inputs.frame_sum(nll), factor=0.1)
+
+
+class EnvelopeScaling(ResidualScaling):
+    """What the prior misses of the envelope alone. The rest of a mel's residual is noise between its harmonics."""
+
+    under_hz: Tensor  # [M] the pitch from which each band lies clear below the fundamental
+
+    def __init__(self, mel: MelConfig, loud_band_weight: float) -> None:
+        super().__init__(mel, loud_band_weight)
+        self.envelope = Envelope(mel)
+        self.register_buffer("under_hz", band_edges_hz(mel)[2:] + FUNDAMENTAL_HZ, persistent=False)
+
+    def encode(self, mel: Tensor, condition: Condition) -> Tensor:
+        return (self._residual(mel, condition) / self.log_spread.exp()).detach()
+
+    def decode(self, signal: Tensor, condition: Condition) -> Tensor:
+        """A sound that was sung lower has energy below this note's fundamental, which would come out as a roar."""
+        features, remembered = condition.inputs.features, condition.inputs.singer.remembered
+        mel = super().decode(signal * remembered, condition)
+        is_under = (self.under_hz < features.pitch[..., None]) & features.voiced[..., None]
+        peak = mel.where(condition.inputs.bands & ~is_under, LOG_FLOOR).amax(-1, keepdim=True)
+        return mel - (mel - peak + UNDERTONE_NATS).clamp(min=0) * is_under * remembered
+
+    def losses(self, mel: Tensor, condition: Condition, importance: Tensor) -> Losses:
+        assert condition.recalled is not None
+        recalled, inputs, residual = condition.recalled, condition.inputs, self._residual(mel, condition)
+        errors = {
+            "envelope": (residual, 1.0),
+            "prior": (mel - recalled.envelope.detach() - recalled.harmonics, SIDE_FACTOR),
+            "unaided": (mel - recalled.unaided, SIDE_FACTOR),
         }
+        losses = {name: Loss(inputs.frame_sum(importance * e.abs()), factor) for name, (e, factor) in errors.items()}
+        return losses | {"spread": self._spread(residual, inputs)}
+
+    def _residual(self, mel: Tensor, condition: Condition) -> Tensor:
+        assert condition.recalled is not None
+        features = condition.inputs.features
+        return self.envelope(mel, features.pitch, features.voiced) - condition.recalled.envelope
 
 
 class MinMaxScaling(Scaling):

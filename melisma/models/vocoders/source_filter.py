@@ -8,11 +8,11 @@ import math
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from melisma.audio.melody import Melody
-from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, power_of
+from melisma.dsp.envelope import Envelope
+from melisma.dsp.mel import LOG_FLOOR, MelTransform, band_edges_hz, power_of
 from melisma.dsp.smoothing import REACH, smoothed
 from melisma.models.vocoders.interface import Position
 from melisma.models.vocoders.weightless import WeightlessVocoder
@@ -39,6 +39,31 @@ class Excitation(NamedTuple):
     bandwidth_hz: float | Tensor
     fill: bool  # with pulses and noise, above the bandwidth
     ratio: Tensor | float = 1.0  # [T] by which its pitch was moved
+    dry: Tensor | float = 1.0  # [T] the singer's share of its amplitude, beside the room's
+
+    @property
+    def hidden_noise(self) -> Tensor:
+        """To raise a pitch the shifter repeats periods, noise and all, so there was about this many times as much."""
+        return torch.as_tensor(self.ratio).clamp(min=1).sqrt()
+
+    def beyond_bandwidth(self, hz: Tensor) -> Tensor:
+        """From 0 where it has sound to 1 where it has none."""
+        return ramp(hz / self.bandwidth_hz, 1 - CROSSOVER, 1)
+
+
+class Periodicity:
+    """The autocorrelation at one period, less the window's own effect on it."""
+
+    def __init__(self, transform: MelTransform) -> None:
+        self.window_power = torch.fft.rfft(transform.window).abs().square()
+        self.window_power[0] /= 2
+        self.hz = torch.linspace(0, transform.config.sample_rate / 2, len(self.window_power)).to(self.window_power)
+
+    def __call__(self, powers: list[Tensor], pitch: Tensor) -> list[Tensor]:
+        """Each [T, bins] to [T]."""
+        comb = (self.hz * (2 * torch.pi / pitch[:, None])).cos_()
+        of_window = (comb @ self.window_power / self.window_power.sum()).clamp(min=0.1)
+        return [torch.linalg.vecdot(power, comb) / (power.sum(1) + 1e-20) / of_window for power in powers]
 
 
 class SourceFilter:
@@ -48,11 +73,9 @@ class SourceFilter:
         self.context_frames = vocoder.context_frames + round(REACH * (2 * self.gain_frames + self.correction_frames))
         edges = band_edges_hz(mel).to(vocoder.device)
         self.centres, self.widths = edges[1:-1], (edges[2:] - edges[:-2]) / 2
-        self.starts = self.centres - self.widths / 2
-        self.hz = torch.linspace(0, mel.sample_rate / 2, mel.fft_size // 2 + 1, device=vocoder.device)
+        self.envelope, self.periodicity = Envelope(mel).to(vocoder.device), Periodicity(self.transform)
+        self.hz = self.periodicity.hz
         self.covered = vocoder.spread.sum(0) > 0  # the bins that lie in a band
-        self.window_power = torch.fft.rfft(self.transform.window).abs().square()
-        self.window_power[0] /= 2
 
     def __call__(self, mel: Tensor, melody: Melody, position: Position, source: Excitation) -> Tensor:
         """A log-mel [T, M] to [T * hop] samples."""
@@ -83,7 +106,7 @@ class SourceFilter:
         spectrum = self.transform.stft(source.audio)
         power = power_of(spectrum)
         present = self.transform.bands_of_power(power)
-        target = self._target(wanted, present, melody, power, source.ratio)
+        target = self._target(wanted, present, melody, power, source.hidden_noise)
         gain = self._log_gain(target, present, melody.voiced, source.rest[:, None])
         # An empty band's gain is huge, and would spill into the last full one.
         last = ((self.centres <= source.bandwidth_hz).sum() - 1).clamp(min=0)
@@ -96,48 +119,24 @@ class SourceFilter:
 
     def _fill_share(self, source: Excitation) -> Tensor:
         """[bins], of the power."""
-        return _ramp(self.hz / source.bandwidth_hz, 1 - CROSSOVER, 1) * source.fill
+        return source.beyond_bandwidth(self.hz) * source.fill
 
     def _fill(self, synthetic: Tensor, wanted: Tensor, source: Excitation, first: int) -> Tensor:
         """Complex [T, bins from `first`]: pulses and noise with the wanted mel, above the bandwidth."""
         size, angle = self._fill_share(source)[first:].sqrt(), self.vocoder.dispersion[first:]
         return self.vocoder.fit(synthetic, wanted, first) * torch.complex(size * angle.cos(), size * angle.sin())
 
-    def _periodicity(self, powers: list[Tensor], pitch: Tensor) -> list[Tensor]:
-        """Each [T, bins] to [T]: the autocorrelation at one period, less the window's own effect on it."""
-        comb = (self.hz * (2 * torch.pi / pitch[:, None])).cos_()
-        of_window = (comb @ self.window_power / self.window_power.sum()).clamp(min=0.1)
-        return [torch.linalg.vecdot(power, comb) / (power.sum(1) + 1e-20) / of_window for power in powers]
-
-    def _target(self, wanted: Tensor, present: Tensor, melody: Melody, power: Tensor, ratio: Tensor | float) -> Tensor:
+    def _target(self, wanted: Tensor, present: Tensor, melody: Melody, power: Tensor, hidden: Tensor) -> Tensor:
         """[T, M]. A voice generates clean harmonics, and fitting a rough sound to them would comb out its breath or
         rasp. Such a frame takes only the wanted envelope."""
         width = torch.where(melody.voiced, melody.pitch, UNVOICED_DETAIL_HZ)
-        tilt = torch.div(*self._power_around(torch.stack([wanted, present]), width))
-        periodicities = self._periodicity([power, self.vocoder.to_bins(tilt).mul_(power)], melody.pitch)
-        # To raise a pitch the shifter repeats periods, noise and all, which hides about this much of the noise.
-        hidden = torch.as_tensor(ratio).clamp(min=1).sqrt()
+        tilt = torch.div(*self.envelope.mean_around(torch.stack([wanted, present]).square(), width))
+        periodicities = self.periodicity([power, self.vocoder.to_bins(tilt).mul_(power)], melody.pitch)
         noise, tilted_noise = (((1 - each) * hidden).clamp(min=1 - CLEAN) for each in periodicities)
         # An envelope that lifts the noisy bands would make it rougher than it was, which some of the combing undoes.
-        roughened = _ramp((tilted_noise / noise).log(), *ROUGHER_NATS)
-        detail = (_ramp(1 - noise, ROUGH, CLEAN).maximum(roughened) * melody.voiced)[:, None]
+        roughened = ramp((tilted_noise / noise).log(), *ROUGHER_NATS)
+        detail = (ramp(1 - noise, ROUGH, CLEAN).maximum(roughened) * melody.voiced)[:, None]
         return wanted**detail * (present * tilt.sqrt()) ** (1 - detail) * (wanted > 0)
-
-    def _power_around(self, bands: Tensor, width_hz: Tensor) -> Tensor:
-        """[N, T, M]: the power in the stretch of `width_hz` [T] around each band."""
-        power = bands.square() * self.widths
-        half = (width_hz[:, None] / 2).maximum(self.widths / 2)
-        hz = torch.cat([self.centres + half, self.centres - half], 1)
-        band = (torch.searchsorted(self.starts, hz) - 1).clamp(min=0)
-        share = ((hz - self.starts[band]) / self.widths[band]).clamp(0, 1)
-        band = band.expand(len(power), -1, -1)
-        part = share * power.gather(2, band)
-        # Summed from whichever end holds less, or rounding would lose the faint bands.
-        below = F.pad(power.cumsum(2), (1, 0)).gather(2, band) + part
-        above = power.flip(2).cumsum(2).flip(2).gather(2, band) - part
-        (below_top, below_bottom), (above_top, above_bottom) = below.chunk(2, 2), above.chunk(2, 2)
-        within = torch.where(below_top < above_bottom, below_top - below_bottom, above_bottom - above_top)
-        return within.maximum(power / 2) + 1e-30
 
     def _log_gain(self, target: Tensor, present: Tensor, voiced: Tensor, rest: Tensor) -> Tensor:
         """[T, M]"""
@@ -151,6 +150,6 @@ class SourceFilter:
         return gain + smoothed((aimed / reached).log() / 2 * (1 - rest), self.gain_frames)  # each frame keeps its power
 
 
-def _ramp(values: Tensor, low: float, high: float) -> Tensor:
+def ramp(values: Tensor, low: float, high: float) -> Tensor:
     """0 up to `low`, and 1 from `high`."""
     return ((values - low) / (high - low)).clamp(0, 1)

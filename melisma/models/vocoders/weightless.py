@@ -86,7 +86,7 @@ class WeightlessVocoder(Vocoder):
     def spectra(self, mel: Tensor, melody: Melody, sources: Tensor) -> Spectra:
         """The STFT of the `sources`, fitted to the mel. Any batch dimensions may come in front."""
         wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)  # the floor stands for nothing at all
-        spectrum = self.excitation(melody, sources) * self._phases(mel, melody.pitch.to(self.device))
+        spectrum = self.excitation(melody, sources) * self.phases(mel, melody.pitch.to(self.device))
         for _ in range(FITS):
             spectrum = self.fit(spectrum, wanted)
         return self.refit(spectrum, wanted)
@@ -110,7 +110,7 @@ class WeightlessVocoder(Vocoder):
             spectrum = self.fit(consistent + MOMENTUM * (consistent - previous) if done else consistent, wanted)
         return Spectra(before, consistent, spectrum)
 
-    def _phases(self, mel: Tensor, pitch: Tensor) -> Tensor:
+    def phases(self, mel: Tensor, pitch: Tensor) -> Tensor:
         """[T, bins] of unit size. Bare pulses buzz and peak far above a real voice, whose throat rings after each
         one: so give them the minimum phase of the mel's envelope, and delay their highs a little."""
         angle = self.minimum_phase(mel.maximum(mel.amax(-1, keepdim=True) - PHASE_RANGE), pitch) + self.dispersion

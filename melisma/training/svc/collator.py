@@ -14,14 +14,15 @@ from melisma.data.clips import Clip, as_features, read_features, read_rows, read
 from melisma.data.crops import ContentShift, Crop
 from melisma.data.singers import Singer
 from melisma.dsp.mel import live_bands
-from melisma.features.extractor import FeatureExtractor
+from melisma.features.extractor import FeatureExtractor, loudness
 from melisma.features.pitch import continuous
 from melisma.io.devices import upload
 from melisma.modules.inputs import Features
 from melisma.modules.reference import ReferenceFrames
 from melisma.training.svc.batches import Batch
 
-CLIPS, FRAMES_EACH = 3, 64
+CLIPS, FRAMES_EACH = 4, 80  # of a reference
+GAP_FRAMES = 24  # between a crop and the frames of its reference
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,23 @@ class ReferenceSampler:
         rows, tops = [], []
         for crop in crops:
             rng, own = np.random.default_rng(crop.seed), self.voices[crop.clip.singer]
-            lengths = np.array([clip.frames for clip in own])
+            lengths = np.array([len(_apart(crop)) if clip == crop.clip else clip.frames for clip in own])
             for clip in (own[index] for index in rng.choice(len(own), CLIPS, p=lengths / lengths.sum())):
-                rows.append(read_rows(clip, rng.integers(clip.frames, size=FRAMES_EACH)))
+                # A song never shares its disguise with the reference, so neither does a crop.
+                version = int(clip == crop.clip and crop.version == 0) % clip.take.versions
+                frames = rng.choice(_apart(crop) if clip == crop.clip else clip.frames, FRAMES_EACH)
+                rows.append(read_rows(clip, frames, version))
                 tops += [clip.take.summary.bandwidth_hz] * FRAMES_EACH
-        features = as_features(np.concatenate(rows).reshape(len(crops), -1), with_content=False)
+        features = widened(as_features(np.concatenate(rows).reshape(len(crops), -1)))
         bands = live_bands(crops[0].clip.take.mel, torch.tensor(tops).view(len(crops), -1, 1))
-        return ReferenceFrames.of(widened(features), bands)
+        return ReferenceFrames.of(replace(features, loudness=loudness(features.mel)), bands)
+
+
+def _apart(crop: Crop) -> np.ndarray:
+    """The frames of its clip that would not give the crop's own away, or else the first one."""
+    frames = np.arange(crop.clip.frames)
+    apart = frames[(frames < crop.start - GAP_FRAMES) | (frames >= crop.stop + GAP_FRAMES)]
+    return apart if len(apart) else frames[:1]
 
 
 class Collator:
@@ -109,8 +120,8 @@ class Collator:
     def finish(self, loaded: Loaded) -> Batch:
         if isinstance(loaded, OnlineBatch):
             pairs = zip(loaded.crops, loaded.slices, strict=True)
-            slices = ((self.extractor(*whole, c.clip.speed(c.version)), c.clip.offset, c) for c, whole in pairs)
-            clips = [each.crop(offset + crop.start, offset + crop.stop) for each, offset, crop in slices]
+            slices = ((c.clip.augmented(self.extractor, *whole, c.version), c) for c, whole in pairs)
+            clips = [each.crop(crop.start, crop.stop) for each, crop in slices]
             loaded = self._packed(loaded.crops, Features.stack(clips))
         return (
             loaded.unpack(self.extractor.device)

@@ -5,13 +5,17 @@ from dataclasses import replace
 from typing import cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.config import OptimizerConfig
+from melisma.features.extractor import loudness
 from melisma.io.console import log
 from melisma.io.devices import upload
 from melisma.models.objectives import Objective
 from melisma.models.svc.model import SVCModel
+from melisma.modules.dryer import MOST_WETNESS, Room
+from melisma.modules.inputs import Features
 from melisma.modules.losses import Loss, Losses
 from melisma.modules.singers import SingerTable
 from melisma.training.places import SCRATCH
@@ -30,8 +34,9 @@ class DiffusionObjective(nn.Module):
         super().__init__()
         self.model = model
         self.lr_multipliers: dict[str, float] = {}  # see `OptimizerWrapper`
-        self.takes_halves = model.reference is None  # likewise; a reference's dropout is drawn by torch
+        self.takes_halves = not (model.reference and model.reference.dropout)  # likewise; torch draws that dropout
         self.rehearsal: Rehearsal | None = None
+        self.trains_dryer = model.dryer is not None and model.dryer.output.weight.requires_grad
 
     @property
     def scheduler(self) -> Objective:
@@ -41,13 +46,18 @@ class DiffusionObjective(nn.Module):
     def forward(self, batch: Batch, drawn: tuple[Tensor, Tensor] | None = None) -> Losses:
         """`drawn` is the timesteps [B] and the noise [B, T, M], if they are not to follow from the batch's seeds."""
         timesteps, noise = drawn or self.draw(batch)
-        inputs, scaling, mel = batch.inputs(self.model), self.model.scaling, batch.features.mel
+        heard, scaling, mel = batch.features, self.model.scaling, batch.features.mel
+        if self.model.dryer:  # the other parts are given the loudness without the room, as they will be by the dryer
+            batch = replace(batch, features=replace(heard, loudness=loudness(mel) * batch.mask[..., 0]))
+        inputs = batch.inputs(self.model)
         condition = self.model.encoder(replace(inputs, lots=(dropout := self._lots(batch))))
         clean, importance = scaling.encode(mel, condition), scaling.importance(inputs)
         noisy = self.scheduler.add_noise(clean, noise, timesteps)
         error = (self.model.diffusion(noisy, timesteps, condition) - self.scheduler.target(clean, noise)).square()
         losses = {self.scheduler.predicts: Loss(batch.frame_sum(importance * error))}
         losses |= scaling.losses(mel, condition, importance)
+        if (dryer := self.model.dryer) and self.trains_dryer:
+            losses |= _room_losses(dryer(heard.content, heard.loudness, batch.mask), heard, batch)
         if self.rehearsal:
             losses["rehearsal"] = self.rehearsal(self.model, batch, noisy, timesteps, dropout)
         return losses
@@ -65,11 +75,20 @@ class DiffusionObjective(nn.Module):
         return lots(upload(torch.tensor(batch.seeds), content.device), content[0].numel()).view_as(content)
 
 
+def _room_losses(room: Room, heard: Features, dry: Batch) -> Losses:
+    wetness, mask = (heard.loudness - dry.features.loudness).clamp(max=MOST_WETNESS), dry.mask[..., 0]
+    voicing = F.binary_cross_entropy_with_logits(room.voicing, heard.voiced.float(), reduction="none")
+    return {
+        "wetness": Loss(((room.wetness - wetness).abs() * mask).sum(), factor=0.5),
+        "voicing": Loss((voicing * mask).sum(), factor=0.1),
+    }
+
+
 class DiffusionTrainer(SVCTrainer):
     def build(self) -> dict[str, tuple[nn.Module, OptimizerConfig]]:
         model = self.build_model()
         encoder, wrapper, total = (
-            sum(parameter.numel() for parameter in part.parameters())
+            sum(parameter.numel() for parameter in part.parameters() if parameter.requires_grad)
             for part in (model.encoder, model.diffusion, model)
         )
         log.info(f"Parameters: ConditionEncoder {encoder:,}, DiffusionWrapper {wrapper:,}, total {total:,}.")

@@ -12,12 +12,22 @@ from melisma.formats.card import check_readable
 from melisma.formats.hub import BASE
 from melisma.formats.provenance import read_provenance
 from melisma.formats.vocoder import VOCODER_PLACE
-from melisma.formats.voice import BASE_FOLDER, Bundle, VoiceConfig, is_voice, load_bundle
+from melisma.formats.voice import (
+    BASE_FOLDER,
+    Bundle,
+    VoiceConfig,
+    is_voice,
+    load_bundle,
+    locate_voice,
+    read_voice_config,
+)
 from melisma.training.places import SCRATCH, is_there
 from melisma.training.resolution import Resolution
+from melisma.training.svc.upgrading import DISGUISE, SAMPLING, lacks_memory, upgraded_settings
 
 FROM_BASE, FROM_VOICE = "the base model", "another voice"  # as a voice's provenance spells them
-RECIPE = {"data": {"content_warp": 2.5}, "sampling": {"guidance": 0.0, "contrast": 0.3}}  # see docs/base.md
+RECIPE = {"data": DISGUISE, "sampling": SAMPLING | {"steps": 1, "centring": 0.0}}
+UPGRADE = "The voice has no memory of its singers yet, so it gets one"
 MIN_MINUTES, MAX_MINUTES, MINUTES_PER_MINUTE = 1.0, 10.0, 0.5
 # From little audio to plenty. Hard tuning gives a closer voice, and on little audio forgets the sounds that it lacks.
 AUDIO_MINUTES, LR_RATIOS, CONTENT_DROPOUTS = (3.0, 15.0), (0.5, 2.4), (PriorEncoderConfig.content_dropout, 0.85)
@@ -31,10 +41,33 @@ class Start:
     # and the vocoder from here: from its own voice, so that it does not depend on the one that it began from.
     bundle: Bundle | None = None
     is_own: bool = False
+    is_upgrade: bool = False  # those weights lack the memory that this run gives them
 
 
 def find_start(resolution: Resolution) -> Start:
     """Also settles `train.init_from`, and what follows from it."""
+    start = _with_memory(resolution, _named_start(resolution))
+    if not resolution.earlier and resolution.config.model.memory.slots is None:
+        resolution.settle({"model": {"memory": {"slots": 0}}})  # only a run of an earlier release has none stored
+    return start
+
+
+def _with_memory(resolution: Resolution, start: Start) -> Start:
+    """A voice is upgraded when a new run builds on it, and a run of an earlier release when a limit is raised."""
+    home, slots = resolution.earlier, resolution.config.model.memory.slots
+    if home and is_voice(home) and lacks_memory(read_voice_config(locate_voice(home))):
+        is_raised = any(key.startswith("train.max_") for key in resolution.changed())
+        bundle = load_bundle(home) if slots or (slots is None and is_raised) else None
+    else:
+        bundle = start.bundle if not home and slots != 0 else None
+    if bundle is None or not lacks_memory(bundle.config) or resolution.config.model.is_base:
+        return start
+    if not slots or not home:
+        resolution.upgrade(UPGRADE, upgraded_settings(bundle.config))
+    return Start(start.origin, bundle, is_own=bool(home), is_upgrade=True)
+
+
+def _named_start(resolution: Resolution) -> Start:
     named = resolution.config.train.init_from
     if resolution.earlier or resolution.config.train.resume_from:
         resolution.settle({"train": {"init_from": named or SCRATCH}})
@@ -81,6 +114,8 @@ def _default(resolution: Resolution) -> Start:
             f"Training from scratch, since the base model does not fit {', '.join(misfits[:3])}. The other settings "
             "stay those of a run from the base. To start two runs alike, give both --from scratch."
         )
+        if any(key.startswith("features.") for key in misfits):
+            resolution.choose("The base's dryer needs its features", {"model": {"dryer": {"width": 0}}})
         resolution.settle({"train": {"init_from": SCRATCH}}, note)
         return Start()
     resolution.settle({"train": {"init_from": BASE}}, "Starting from the base model. --from scratch trains without it.")
@@ -130,6 +165,8 @@ def _sizes(made_with: VoiceConfig | Config, any_pitch: bool = False) -> Tree:
     features, model = asdict(made_with.features), asdict(made_with.model)
     if any_pitch or made_with.model.is_base:
         del features["pitch"]
+    if not made_with.model.memory.slots:  # it may yet be given one
+        del model["memory"], model["dryer"]
     prior = {key: value for key, value in model["prior"].items() if key not in LOSS_SETTINGS}
     return {"features": features, "model": model | {"prior": prior, "reference": asdict(ReferenceEncoderConfig())}}
 

@@ -19,16 +19,17 @@ from melisma.data.statistics import average_singer, mel_statistics
 from melisma.dsp.seeds import Stream, derive
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
-from melisma.formats.card import restate_terms, start_card
+from melisma.formats.card import credit_base, restate_terms, start_card
 from melisma.formats.provenance import Provenance, SingerData, read_provenance, write_provenance
 from melisma.formats.vocoder_choice import ChosenVocoder
 from melisma.formats.voice import (
+    BASE_FOLDER,
     VoiceConfig,
     check_rebuilt,
     is_voice,
     save_bundle,
 )
-from melisma.inference.reference import record_of
+from melisma.inference.reference import frames_of
 from melisma.io.atomic import remove_partials
 from melisma.io.console import duration_text, log
 from melisma.io.devices import to_device
@@ -36,10 +37,11 @@ from melisma.models.objectives import check_steps
 from melisma.models.svc.denoisers import DENOISERS
 from melisma.models.svc.model import SVCModel
 from melisma.modules.losses import Losses
-from melisma.modules.singers import SingerRecord
+from melisma.modules.reference import ReferenceFrames
 from melisma.music.notes import held_share
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
+from melisma.training.places import SCRATCH
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.collator import Collator, Loaded, ReferenceSampler, by_length
 from melisma.training.svc.drift import DriftMonitor
@@ -51,6 +53,7 @@ from melisma.training.svc.starting import (
     find_start,
     tuning_minutes,
 )
+from melisma.training.svc.upgrading import ADDED_KEYS, DRYER, READERS, graft
 from melisma.training.validation import ClipScores
 
 if TYPE_CHECKING:
@@ -64,18 +67,21 @@ VALIDATION_FRAMES = 8192  # in a batch on an accelerator, padding included
 
 class SVCTrainer(CorpusTrainer[Loaded, Batch]):
     score_name, result = "mel_error", "voice"
-    free_to_change = ("model.prior.content_dropout",)  # it shapes no weight
+    free_to_change: tuple[str, ...] = ("model.prior.content_dropout",)  # it shapes no weight
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.start = find_start(self.resolution)
         self.base, self.is_from_base_model = self.start.bundle, self.start.origin == FROM_BASE
+        if self.start.is_upgrade:
+            self.has_grown, self.free_to_change = True, (*self.free_to_change, *ADDED_KEYS)
         if self.config.model.is_base and self.config.data.online:
             raise MelismaError("A base model reads its references from the cache, so it needs data.online=false.")
         check_steps(self.config.model, self.config.sampling)
         DENOISERS.check(self.config.model.denoiser)
         self.vocoder = ChosenVocoder.load(self.config.vocoder, self.config.features.mel)
         self._prepared: Identity = {}
+        self._is_grafted = False  # with parts of the base model, which its card then credits
         self.seconds_per_weight = 1 / self.config.features.mel.frame_rate
         self.unseen_singers = self.config.model.is_base
         self.voice_folder = self.folder.path / "voice"
@@ -100,7 +106,9 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         features = dataclasses.asdict(self.config.features)
         for content in features["content"]:
             del content["model"], content["revision"]  # an encoder is known by its weights, wherever they lie
-        return {"features": features, "model": dataclasses.asdict(self.config.model), **self._prepared}
+        model = dataclasses.asdict(self.config.model)
+        model["memory"]["slots"] = model["memory"]["slots"] or None  # both mean none, once a run has begun
+        return {"features": features, "model": model, **self._prepared}
 
     def prepare(self) -> None:
         config = self.config
@@ -146,17 +154,32 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
                 model.centring.mean[self.loader.rows[name]] = (
                     self.loader.mean_content(references).mean(0).to(self.group.device)
                 )
-        if self.base and self.base.config.model.is_base:
-            base = self.base.model.to(self.group.device)
-            inherit_base(model, base, [self._record(base, references) for references in self.sampler.references])
-        elif self.base and not self.start.is_own:
-            inherit_weights(model, self.base.model.to(self.group.device))
+        self._inherit(model)
+        if model.memories:
+            for name, references in zip(self.corpus.train, self.sampler.references, strict=True):
+                if not model.memories.is_filled[row := self.loader.rows[name]]:
+                    model.remember(row, self._frames(references))
         return model
 
-    def _record(self, base: SVCModel, clips: Sequence[Clip]) -> SingerRecord:
+    def _inherit(self, model: SVCModel) -> None:
+        start, device = self.start, self.group.device
+        if self.base and self.base.config.model.is_base and not start.is_own:
+            base = self.base.model.to(device)
+            with torch.no_grad():
+                inherit_base(model, base, (base.singer_from(self._frames(each)) for each in self.sampler.references))
+        elif self.base and (start.is_upgrade or not start.is_own):
+            inherit_weights(model, self.base.model.to(device))
+        voice = self.voice_config()
+        has_readers = start.is_upgrade and graft(model, voice, READERS)
+        has_dryer = (start.is_upgrade or start.origin == SCRATCH) and not model.reference and graft(model, voice, DRYER)
+        self._is_grafted = has_readers or has_dryer
+        if model.dryer and (has_dryer or start.origin != SCRATCH):  # a few rooms would only make it forget the many
+            model.dryer.requires_grad_(False)
+
+    def _frames(self, clips: Sequence[Clip]) -> ReferenceFrames:
         bandwidths = [clip.take.summary.bandwidth_hz for clip in clips]
         features = [to_device(self.loader.whole(clip), self.group.device) for clip in clips]
-        return record_of(base, features, bandwidths, self.config.features.mel)
+        return frames_of(features, bandwidths, self.config.features.mel)
 
     def check_export(self) -> None:
         if type(self).export is SVCTrainer.export:
@@ -222,6 +245,8 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         origin = None if self.start.is_own else self.base
         old_singers = origin.config.singers if origin and not self.is_from_base_model else None
         start_card(self.voice_folder, self.singers, self.config.card, origin.folder if origin else None, old_singers)
+        if self._is_grafted:
+            credit_base(self.voice_folder, BASE_FOLDER)
         save_bundle(self.voice_folder, voice, self.averaged_model, CardConfig())
         steps, minutes = self.progress.best_step or self.progress.step, round(self.progress.seconds / 60, 2)
         write_provenance(self.voice_folder, Provenance(self.start.origin, steps, minutes, self._singer_data))

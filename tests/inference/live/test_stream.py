@@ -111,7 +111,7 @@ def test_it_recovers_from_nan(voice):
     assert pitch_accuracy(song[RATE : -stream.latency], sung[RATE + stream.latency :]) > 0.9
 
 
-@pytest.mark.parametrize("change", [{"singer": "baritone"}, {"shift": 4}, {"formant": 4}])
+@pytest.mark.parametrize("change", [{"singer": "baritone"}, {"shift": 7}, {"formant": 4}])
 def test_a_change_takes_effect_without_a_click(change, voice):
     note, settings = throat(glottis(vibrato(220, 2.2), 2.2)), {"singer": "alto", "shift": 0}
     stream = voice.stream(RATE, **settings)

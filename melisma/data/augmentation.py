@@ -1,0 +1,56 @@
+"""The versions of a clip that a model is trained on. Each has other inputs, and the clip's own mel as its target."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from melisma.audio.melody import Melody
+from melisma.config import DataConfig
+from melisma.data.disguise import disguised
+from melisma.data.rooms import Rooms
+from melisma.dsp.seeds import Stream
+from melisma.features.extractor import FeatureExtractor, loudness
+from melisma.io.devices import upload
+from melisma.modules.inputs import Features
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """See `DataConfig`."""
+
+    warp: float = 0.0  # semitones
+    versions: int = 1
+    disguise: bool = False
+    spoilt_share: float = 0.0  # of the versions after the first, which is dry
+    rooms: Rooms = field(default_factory=Rooms)
+
+    @classmethod
+    def of(cls, config: DataConfig) -> "Augmentation":
+        if not (config.content_warp or config.content_disguise or config.spoilt_share):
+            return cls()
+        rooms = Rooms.find(Path(config.rooms)) if config.rooms and config.spoilt_share else Rooms()
+        return cls(
+            config.content_warp or 0.0, config.content_versions, config.content_disguise, config.spoilt_share, rooms
+        )
+
+    def features(
+        self, extractor: FeatureExtractor, audio: np.ndarray, melody: Melody, seed: tuple[int, int], version: int
+    ) -> Features:
+        """The content is that of the changed audio. The loudness includes the room, and the rest is the clip's own."""
+        mel, rng = extractor.config.mel, np.random.default_rng([*seed, Stream.AUGMENT, version])
+        is_spoilt = version > 0 and rng.random() < self.spoilt_share
+        room = self.rooms.draw(len(audio), mel.sample_rate, rng) if is_spoilt else None
+        heard = disguised(audio, melody, mel, rng) if self.disguise else audio
+        content = extractor.content(room.spoil(heard) if room else heard, self.speed(seed, version))
+        features = extractor.with_content(audio, melody, content)
+        if room is None:
+            return features
+        spoilt = upload(torch.from_numpy(room.spoil(audio)), extractor.device)
+        return replace(features, loudness=loudness(extractor.mel(spoilt)))
+
+    def speed(self, seed: tuple[int, int], version: int) -> float:
+        """At which a version's content is encoded. The versions lie evenly over the range, from a random start."""
+        start = np.random.default_rng(seed).random()
+        return 2 ** (self.warp * (2 * ((start + version / self.versions) % 1) - 1) / 12)

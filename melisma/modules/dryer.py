@@ -1,0 +1,61 @@
+"""Telling the singer from the room, frame by frame."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from melisma.config import DryerConfig
+from melisma.dsp.smoothing import smoothed
+from melisma.modules.blocks import BlockList, GatedBlock, zeroed
+from melisma.modules.inputs import ModelInputs
+from melisma.modules.parts import CENTRE_LOUDNESS, LOUDNESS_SPREAD
+
+MOST_WETNESS = 4.0  # nats, which is 35 dB
+DRY_NATS = 0.05  # less is taken for none
+PRESENCE_FRAMES = 8.0  # the width of a Gaussian
+STEADY_FRAMES = 2.0  # the width of a Gaussian on the dry loudness, whose errors would otherwise roughen the voice
+
+
+class Room(NamedTuple):
+    """Each [B, T]."""
+
+    wetness: Tensor  # nats by which reverb and noise raise the loudness
+    voicing: Tensor  # the log odds that the dry voice has a pitch
+
+
+class Dryer(nn.Module):
+    """It gives no spectrum, so nothing of the source's timbre can pass through it."""
+
+    def __init__(self, config: DryerConfig, content_width: int) -> None:
+        super().__init__()
+        self.content, self.loudness = nn.Linear(content_width, config.width), nn.Linear(1, config.width)
+        self.blocks = BlockList(GatedBlock(config.width, config.kernel) for _ in range(config.blocks))
+        self.output = zeroed(nn.Linear(config.width, 2))
+
+    def forward(self, content: Tensor, loudness: Tensor, mask: Tensor) -> Room:
+        hidden = self.content(content) + self.loudness((loudness[..., None] - CENTRE_LOUDNESS) / LOUDNESS_SPREAD)
+        hidden = self.blocks(hidden, torch.zeros_like(hidden[:, 0]), mask)
+        return Room(*self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().unbind(-1))
+
+    def shares(self, content: Tensor, loudness: Tensor) -> Tensor:
+        """For one clip, [T, 2]: the singer's share of each frame's amplitude, and of its pitch, from 0 to 1.
+
+        Both are exactly 1 where it hears next to no room, so that a dry recording keeps its dynamics and its notes.
+        """
+        room = self(content[None], loudness[None], torch.ones_like(loudness, dtype=torch.bool)[None, :, None])
+        wetness = room.wetness[0].clamp(0.0, MOST_WETNESS)
+        sure = _sureness(wetness)
+        steady = smoothed((loudness - wetness)[:, None], STEADY_FRAMES)[:, 0]
+        dry = (sure * (steady - loudness).clamp(max=0)).exp()
+        return torch.stack([dry, 1 - sure * (-room.voicing[0]).sigmoid()], 1)
+
+    def presence(self, inputs: ModelInputs) -> Tensor:
+        """[B, T, 1] from 0 to 1: whether the content around each frame was heard in a room."""
+        wetness = self(inputs.features.content, inputs.features.loudness, inputs.mask).wetness
+        return smoothed((_sureness(wetness) * inputs.mask[..., 0]).T, PRESENCE_FRAMES).T[..., None]
+
+
+def _sureness(wetness: Tensor) -> Tensor:
+    return (wetness / DRY_NATS - 1).clamp(0, 1)
