@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -254,7 +255,7 @@ def assert_identical(first, second):
 def relative_distance(first, second):
     """Over all the weights being trained."""
     one, other = (
-        torch.cat([s[k].flatten() for k in sorted(s) if k.startswith("live/") and "mean" not in k])
+        torch.cat([s[k].flatten() for k in sorted(s) if k.startswith("live/") and not re.search("mean|memories", k)])
         for s in (first, second)
     )
     return float((one - other).norm() / one.norm())

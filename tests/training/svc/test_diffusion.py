@@ -253,13 +253,14 @@ def test_fine_tuning_adds_singers_and_the_old_keep_their_rows(cli, alone, tmp_pa
         alone,
         "preview.clips=0",
         "train.batch_size=6",
+        "train.rehearsal=0",  # which would move the rows of those without recordings, to hold their sound
     ]
     cli(*command, "train.max_steps=2")
     cli(*command, "train.max_steps=4")
     old, new = (load_file(run / "voice/model.safetensors") for run in (alone, tmp_path / "run"))
     assert Voice.load(tmp_path / "run").singers == ["alto", "baritone", "aa"]
     tables = [name for name in old if name.endswith("rows")]
-    assert len(tables) == 3
+    assert len(tables) == 4
     for name in tables:
         assert torch.equal(new[name][0], old[name][0])
         assert not torch.equal(new[name][1], old[name][1])
