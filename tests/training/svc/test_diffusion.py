@@ -265,7 +265,8 @@ def test_fine_tuning_adds_singers_and_the_old_keep_their_rows(cli, alone, tmp_pa
         assert torch.equal(new[name][0], old[name][0])
         assert not torch.equal(new[name][1], old[name][1])
     assert torch.equal(new["encoder.head.mean"][:2], old["encoder.head.mean"])
-    assert all(torch.allclose(new[name][: len(value)], value, atol=1e-3) for name, value in old.items())
+    for name, value in old.items():
+        assert torch.allclose(new[name][: len(value)] if value.ndim else new[name], value, atol=1e-3)
 
 
 def test_fine_tuning_keeps_the_terms_and_watches_the_old_singers(cli, alone, tmp_path):
