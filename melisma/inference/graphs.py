@@ -93,8 +93,7 @@ class SynthesisGraph(nn.Module):
     ) -> Tensor:
         """To audio [T, hop]."""
         source = Excitation(shifted.flatten(), rest, bandwidth, True, ratio)
-        sources = torch.stack([pulse_train(pitch, self.vocoder.mel), breath.flatten()])
-        return self.filter.synthesize(mel, Melody(pitch, voiced), sources, source).view_as(shifted)
+        return _synthesized(self.filter, mel, Melody(pitch, voiced), source, breath)
 
 
 class HarmonicGraph(nn.Module):
@@ -117,8 +116,20 @@ class HarmonicGraph(nn.Module):
     ) -> Tensor:
         """To audio [T, hop]."""
         source = Excitation(shifted.flatten(), rest, bandwidth, True, ratio, dry)
-        sources = torch.stack([pulse_train(pitch, self.vocoder.mel, phase), breath.flatten()])
-        return self.synthesiser.synthesize(mel, Melody(pitch, voiced), sources, source).view_as(shifted)
+        return _synthesized(self.synthesiser, mel, Melody(pitch, voiced), source, breath, phase)
+
+
+def _synthesized(
+    synthesiser: HarmonicSynthesiser | SourceFilter,
+    mel: Tensor,
+    melody: Melody,
+    source: Excitation,
+    breath: Tensor,
+    phase: float | Tensor = 0.0,
+) -> Tensor:
+    """Audio [T, hop]. The two graphs spell out their own arguments, since those are their inputs in ONNX."""
+    sources = torch.stack([pulse_train(melody.pitch, synthesiser.vocoder.mel, phase), breath.flatten()])
+    return synthesiser.synthesize(mel, melody, sources, source).view_as(breath)
 
 
 def conversion_graphs(voice: Voice, request: Request) -> dict[str, Graph]:

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
 SHARPEN, SHARPEN_WITH_MEMORY = 0.5, 0.8  # more gains naturalness, and loses likeness
 VOCAL_CEILING = 0.99
 WINDOWS_AT_ONCE = 2
-SMALL_PARAMETERS = 30e6  # of the model and its content encoders; the default has 10 million
+SMALL_PARAMETERS = 30e6  # of the model and its content encoders; the default has well under half of this
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
 REFERENCE_NOTE = (
     "Training on a few minutes of this singer gives a closer voice: melisma train FOLDER\n"

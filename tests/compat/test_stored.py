@@ -84,14 +84,6 @@ def test_a_voice_is_fine_tuned(cli, recordings, tmp_path):
     assert db(converted(song, Voice.load(tmp_path).convert(song, RATE, "alto"))) == pytest.approx(db(song), abs=3)
 
 
-@pytest.fixture
-def second(tmp_path, monkeypatch):
-    monkeypatch.chdir(folder := shutil.copytree(SECOND, tmp_path / "second"))
-    shutil.copytree(RELEASED / "whisper", "whisper")
-    write_recordings(folder / "recordings")
-    return folder
-
-
 def test_a_voice_of_the_second_release_and_its_zip_sing_what_they_did(cli, second):
     cli("import-voice", "voice.zip", "-o", "imported")
     before = np.load("sung.npy")

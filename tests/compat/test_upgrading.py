@@ -1,13 +1,10 @@
 """A voice or a run without a memory gets one when it is trained on, and is never harmed by that."""
 
 import json
-import shutil
 
 import numpy as np
-import pytest
 import torch
 from helpers import RATE, db, last_progress, last_state, phrase, random_batch
-from make_released import RELEASED, write_recordings
 from make_second_release import SECOND, sung
 
 from melisma import Voice
@@ -15,14 +12,6 @@ from melisma.formats.card import card_terms
 from melisma.formats.voice import BASE_FOLDER, load_bundle
 
 QUICK = ["preview.clips=0", "train.max_steps=1", "train.batch_size=2", "data.content_versions=1"]
-
-
-@pytest.fixture
-def second(tmp_path, monkeypatch):
-    monkeypatch.chdir(folder := shutil.copytree(SECOND, tmp_path / "second"))
-    shutil.copytree(RELEASED / "whisper", "whisper")
-    write_recordings(folder / "recordings")
-    return folder
 
 
 def remembered(voice):
