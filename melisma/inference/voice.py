@@ -177,7 +177,7 @@ class Voice:
         from melisma.inference.live.stream import Stream
 
         rate = ArraySource(np.zeros(1), sample_rate, "the stream").sample_rate
-        costly = ["steps"] if self._has_memory else ["steps", "guidance"]  # which then runs the encoder twice
+        costly = ["steps"] if self.model.encoder.recall else ["steps", "guidance"]  # which then runs the encoder twice
         options |= {name: options.get(name) or 0 for name in costly}
         options["block_ms"] = LIVE_BLOCK_MS if options.get("block_ms") is None else options["block_ms"]
         settings = Settings.of({"singer": singer, "shift": shift, **options}, without=MIX_KEYS)
@@ -202,11 +202,11 @@ class Voice:
         if settings.excitation in {"singer", "source"} and not isinstance(self.vocoder, WeightlessVocoder):
             remedy = f"For the {settings.excitation}'s, add --vocoder {WEIGHTLESS}."
             raise MelismaError(f"A neural vocoder makes its own excitation. {remedy}")
-        if settings.sharpen is None:
-            settings = replace(
-                settings, sharpen=(SHARPEN_WITH_MEMORY if self._has_memory else SHARPEN) * self._is_native
-            )
-        return Request(settings, *self._singer_of(settings), sampling, tuning, curve)
+        request = Request(settings, *self._singer_of(settings), sampling, tuning, curve)
+        if settings.sharpen is not None:
+            return request
+        sharpen = (SHARPEN_WITH_MEMORY if request.has_memory else SHARPEN) * self._is_native
+        return replace(request, settings=replace(settings, sharpen=sharpen))
 
     def _singer_of(self, settings: Settings) -> tuple[Singer, SingerRecord, Tensor | None]:
         """With the shares in the voice's tables, if the singer comes from there."""
@@ -273,10 +273,6 @@ class Voice:
                 raise MelismaError(f"The singer record does not fit this voice: its {name} must be {wanted}.")
         range_hz = dict(zip(RANGE_EDGES, cast(Tensor, record.range_hz)[0].tolist(), strict=True))
         return build(Singer, {"name": "a singer record", **range_hz})
-
-    @property
-    def _has_memory(self) -> bool:
-        return bool(self.config.model.memory.slots)
 
     @property
     def _is_native(self) -> bool:

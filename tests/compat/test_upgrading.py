@@ -24,7 +24,7 @@ def test_a_new_run_gives_a_memory_to_the_singers_that_it_has_recordings_of(cli, 
     said = cli("train", "recordings/alto", "--from", "run", "--out", "new", *QUICK, "train.base_lr_ratio=0")
     assert "so it gets one" in said
     assert remembered("new") == {"alto": True, "baritone": False}
-    before, after = (sung(voice, singer="baritone", steps=0, sharpen=0.5) for voice in ("run", "new"))
+    before, after = (sung(voice, singer="baritone", steps=0) for voice in ("run", "new"))
     assert db(after - before) < db(before) - 40
 
 
