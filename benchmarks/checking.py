@@ -15,14 +15,17 @@ from harness import hardware, seconds
 from melisma.audio.folders import audio_files
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, open_audio
+from melisma.data.rooms import NOISE_SECONDS, Rooms, read_response, read_sound, synthetic_noise
 from melisma.features.check import check_vocal
 from melisma.features.pitch import PitchTracker
 
 sys.path.append(str(Path(__file__).parent.parent / "egs/check"))
+import ambience
 import degrade
 
 RATE = degrade.FEATURES.mel.sample_rate
 MAIN_KINDS = {"accompaniment", "harmony", "reverb"}
+REVERB_DB, NOISE_DB = 3, 10  # below the singing, for real rooms
 
 
 def cases(
@@ -42,10 +45,23 @@ def cases(
         "harmony",
         added(degrade.harmonised(audio, rng.choice([-5, -4, 3, 4, 7]), tracker), 0, 6),
     )
-    yield "reverb", "reverb", degrade.reverberated(audio, rng.uniform(0.8, 2.5), rng.uniform(-3, 10), RATE, rng)
+    hall = ambience.room_response(rng.uniform(0.8, 2.5), RATE, rng)
+    yield "reverb", "reverb", degrade.reverberated(audio, hall, rng.uniform(-3, 10))
     yield "echo", "reverb", degrade.echoed(audio, rng.uniform(0.15, 0.45), rng.uniform(4, 9), RATE, 3)
-    yield "noise", "noise", added(degrade.noise(len(audio), rng), 5, 15)
+    yield "noise", "noise", added(synthetic_noise(len(audio), RATE, rng), 5, 15)
     yield "hum", "hum", added(degrade.hum(len(audio), RATE, rng), 15, 35)
+
+
+def in_real_rooms(songs: list[np.ndarray], rooms: Rooms) -> Iterator[str]:
+    """Every song in every room, and with every noise."""
+    for kind, file in [*(("reverb", each) for each in rooms.responses), *(("noise", each) for each in rooms.noises)]:
+        sound, response = read_sound(file, RATE, NOISE_SECONDS), read_response(file, RATE)
+        said = []
+        for song in songs:
+            noisy = song + np.resize(sound, len(song)) * (song.std() / sound.std() * 10 ** (-NOISE_DB / 20))
+            said.append(kinds(degrade.reverberated(song, response, REVERB_DB) if kind == "reverb" else noisy))
+        counts = Counter(each for found in said for each in found & {*MAIN_KINDS, "noise"})
+        yield f"{file.stem}: {kind} in {counts.pop(kind, 0)} of {len(songs)}; beside it {dict(counts)}"
 
 
 def kinds(audio: np.ndarray) -> set[str]:
@@ -56,6 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+", help="of dry solo singing")
     parser.add_argument("--soundfont", type=Path, required=True)
+    parser.add_argument("--rooms", type=Path, help="a folder with responses/ and noise/")
     args, rng = parser.parse_args(), np.random.default_rng(1)
     files = [file for folder in args.folders for file in audio_files(folder)]
     songs = [np.concatenate(list(scan_audio(open_audio(file)).levelled(RATE, 0.05))) for file in files]
@@ -68,6 +85,8 @@ def main() -> None:
     print(f"{len(files)} recordings, on {hardware()}")
     for name in found:
         print(f"{name}: named rightly in {named[name]}, and some fault in {found[name]}")
+    if args.rooms:
+        print(*in_real_rooms(songs, Rooms.find(args.rooms)), sep="\n")
     alarms = {
         file.name: said for file, song in zip(files, songs, strict=True) if (said := kinds(song) - {"band-limited"})
     }

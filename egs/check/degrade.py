@@ -1,4 +1,4 @@
-"""The faults that the checker learns and is measured on: bands, second voices, rooms, echoes and noise."""
+"""The faults that the checker learns and is measured on: bands, second voices, reverb, echoes and hum."""
 
 import subprocess
 import tempfile
@@ -90,13 +90,9 @@ def harmonised(audio: np.ndarray, semitones: float, tracker: PitchTracker) -> np
     return np.pad(shifted, (0, len(audio) - len(shifted)))
 
 
-def reverberated(audio: np.ndarray, rt60: float, below_db: float, rate: int, rng: Generator) -> np.ndarray:
-    """With a tail of decaying noise, whose highs die sooner, `below_db` under the direct sound."""
-    time = np.arange(round(1.1 * rt60 * rate)) / rate
-    lows = np.convolve(rng.normal(size=len(time)), np.hanning(rate // 1000), "same")
-    highs = rng.normal(size=len(time)) * lows.std() * 10 ** (-3 * time / rt60 * rng.uniform(0, 1))
-    tail = (rng.random() * lows + highs) * 10 ** (-3 * time / rt60) * (time > rng.uniform(0, min(0.04, rt60 / 8)))
-    wet = fftconvolve(audio, tail.astype(np.float32))[: len(audio)]
+def reverberated(audio: np.ndarray, response: np.ndarray, below_db: float) -> np.ndarray:
+    """The `response` has no direct sound."""
+    wet = fftconvolve(audio, response)[: len(audio)]
     return (audio + wet * (audio.std() / (wet.std() + 1e-9) * 10 ** (-below_db / 20))).astype(np.float32)
 
 
@@ -104,12 +100,6 @@ def echoed(audio: np.ndarray, seconds: float, below_db: float, rate: int, repeat
     delay = round(seconds * rate)
     echoes = (np.pad(audio, (n * delay, 0))[: len(audio)] * 10 ** (-n * below_db / 20) for n in range(1, repeats + 1))
     return audio + sum(echoes)
-
-
-def noise(samples: int, rng: Generator) -> np.ndarray:
-    """From white to a little darker than pink."""
-    spectrum = np.fft.rfft(rng.normal(size=samples))
-    return np.fft.irfft(spectrum / np.linspace(0.02, 1, len(spectrum)) ** rng.uniform(0, 0.7), samples)
 
 
 def hum(samples: int, rate: int, rng: Generator) -> np.ndarray:

@@ -1,8 +1,10 @@
 """Train the classifier behind `melisma check`, on clean solo voices that it degrades as it goes."""
 
 import argparse
+from dataclasses import dataclass
 from pathlib import Path
 
+import ambience
 import degrade
 import numpy as np
 import soxr
@@ -14,15 +16,16 @@ from melisma.audio.folders import audio_files
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import open_audio
 from melisma.data import synthetic
+from melisma.data.rooms import NOISE_SECONDS, Rooms, read_response, read_sound, synthetic_noise
 from melisma.features.pitch import PitchTracker
-from melisma.io.tensors import save_tensors
+from melisma.io.tensors import load_tensors, save_tensors
 from melisma.models.checker import KINDS, WINDOW_SAMPLES, Checker, checker_inputs
 from melisma.models.checker import SAMPLE_RATE as RATE
 
 MEL_RATE = degrade.FEATURES.mel.sample_rate
 INTERVALS = (-9, -8, -7, -5, -4, -3, 3, 4, 5, 7, 8, 9)
-BANDS, BAND_SECONDS, BATCH = 150, 10, 24
-LONGER = 2 * WINDOW_SAMPLES  # a crop, with room for a reverb to build up and for a change of speed
+BANDS, SURROUNDINGS, SECONDS, BATCH = 150, 800, 10, 24
+LONGER = 3 * WINDOW_SAMPLES // 2  # a crop, with room for a reverb to build up and for a change of speed
 Voice = list[np.ndarray]  # as sung, and then at other pitches
 
 
@@ -52,61 +55,98 @@ def crop(voice: Voice, rng: Generator) -> Voice:
             return [each[start : start + LONGER] for each in voice]
 
 
-def example(pools: list[list[Voice]], bands: list[np.ndarray], rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+@dataclass(frozen=True)
+class Material:
+    """Made once, since that takes longer than mixing it."""
+
+    voices: list[list[Voice]]  # singers, speakers and synthetic ones
+    bands: list[np.ndarray]
+    noises: list[np.ndarray]
+    hisses: list[np.ndarray]  # what any microphone has
+    halls: list[np.ndarray]  # responses, as are the rooms
+    rooms: list[np.ndarray]
+
+
+def example(material: Material, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
     """A window, and which of `KINDS` it has. A fault that is too faint to matter counts as none."""
 
     def any_voice() -> Voice:
-        pool = pools[rng.choice(len(pools), p=(0.45, 0.45, 0.1))]
+        pool = material.voices[rng.choice(3, p=(0.55, 0.35, 0.1))]
         return crop(pool[rng.integers(len(pool))], rng)
 
-    (audio, *harmonies), has = any_voice(), rng.random(len(KINDS)) < (0.22, 0.27, 0.25, 0.12)
+    def one_of(sounds: list[np.ndarray]) -> np.ndarray:
+        return sounds[rng.integers(len(sounds))]
+
+    def with_one_of(sounds: list[np.ndarray], low_db: float, high_db: float) -> np.ndarray:
+        start = rng.integers(SECONDS * RATE - LONGER)
+        return degrade.added(audio, one_of(sounds)[start : start + LONGER], rng.uniform(low_db, high_db), RATE)
+
+    (audio, *harmonies), has = any_voice(), rng.random(len(KINDS)) < (0.18, 0.18, 0.33, 0.27)
     for _ in range(rng.choice([1, 1, 2]) if has[1] else 0):
-        second = np.roll(harmonies[rng.integers(len(harmonies))], rng.integers(RATE // 20))
-        audio = degrade.added(audio, second if rng.random() < 0.5 else any_voice()[0], rng.uniform(-1, 10), RATE)
-    if has[2] and rng.random() < 0.2:
+        second = np.roll(one_of(harmonies), rng.integers(RATE // 20))
+        audio = degrade.added(audio, second if rng.random() < 0.5 else any_voice()[0], rng.uniform(-1, 9), RATE)
+    if has[2] and rng.random() < 0.15:
         audio = degrade.echoed(audio, rng.uniform(0.12, 0.5), rng.uniform(4, 11), RATE, int(rng.integers(1, 5)))
     elif has[2]:
-        audio = degrade.reverberated(audio, 0.65 * 5 ** rng.random(), rng.uniform(-8, 13), RATE, rng)
+        responses, faintest_db = (material.halls, 13) if rng.random() < 0.4 else (material.rooms, 7)
+        audio = degrade.reverberated(audio, one_of(responses), rng.uniform(-7, faintest_db))
     elif rng.random() < 0.4:
-        audio = degrade.reverberated(audio, rng.uniform(0.08, 0.35), rng.uniform(6, 25), RATE, rng)
-    if has[0]:
-        band = np.roll(bands[rng.integers(len(bands))], rng.integers(BAND_SECONDS * RATE))
-        audio = degrade.added(audio, band, rng.uniform(-6, 20), RATE)
-    audio = degrade.added(audio, degrade.noise(LONGER, rng), rng.uniform(*((5, 23) if has[3] else (32, 90))), RATE)
-    if rng.random() < 0.15:
+        audio = degrade.reverberated(audio, one_of(material.rooms), rng.uniform(16, 30))
+    if has[0] or rng.random() < 0.25:  # the second is what leaks from headphones
+        audio = with_one_of(material.bands, *((-6, 18) if has[0] else (27, 45)))
+    faint_db = (26, 42) if rng.random() < 0.55 else (42, 90)
+    audio = with_one_of(material.noises, 3, 19) if has[3] else with_one_of(material.hisses, *faint_db)
+    if rng.random() < 0.25:
         audio = degrade.added(audio, degrade.hum(LONGER, RATE, rng), rng.uniform(18, 45), RATE)
     if rng.random() < 0.1:
         audio = audio.clip(-(top := np.abs(audio).max() * rng.uniform(0.2, 0.8)), top)
     audio = np.convolve(audio, [1, rng.uniform(-0.8, 0.8)], "same").astype(np.float32)  # another microphone
-    audio = soxr.resample(audio, RATE * 2 ** rng.uniform(-0.3, 0.4), RATE, "LQ")  # another singer
-    return audio[-WINDOW_SAMPLES:], has
+    stored = RATE // 2 if rng.random() < 0.1 else RATE  # a telephone
+    audio = soxr.resample(audio, RATE * 2 ** rng.uniform(-0.3, 0.4), stored, "LQ")  # another singer
+    return (audio if stored == RATE else soxr.resample(audio, stored, RATE))[-WINDOW_SAMPLES:], has
+
+
+def material_of(args: argparse.Namespace, rng: Generator) -> Material:
+    tracker, samples = PitchTracker(degrade.FEATURES.pitch, degrade.FEATURES.mel), SECONDS * RATE
+    singers = [voice_of(read(file), 3, tracker, rng) for folder in args.singers for file in audio_files(folder)]
+    speakers = [voice_of(read(audio_files(folder)[0]), 1, tracker, rng) for folder in args.speakers]
+    phrases = [synthetic.sing(singer, 5000 + n) for singer in synthetic.SINGERS.values() for n in range(15)]
+    others = [voice_of(audio, 1, tracker, rng) for audio in [*phrases, *(plain_tone(rng) for _ in range(30))]]
+    bands = [degrade.sampled_band(SECONDS, RATE, args.soundfont, rng) for _ in range(BANDS)]
+    bands += [degrade.synthetic_band(SECONDS, RATE, rng) for _ in range(BANDS // 2)]
+    speech = [voice[0][LONGER // 2 : -LONGER // 2] for voice in speakers]
+    noises = [ambience.ambience(samples, RATE, speech, rng) for _ in range(SURROUNDINGS)]
+    hisses = [synthetic_noise(samples, RATE, rng) for _ in range(SURROUNDINGS // 8)] + noises[: SURROUNDINGS // 16]
+    halls, rooms = (
+        [ambience.room_response(low * (high / low) ** rng.random(), RATE, rng) for _ in range(SURROUNDINGS)]
+        for low, high in ((0.7, 3.5), (0.13, 0.7))
+    )
+    recorded = Rooms.find(args.rooms) if args.rooms else Rooms()
+    for _ in range(SURROUNDINGS // 10):
+        rooms += [ambience.coloured(read_response(file, RATE), RATE, rng) for file in recorded.responses]
+        for sound in (read_sound(file, RATE, NOISE_SECONDS) for file in recorded.noises):
+            noises.append(ambience.coloured(np.resize(np.roll(sound, rng.integers(len(sound))), samples), RATE, rng))
+    return Material([singers, speakers, others], bands, noises, hisses, halls, rooms)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--singers", type=Path, nargs="+", required=True, help="folders of dry solo singing")
-    parser.add_argument(
-        "--speakers", type=Path, required=True, help="the train folder that egs/base/make_data.py wrote"
-    )
+    parser.add_argument("--speakers", type=Path, nargs="+", required=True, help="a folder for each, of clean speech")
     parser.add_argument("--soundfont", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--rooms", type=Path, help="recorded responses/ of small rooms, and noise/")
+    parser.add_argument("--start", type=Path, help="weights to go on from")
+    parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--out", type=Path, default=Path("runs/check/model.safetensors"))
     args, rng = parser.parse_args(), np.random.default_rng(0)
     torch.manual_seed(0)
-    tracker = PitchTracker(degrade.FEATURES.pitch, degrade.FEATURES.mel)
-    singers = [voice_of(read(file), 3, tracker, rng) for folder in args.singers for file in audio_files(folder)]
-    firsts = [files[0] for folder in sorted(args.speakers.iterdir()) if (files := audio_files(folder))]
-    speakers = [voice_of(read(file), 1, tracker, rng) for file in firsts]
-    phrases = [synthetic.sing(singer, 5000 + n) for singer in synthetic.SINGERS.values() for n in range(15)]
-    others = [voice_of(audio, 1, tracker, rng) for audio in [*phrases, *(plain_tone(rng) for _ in range(30))]]
-    bands = [degrade.sampled_band(BAND_SECONDS, RATE, args.soundfont, rng) for _ in range(BANDS)]
-    bands += [degrade.synthetic_band(BAND_SECONDS, RATE, rng) for _ in range(BANDS // 2)]
-
-    model, losses = Checker(), []
+    material, model, losses = material_of(args, rng), Checker(), []
+    if args.start:
+        model.load_state_dict(load_tensors(args.start))
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, args.steps, pct_start=0.1)
     for step in range(1, args.steps + 1):
-        batch = [example([singers, speakers, others], bands, rng) for _ in range(BATCH)]
+        batch = [example(material, rng) for _ in range(BATCH)]
         audio, labels = (torch.tensor(np.stack(each), dtype=torch.float32) for each in zip(*batch, strict=True))
         loss = F.binary_cross_entropy_with_logits(model(checker_inputs(audio)), labels, reduction="none").mean(0)
         optimizer.zero_grad()

@@ -12,7 +12,7 @@ from melisma.config import ModelConfig, SamplingConfig
 from melisma.config.conversion import MAX_SHIFT
 from melisma.formats.voice import VoiceConfig
 from melisma.models.objectives import step_range
-from melisma.music.notes import NAMES
+from melisma.music.keys import NAMES
 
 MAX_STEPS = 50  # so that one visitor cannot hold the queue for long
 NOBODY = OFF = ""

@@ -146,6 +146,10 @@ class ConvertTab:
             files = {name: value for name, value in settings.items() if isinstance(value, Path)}
             settings = {"singer": settings["singer"], "shift": "auto", "steps": None, **files}
             settings |= load_preset(values["preset"])
+            if settings.get("sections") or settings.get("harmony") or settings.get("double"):
+                raise MelismaError(
+                    "This page sings no harmonies, doubles or sections. Use the preset with melisma convert."
+                )
         if (settings["steps"] or 0) > (most := controls.step_limits(voice.config.model, voice.config.sampling)[1]):
             raise MelismaError(f"This page takes at most {most} steps.")
         if voice.config.model.is_base and "reference" not in settings:

@@ -1,5 +1,6 @@
 """The words that lie beside a recording."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,11 @@ from melisma.io.text import read_text
 
 MAX_LYRICS_BYTES = 100_000
 APOSTROPHES = "'\u2019\u2018\u02bc`\u00b4"
+SUFFIXES = (".txt", ".TXT", ".lrc", ".LRC")
+TIME = re.compile(r"\[(\d+):(\d+)(?:[.:,](\d+))?\]")  # of a line, in LRC
+# Written and not sung: anything in square brackets, a word's time, and a heading such as "(Chorus)" or "Verse 2:".
+PARTS = r"(?:intro|verse|(?:pre|post)?-?chorus|refrain|hook|bridge|interlude|instrumental|solo|outro) *\d*(?: *x *\d)?"
+UNSUNG = re.compile(rf"\[[^\[\]\n]*\]|<\d+:[\d.:]+>|^ *(?:\({PARTS}\)|{PARTS}:) *$", re.I | re.M)
 
 
 @dataclass(frozen=True)
@@ -25,16 +31,26 @@ class Reference:
 
 
 def lyrics_beside(recording: Path, encoding: str | None = None) -> Reference | None:
-    """The words in the recording's `.txt`. `encoding` is for one that is not Unicode."""
-    for path in (recording.with_suffix(".txt"), recording.with_suffix(".TXT")):
+    """The words in the recording's `.txt` or `.lrc`. `encoding` is for one that is not Unicode."""
+    for path in map(recording.with_suffix, SUFFIXES):
         if not path.is_file():
             continue
         if path.stat().st_size > MAX_LYRICS_BYTES:
             log.warning(f"{path} is over 100 kB, too long for lyrics, and is not used.")
             continue
-        if normalised(text := _read(path, encoding)):
+        if normalised(text := _sung(_read(path, encoding))):
             return Reference(" ".join(unicodedata.normalize("NFC", text).split()), model_labelled=False)
     return None
+
+
+def _sung(text: str) -> str:
+    """The words alone, in their order. An LRC line with several times is sung at each."""
+    timed, now = [], 0.0
+    for line in text.split("\n"):
+        times = [60 * int(minutes) + float(f"{seconds}.{part}") for minutes, seconds, part in TIME.findall(line)]
+        timed += [(time, line) for time in times or [now]]
+        now = times[0] if times else now
+    return UNSUNG.sub("", "\n".join(line for _, line in sorted(timed, key=lambda pair: pair[0])))
 
 
 def _read(path: Path, encoding: str | None) -> str:

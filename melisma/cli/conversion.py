@@ -11,6 +11,7 @@ from typing import Any
 from melisma.cli.options import (
     VOICE,
     Parser,
+    Repeated,
     add_overwrite,
     add_shaping,
     add_singing,
@@ -24,7 +25,7 @@ from melisma.io.ownership import check_replaceable
 from melisma.io.paths import real_path
 
 RESYNTHESIS_ROUNDS = 32
-ONE_SONG = ("backing", "pitch", "pitch_out")
+ONE_SONG = ("backing", "pitch", "pitch_out", "sections")
 
 
 def convert_options(parser: Parser) -> None:
@@ -32,10 +33,15 @@ def convert_options(parser: Parser) -> None:
     _add_files(parser)
     add_singing(parser, singer="the voice's only one")
     add_shaping(parser)
-    parser.option(
-        "--pitch", type=Path, metavar="FILE", help="sing the melody of a CSV or MIDI file", shown="the song's"
-    )
-    parser.option("--pitch-out", type=Path, metavar="FILE.csv", help="write the melody, to be edited", shown="none")
+    melody = "sing the melody of a CSV or MIDI file; song.mid#2 chooses a track"
+    parser.option("--pitch", type=Path, metavar="FILE", help=melody, shown="the song's")
+    parser.option("--pitch-out", type=Path, metavar="FILE", help="write the melody to a .mid or .csv", shown="none")
+    parser.option("--key", help="the song's key, such as A-minor, for harmonies and --tune auto", shown="auto")
+    part = "also sing an interval such as third-above, or a MIDI file; may be repeated"
+    parser.option("--harmony", action=Repeated, metavar="PART[:SINGER]", help=part, shown="none")
+    parser.option("--double", type=int, metavar="N", help="also sing the lead so many times more", shown="0")
+    parser.option("--sections", type=Path, metavar="FILE", help="Audacity labels of who sings when", shown="none")
+    parser.option("--rate", type=int, metavar="HZ", help="the output's sample rate", shown="the song's")
     parser.option("--backing", type=Path, metavar="FILE", help="also write <name>.mix with this track", shown="none")
     parser.flag("--separate", help="take the vocal and the backing from a full song")
     parser.option("--vocal-db", type=float, default=0, metavar="DB", help="raise or lower the vocal in the mix")
@@ -49,24 +55,25 @@ def convert_options(parser: Parser) -> None:
 
 
 def convert(args: Namespace) -> None:
-    from melisma.config.conversion import MIX_KEYS, Settings
+    from melisma.config.conversion import Settings, split_harmony
     from melisma.formats import preset
     from melisma.inference.cover import Cover
 
-    if args.input.is_dir() and (name := next((n for n in ONE_SONG if getattr(args, n)), None)):
-        flag = name.replace("_", "-")
-        raise MelismaError(f"--{flag} goes with one song, not with a folder. Convert that song alone.")
     if args.save_preset:
         if args.save_preset.suffix != ".json":
             raise MelismaError(f"The preset {args.save_preset} must be a file name that ends in .json.")
         preset.check_preset_name(args.save_preset, args.overwrite)
     given = conversion_settings(args, preset.load_preset(args.preset) if args.preset else None)
     settings, jobs = Settings.of(given), _jobs(args.input, args.output, args.format)
+    named = [f"--{name.replace('_', '-')}" for name in ONE_SONG if (vars(args) | given)[name]]
+    named += [f"--harmony {part}" for part, is_file, _ in map(split_harmony, settings.harmony) if is_file]
+    if args.input.is_dir() and named:
+        raise MelismaError(f"{named[0]} goes with one song, not with a folder. Convert that song alone.")
     covers = [Cover(*job, args.backing, args.pitch_out, settings) for job in jobs]
-    inputs = [*(song for song, _ in jobs), *filter(None, [args.reference, args.backing, args.pitch])]
-    _check_outputs(inputs, [output for cover in covers for output in cover.outputs], args.overwrite)
+    inputs, outputs = ([path for cover in covers for path in getattr(cover, kind)] for kind in ("inputs", "outputs"))
+    _check_outputs(inputs, outputs, args.overwrite)
     voice, shift, shifts = load_voice(args.voice, args), settings.shift, dict[float, Path]()
-    voice.request(**{key: value for key, value in given.items() if key not in MIX_KEYS})
+    voice.arrangement(settings)
     if settings.is_shift_shared:
         octave = voice.shared_shift([song for song, _ in jobs], settings.singer, args.reference, settings.separate)
         shift = octave + settings.offset
@@ -138,7 +145,7 @@ def _jobs(source: Path, output: Path, extension: str) -> list[tuple[Path, Path]]
 def _check_outputs(inputs: list[Path], outputs: list[Path], overwrite: bool) -> None:
     """Of all the songs, before the first is converted."""
     if twice := [output for output, count in Counter(outputs).items() if count > 1]:
-        raise MelismaError(f"{twice[0]} would be both a vocal and a mix. Rename its song.")
+        raise MelismaError(f"{twice[0]} would be both a vocal, and another's part or mix. Rename its song.")
     if lost := set(map(real_path, inputs)) & set(map(real_path, outputs)):
         raise MelismaError(f"The output {min(lost)} is also an input, which would be lost. Choose another.")
     if folders := [output for output in outputs if output.is_dir()]:

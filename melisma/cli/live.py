@@ -67,7 +67,8 @@ def _open_stream(args: Namespace, sample_rate: int) -> "Stream":
 
     torch.set_num_threads(1)  # blocks are too small to share out
     keep_freed_memory()
-    return Voice.load(args.voice, args.device, WEIGHTLESS).stream(sample_rate, **conversion_settings(args))
+    settings = {key: value for key, value in conversion_settings(args).items() if key != "rate"}  # that is the devices'
+    return Voice.load(args.voice, args.device, WEIGHTLESS).stream(sample_rate, **settings)
 
 
 def _on_pipes(args: Namespace) -> None:

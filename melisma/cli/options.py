@@ -24,6 +24,14 @@ class _Given(Action):
         namespace.given = {*namespace.given, self.dest}
 
 
+class Repeated(Action):
+    """As `_Given`, for an option that may come several times."""
+
+    def __call__(self, parser: Any, namespace: Namespace, values: Any, option_string: str | None = None) -> None:
+        setattr(namespace, self.dest, [*(getattr(namespace, self.dest) or ()), values])
+        namespace.given = {*namespace.given, self.dest}
+
+
 class Parser(ArgumentParser):
     def _print_message(self, message: str, file: Any = None) -> None:
         show(message.removesuffix("\n"), file or sys.stderr)

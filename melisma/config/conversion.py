@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from os import PathLike
 from typing import Any, Literal
 
 from melisma.config.fields import within
@@ -13,6 +14,9 @@ from melisma.errors import MelismaError
 AUTOMATIC = re.compile(r"(?:auto|shared)([+-]\d+(?:\.\d+)?)?")
 MAX_SHIFT = 48.0  # semitones
 LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS = 70.0, 46.0
+MAX_HARMONIES = MAX_DOUBLES = 8
+MIDI_SUFFIXES = (".mid", ".midi", ".kar")
+MIDI_NAME = rf".*?(?:{'|'.join(map(re.escape, MIDI_SUFFIXES))})"
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,13 @@ class Settings:
 
     shift: Any = "auto"  # semitones; or whole octaves into the singer's range, to which "auto-2" adds semitones
     tune: str | None = None  # a key, "chromatic" or "auto", with an optional strength: "A-minor:0.8"
-    pitch: Any = None  # a CSV or MIDI file with the melody to sing
+    pitch: Any = None  # a CSV or MIDI file with the melody to sing; "song.mid#Lead" chooses a track
+    key: str | None = None  # the song's, before any shift, for harmonies and for tuning to "auto"; or "auto"
+
+    harmony: tuple[str, ...] = ()  # each an interval such as "third-above" or a MIDI file, and then maybe ":singer"
+    double: int = within(0, 0, MAX_DOUBLES)  # more takes of the lead
+    sections: Any = None  # a label file that says who sings when
+    rate: int | None = within(None, 8000, 192_000)  # of the output, in Hz
 
     steps: int | None = None  # of diffusion; 0 gives the prior alone. These six override the voice's `SamplingConfig`.
     sampler: str | None = None
@@ -54,6 +64,8 @@ class Settings:
             raise MelismaError(f"The shift must be auto, or semitones {limits}, not {self.shift!r}.")
         if self.gate not in (None, "auto") and not -120 <= _number(self.gate) <= 0:
             raise MelismaError(f"gate must be auto, or at least -120 and at most 0, not {self.gate!r}.")
+        if len(self.harmony) > MAX_HARMONIES:
+            raise MelismaError(f"A song takes at most {MAX_HARMONIES} harmonies, not {len(self.harmony)}.")
         if self.singer is not None and self.reference is not None:
             raise MelismaError("A reference takes the place of a singer. Give one of the two.")
 
@@ -64,6 +76,8 @@ class Settings:
         if unknown := sorted(set(given) - set(known)):
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
         plain = {key: value.item() if getattr(value, "shape", None) == () else value for key, value in given.items()}
+        if isinstance(parts := plain.get("harmony"), PathLike | list | tuple):
+            plain["harmony"] = list(map(str, [parts] if isinstance(parts, PathLike) else parts))
         return build(cls, {key: value for key, value in plain.items() if value is not None})
 
     @property
@@ -83,7 +97,16 @@ class Settings:
 
 
 KEYS = tuple(field.name for field in fields(Settings))
-MIX_KEYS = ("separate", "vocal_db", "reverb", "keep_backing")
+MIX_KEYS = ("harmony", "double", "separate", "vocal_db", "reverb", "keep_backing")  # which write more than one file
+SONG_KEYS = ("key", "sections", "rate")  # which a stream lacks too
+
+
+def split_harmony(text: str) -> tuple[str, bool, str]:
+    """PART[:SINGER] to the part, whether it is a MIDI file, and the singer. Both may hold colons of their own."""
+    if found := re.fullmatch(rf"({MIDI_NAME}(?:#[^:]+)?)(?::(.*))?", text, re.I | re.S):
+        return found[1], True, (found[2] or "").strip()
+    part, _, singer = text.partition(":")
+    return part, False, singer.strip()
 
 
 def _number(value: Any) -> float:

@@ -19,7 +19,6 @@ from melisma.features.check import QUIETEST_RMS as QUIETEST_RMS
 from melisma.features.check import check_vocal
 from melisma.features.extractor import loudness
 from melisma.features.pitch import PitchTracker
-from melisma.features.profile import Profiler
 from melisma.features.separation import Separator
 from melisma.features.slicer import MIN_SECONDS, find_slices
 from melisma.io.text import read_json, write_json
@@ -41,7 +40,6 @@ class Summary:
     slices: tuple[int, ...] = ()  # the length of each, in mel frames
     bandwidth_hz: float = 0.0
     clipped_share: float = 0.0
-    snr_db: float = 0.0
     is_duet: bool = False
     note: str = ""  # on how it was read
     problems: tuple[tuple[str, str], ...] = ()  # the kind of each that the check found, and its words
@@ -84,8 +82,7 @@ class Analyser:
         if found.active_rms < QUIETEST_RMS:
             return Summary("it is silent", found.seconds)
         reader = BlockReader(found.levelled(mel.sample_rate, self.config.level))
-        profiler = Profiler(mel, found.source.sample_rate)
-        lengths, voiced, spectrum = [], [], np.zeros(mel.fft_size // 2 + 1)
+        lengths, spectrum = [], np.zeros(mel.fft_size // 2 + 1)
         with (
             (folder / AUDIO).open("wb") as sound,
             (folder / PITCH).open("wb") as notes,
@@ -105,8 +102,6 @@ class Analyser:
                 lengths.append(stop - start)
                 # The first and last frames hold the click of a cut, which fills every band.
                 spectrum += power[3:-3].sum(0)
-                profiler.add(audio)
-                voiced.append(pitch > 0)
         if not lengths:
             return Summary("no sung or spoken notes were found in it", found.seconds)
         return Summary(
@@ -115,7 +110,6 @@ class Analyser:
             slices=tuple(lengths),
             bandwidth_hz=bandwidth_hz(spectrum, mel.sample_rate, found.source.sample_rate),
             clipped_share=found.clipped_share,
-            snr_db=-profiler.profile(np.concatenate(voiced), self.config.level or found.active_rms).background_db,
             is_duet=found.is_duet,
             note=note_on(found.source),
             problems=tuple((problem.kind, str(problem)) for problem in check_vocal(found)),

@@ -1,5 +1,6 @@
 """Training crops as a function of seed, step and position, so that no restart or number of processes changes them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -42,6 +43,12 @@ class Crop:
         """Where it lies in the clip's cached features."""
         offset = self.version * sum(self.clip.take.summary.slices)
         return self.clip, offset + self.start, offset + self.stop
+
+
+def clips_from_all_over(clips: Sequence[Clip], frames: int) -> list[Clip]:
+    """All of them, or as many as have about so many frames."""
+    count = min(math.ceil(len(clips) * frames / sum(clip.frames for clip in clips)), len(clips))
+    return [clips[index * len(clips) // count] for index in range(count)]
 
 
 class CropSampler:

@@ -23,7 +23,6 @@ from melisma.io.text import write_json
 LEAST_SECONDS, ENOUGH_SECONDS = 20.0, 150.0
 ENOUGH_SEMITONES = 12
 DULL_HZ = 14_000.0
-NOISY_DB = 20.0
 LARGE_HELD_OUT_SHARE = 0.25
 MAX_SINGERS_SHOWN, MAX_NOTES_SHOWN = 24, 50  # on the console, and in pictures
 
@@ -85,7 +84,7 @@ def report_data(corpus: Corpus, folder: Path) -> None:
 def _verdict(singers: Sequence[SingerReport], notes: Sequence[FileNote]) -> str:
     """What the recordings are good for, and the next thing to do."""
     files, least = sum(singer.files for singer in singers), min(singers, key=lambda singer: singer.kept)
-    if spoilt := {note.file for note in notes if note.kind in {*SEVERE, "duet"}}:
+    if spoilt := {note.file for note in notes if note.kind in {*SEVERE, "reverb", "duet"}}:
         return (
             f"These recordings need work: {len(spoilt)} of {files} have instruments, other voices or reverb, which the "
             "voice will learn too. Replace or remove the files named below, and train again."
@@ -144,9 +143,7 @@ def file_notes(takes: Sequence[Take]) -> Iterator[FileNote]:
                 name,
                 f"{summary.clipped_share:.2%} of its samples; the voice may learn the rasp. {ADVICE['clipping']}",
             )
-        if summary.snr_db < NOISY_DB:
-            yield FileNote("noisy", name, f"noise is {summary.snr_db:.0f} dB below the singing; the voice may learn it")
-        said = {"clipping", *["noise"] * (summary.snr_db < NOISY_DB), *["harmony"] * summary.is_duet}
+        said = {"clipping", *["harmony"] * summary.is_duet}
         yield from (FileNote(kind, name, words) for kind, words in summary.problems if kind not in said)
         if summary.note:
             yield FileNote("track", name, summary.note)

@@ -66,14 +66,12 @@ class Rooms:
     def _response(self, rate: int, rng: np.random.Generator) -> np.ndarray:
         if not self.responses or rng.random() > REAL_SHARE:
             return synthetic_response(rate, rng)
-        response = _read(self.responses[rng.integers(len(self.responses))], rate, RESPONSE_SECONDS)
-        response = response[np.abs(response).argmax() :]
-        return response * (np.arange(len(response)) > DIRECT_SECONDS * rate)
+        return read_response(self.responses[rng.integers(len(self.responses))], rate)
 
     def _noise(self, samples: int, rate: int, rng: np.random.Generator) -> np.ndarray:
         if not self.noises or rng.random() > REAL_SHARE:
             return synthetic_noise(samples, rate, rng)
-        noise = _read(self.noises[rng.integers(len(self.noises))], rate, NOISE_SECONDS)
+        noise = read_sound(self.noises[rng.integers(len(self.noises))], rate, NOISE_SECONDS)
         return np.resize(np.roll(noise, rng.integers(len(noise))), samples)
 
 
@@ -104,8 +102,15 @@ def synthetic_noise(samples: int, rate: int, rng: np.random.Generator) -> np.nda
     return noise * np.exp(max(rng.uniform(-0.4, 0.7), 0) * swell).astype(np.float32)
 
 
+def read_response(path: Path, rate: int) -> np.ndarray:
+    """From its direct sound on, and without that."""
+    response = read_sound(path, rate, RESPONSE_SECONDS)
+    response = response[np.abs(response).argmax() :]
+    return response * (np.arange(len(response)) > DIRECT_SECONDS * rate)
+
+
 @functools.lru_cache(CACHED_FILES)
-def _read(path: Path, rate: int, seconds: float) -> np.ndarray:
+def read_sound(path: Path, rate: int, seconds: float) -> np.ndarray:
     found = scan_audio(open_audio(path))
     return BlockReader(found.mono(rate)).read(0, max(min(round(seconds * rate), found.length_at(rate)), 1)).copy()
 

@@ -53,12 +53,19 @@ def sing(singer: SyntheticSinger, seed: int, seconds: float = 5.0) -> np.ndarray
     degrees = np.abs((rng.integers(16) + np.cumsum(rng.integers(-2, 3, notes))) % 16 - 8)
     midi = singer.lowest_note + rng.integers(3) + np.array(MAJOR_SCALE, float)[degrees][note]
     midi = gaussian_filter1d(midi, 0.02 * rate) + rng.uniform(0.1, 0.3) * np.sin(2 * np.pi * rng.uniform(5, 6) * time)
-    pitch = 440 * 2 ** ((midi - 69) / 12)
-    vowels = VOWEL_FORMANTS_HZ[rng.integers(len(VOWEL_FORMANTS_HZ), size=notes)][note] * singer.formant_scale
-    formants = gaussian_filter1d(vowels, 0.03 * rate, axis=0)
-    level = gaussian_filter1d(rng.uniform(0.5, 1, notes)[note] * (time > 0.25) * (time < seconds - 0.25), 0.02 * rate)
+    vowels = rng.integers(len(VOWEL_FORMANTS_HZ), size=notes)[note]
+    level = rng.uniform(0.5, 1, notes)[note] * (time > 0.25) * (time < seconds - 0.25)
+    return perform(singer, midi, vowels, level, rng)
 
-    positions = np.arange(len(time) * CONTROL_HOP) / CONTROL_HOP
+
+def perform(
+    singer: SyntheticSinger, midi: np.ndarray, vowels: np.ndarray, level: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """From three curves with a point for every `CONTROL_HOP` samples. The `vowels` are rows of the table above."""
+    rate, pitch = SAMPLE_RATE / CONTROL_HOP, 440 * 2 ** ((midi - 69) / 12)
+    formants = gaussian_filter1d(VOWEL_FORMANTS_HZ[vowels] * singer.formant_scale, 0.03 * rate, axis=0)
+    level = gaussian_filter1d(level, 0.02 * rate)
+    positions = np.arange(len(midi) * CONTROL_HOP) / CONTROL_HOP
 
     def at_samples(curve: np.ndarray) -> np.ndarray:
         return np.interp(positions, np.arange(len(curve)), curve)

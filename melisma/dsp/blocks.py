@@ -39,9 +39,13 @@ class BlockReader:
         part = held[: stop - start]
         return np.pad(part, [(0, stop - start - len(part))] + [(0, 0)] * (part.ndim - 1))
 
-    def until(self, length: int) -> Blocks:
-        """Exactly `length` rows from the start, in blocks."""
-        return (self.read(start, min(start + READ_ROWS, length)) for start in range(0, length, READ_ROWS))
+    def until(self, stop: int, start: int = 0) -> Blocks:
+        """Exactly those rows, in blocks."""
+        return (self.read(first, min(first + READ_ROWS, stop)) for first in range(start, stop, READ_ROWS))
+
+
+def summed(signals: Iterable[Iterable[np.ndarray]], length: int) -> Blocks:
+    return (np.sum(each, 0) for each in zip(*(BlockReader(signal).until(length) for signal in signals), strict=True))
 
 
 class Span(NamedTuple):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from melisma.config import MelConfig
+from melisma.dsp.delay import cubic_weights
 
 PRE_EMPHASIS = 0.97  # the energy of the highs shows where in a cycle the glottis closes
 MARK_DELAY = 0.15  # cycles from that energy's centre to the mark, so that a grain holds more of the ringing after it
@@ -122,7 +123,7 @@ def _overlap_add(audio: np.ndarray, curves: Curves, due: slice) -> np.ndarray:
     leads = (np.floor(there + 0.5 + 1e-6) - there) / speed  # samples from a grain's centre to its mark
     turns = (np.pi * np.maximum(speed, shifted_speed)).astype(np.float32)  # of a grain's window, in each sample
     edges, times = np.ceil(centres).clip(due.start, due.stop).astype(int), np.arange(due.start, due.stop)
-    weights, output = _cubic(leads % 1), np.zeros(len(times), np.float32)
+    weights, output = cubic_weights(leads % 1), np.zeros(len(times), np.float32)
     lengths = np.diff(np.concatenate([[due.start], edges, [due.stop]]))
     if not len(centres):
         return output
@@ -135,14 +136,3 @@ def _overlap_add(audio: np.ndarray, curves: Curves, due: slice) -> np.ndarray:
         taps = (weight.repeat(reach) * audio[tap:].take(first, mode="clip") for tap, weight in enumerate(weights))
         output[part] += (0.5 + 0.5 * np.cos(angle.clip(-np.pi, np.pi))) * sum(taps, np.float32(0))
     return output
-
-
-def _cubic(x: np.ndarray) -> np.ndarray:
-    """[4, N]: Lagrange's weights for reading `x` of the way from the second of four samples to the third."""
-    weights = (
-        -x * (x - 1) * (x - 2),
-        3 * (x + 1) * (x - 1) * (x - 2),
-        -3 * (x + 1) * x * (x - 2),
-        (x + 1) * x * (x - 1),
-    )
-    return np.array(weights, np.float32) / 6

@@ -19,6 +19,8 @@ class Stream(enum.IntEnum):
     SAMPLING = 5
     VOCODER = 6
     AUGMENT = 7
+    DOUBLE = 8
+    HARMONY = 9
 
 
 def derive(seed: int, stream: Stream, *position: int) -> int:

@@ -19,8 +19,10 @@ from melisma.models.checker import KINDS, SAMPLE_RATE, WINDOW_SAMPLES, Checker, 
 FOLDER = Path(__file__).parent / "checker"
 QUIETEST_RMS = 1e-4
 SUNG_SHARE = 0.3  # of the active RMS, that a window needs to be judged
-# A fault is found if its mean probability passes the first, or that of some windows in a row the second.
-LIKELY, SURE, SURE_WINDOWS = 0.5, 0.9, 2
+# A fault is found if its mean probability passes the first, or that of some windows in a row the second. Clean
+# recordings stay below 0.1 for reverb and noise, where a false alarm also costs least.
+LIKELY = {"accompaniment": 0.5, "harmony": 0.5, "reverb": 0.2, "noise": 0.2}
+SURE, SURE_WINDOWS = 0.9, 2
 CLIPPED_SHARE, DULL_HZ = 1e-4, 11_500.0
 SPECTRUM_SECONDS, MAX_TIMES_LISTED = 0.046, 8
 HIGHEST_HUM_HZ, LEAST_SECONDS = 260, 4  # in less, a held note's harmonic could pass for it
@@ -32,12 +34,18 @@ FINDINGS = {
     "reverb": "it has reverb or echo",
     "noise": "it has loud background noise",
 }
-SEVERE = ("accompaniment", "harmony", "reverb", "silent")  # the others carry over, but do not ruin a conversion
+SEVERE = ("accompaniment", "harmony", "silent")  # a conversion copes with the others
 ADVICE = {
     "accompaniment": "Use the vocal track alone, or add --separate",
     "harmony": "A voice follows one melody, so convert each part from its own track",
-    "reverb": "Use the take from before the effect, or record closer to the microphone. --reverb adds it afterwards",
-    "noise": "Record in a quieter place, or denoise it first. --gate auto silences the rests",
+    "reverb": (
+        "A conversion takes most of it out, but a voice that is trained on it learns it. For the best result, use the "
+        "take from before the effect, or record closer to the microphone"
+    ),
+    "noise": (
+        "A conversion takes most of it out, and --gate auto silences the rests, but a voice that is trained on it "
+        "learns it. For the best result, record in a quieter place"
+    ),
     "hum": "Check the cables and the earthing, or use an editor's hum remover. --gate auto silences the rests",
     "clipping": "Record it again with less gain, or use an editor's declipper",
     "band-limited": "Use the original recording if you have it, and not a call or a small compressed file",
@@ -77,7 +85,8 @@ def check_vocal(meta: AudioMeta) -> list[Problem]:
         if len(window) >= SAMPLE_RATE and window.std() > SUNG_SHARE:
             spans.append(((end - len(window)) / SAMPLE_RATE, end / SAMPLE_RATE))
             chances.append(_chances(window))
-    found = {kind: _places(each, spans) for kind, each in zip(KINDS, np.transpose(chances), strict=bool(chances))}
+    kinds = zip(KINDS, np.transpose(chances), strict=bool(chances))
+    found = {kind: _places(each, spans, LIKELY[kind]) for kind, each in kinds}
     if meta.is_duet:
         found["harmony"] = found.get("harmony") or ()
     problems = [problem(kind, FINDINGS[kind], times) for kind, times in found.items() if times is not None]
@@ -101,12 +110,12 @@ def _mains_line(powers: np.ndarray) -> tuple[int, float] | None:
     return (loudest, float(steady[loudest])) if loudest and FAINTEST_DB < steady[loudest] < QUIET_DB else None
 
 
-def _places(chances: np.ndarray, spans: list[Span]) -> tuple[Span, ...] | None:
+def _places(chances: np.ndarray, spans: list[Span], likely: float) -> tuple[Span, ...] | None:
     """None if a fault is absent, and no times if it is nearly everywhere."""
     is_local = any(stop - start >= SURE_WINDOWS for start, stop in true_runs(chances > SURE))
-    if chances.mean() <= LIKELY and not is_local:
+    if chances.mean() <= likely and not is_local:
         return None
-    runs = true_runs(chances > LIKELY) if (chances > LIKELY).mean() < 0.75 else []
+    runs = true_runs(chances > likely) if (chances > likely).mean() < 0.75 else []
     return tuple((spans[start][0], spans[stop - 1][1]) for start, stop in runs)
 
 

@@ -1,4 +1,4 @@
-"""What a recording holds beside its notes: where it rests, what fills those rests, and how high it reaches."""
+"""What a recording holds beside its notes: where it rests, and how high it reaches."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -23,9 +23,6 @@ BREATH_SECONDS = 15.0  # few phrases last longer
 BACKGROUND_PERCENTILE = 25  # of the pauses, whose louder ones are breaths
 FLOOR_PERCENTILE, FLOOR_BANDS = 5, 8
 FLOOR_MARGIN_DB = 3.0  # by which a steady noise exceeds its floor
-NOTE_DB = -15.0
-QUICK_SECONDS, SLOW_SECONDS = 0.09, 0.5
-DRY_FALL_DB, RINGING_DB = 16.0, 6.0  # some note of a dry song falls by over 20 dB in the quick time
 GATE_MARGIN_DB, GATE_RANGE_DB = 6.0, (-50.0, -12.0)
 BLOCK_FRAMES = 128  # in which a file is measured
 BANDWIDTH_SECONDS = 0.5  # between two looks at a stream's
@@ -34,11 +31,8 @@ BANDWIDTH_SECONDS = 0.5  # between two looks at a stream's
 @dataclass(frozen=True)
 class Profile:
     singing_rms: float
-    frame_rate: float
     level_db: np.ndarray  # [T]
-    upper_db: np.ndarray  # [T] of what lies above `VOICE_HZ`
     rest: np.ndarray  # [T] from 0, where the singer makes a sound, to 1
-    background_db: float  # what fills the pauses: noise, hum, echo or other instruments
     bandwidth_hz: float  # where it ends, at a cut-off or at its last harmonic
 
     @property
@@ -47,13 +41,6 @@ class Profile:
         rests = self.level_db[self.rest > 0.9]
         above = np.clip((np.percentile(rests, 75) if len(rests) else SILENT_DB) + GATE_MARGIN_DB, *GATE_RANGE_DB)
         return float(above + 20 * np.log10(self.singing_rms + 1e-12))
-
-    @property
-    def is_reverberant(self) -> bool:
-        """Whether notes die away, and none of them ends quickly."""
-        level_db, lags = self.upper_db, (round(seconds * self.frame_rate) for seconds in (QUICK_SECONDS, SLOW_SECONDS))
-        quick, slow = ((level_db[:-n] - level_db[n:]).max(initial=0, where=level_db[:-n] > NOTE_DB) for n in lags)
-        return bool(quick < DRY_FALL_DB and slow > quick + RINGING_DB)
 
 
 class Profiler:
@@ -97,8 +84,7 @@ class Profiler:
         if self._unseen_seconds >= BANDWIDTH_SECONDS and (voiced.any() or not self._powers.maxlen):
             power, rate, self._unseen_seconds = self._spectrum, self.mel.sample_rate, 0
             self._bandwidth_hz = min(bandwidth_hz(power, rate, self.source_rate), harmonic_limit_hz(power, rate))
-        rest, top = rest.astype(np.float32), self._bandwidth_hz
-        return Profile(singing_rms, self.mel.frame_rate, level_db, upper_db, rest, background_db, top)
+        return Profile(singing_rms, level_db, rest.astype(np.float32), self._bandwidth_hz)
 
     def _rms(self, frames: int) -> np.ndarray:
         """[2, frames], with silence before the first that was added."""

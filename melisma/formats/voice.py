@@ -76,7 +76,7 @@ class VoiceConfig:
             return "It holds nothing of any one person: no recording, no memory and no row that selects a voice."
         parts = "learnt weights and an average spectrum"
         if slots := self.model.memory.slots:
-            parts += f", and up to {slots} spectra, each the mean of like sounds, with no order, timing or phase"
+            parts += f", and the spectra of up to {slots} separate moments of 60 ms, with no order, timing or phase"
         return f"For each singer it holds {parts}. It holds no recording, and cannot replay one."
 
     def check_has_singers(self) -> None:

@@ -156,16 +156,17 @@ class Chain:
         self.timing, self.steps = timing, steps
 
     def __call__(self, block: Block) -> np.ndarray:
-        """The output for its final frames, [frames * hop]."""
+        """The last stage's rows for the block's final frames. Audio comes as [frames * hop] samples."""
         for first, *others in self.steps:
             with ThreadPoolExecutor() as pool:
                 run: Any = map if self.timing.is_live else pool.map
                 coming = run(lambda stage, block=block: (stage.makes, stage(block)), others)
                 block = block.adding({first.makes: first(block), **dict(coming)})
-        return block.output[: block.frames].ravel()
+        made: np.ndarray = getattr(block, first.makes)[: block.frames]
+        return made.ravel() if first.makes in AUDIO_FIELDS else made
 
     def over(self, song: Block, audio: Iterable[np.ndarray]) -> Blocks:
-        """The output for a whole `song` that has been analysed. Its `audio` is read as it is needed."""
+        """The same for a `song` that has been analysed, or a stretch of one. Its `audio` is read as it is needed."""
         reader, hop, size = BlockReader(audio), self.timing.mel.hop, self.timing.frames
         for start in range(0, len(song), size):
             block = song.cut(start, start + size + self.timing.lookahead)
@@ -227,8 +228,8 @@ class PhaseStage(Stage):
 
     makes = "phase"
 
-    def __init__(self, mel: MelConfig) -> None:
-        self.mel, self._cycles = mel, 0.0
+    def __init__(self, mel: MelConfig, cycles: float = 0.0) -> None:
+        self.mel, self._cycles = mel, cycles
 
     def __call__(self, block: Block) -> np.ndarray:
         cycles = np.cumsum(np.append(self._cycles, block.pitch.astype(float) / self.mel.frame_rate)) % 1

@@ -1,7 +1,8 @@
-"""From a song's file to a cover's: the vocal, the mix and the pitch curve."""
+"""From a song's file to a cover's: the lead, its parts, the mix and the melody."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 
 from melisma.audio.meta import AudioMeta, scan_and_keep, scan_audio
@@ -13,21 +14,24 @@ from melisma.dsp.blocks import Blocks
 from melisma.dsp.dynamics import limited, loudness_lufs
 from melisma.errors import MelismaError
 from melisma.features.separation import Separator, require_separator
+from melisma.formats.midi import write_line
 from melisma.formats.pitch_curve import write_curve
-from melisma.inference.analysis import Progress, Song
-from melisma.inference.singing import Conversion
+from melisma.inference.analysis import Progress
+from melisma.inference.arrangement import named_files, part_names
+from melisma.inference.planning import LEAD, Conversion, Plan, Take
+from melisma.inference.singing import Performance
 from melisma.io.console import log
 from melisma.io.ownership import check_replaceable, mark_written
 from melisma.io.paths import nearest_folder
 from melisma.music.effects import can_transpose
-from melisma.music.mixing import changes_key, key_change, mix_path, write_audio_mix
+from melisma.music.mixing import Stem, beside, changes_key, key_change, mix_path, placements, write_audio_mix
 
 SEPARATION_SHARE = 0.8  # of the time, for progress
 LOSSY_CEILING = 0.8  # leaves room for a codec's overshoot
 MAX_BALANCE_DB = 6.0
 
 
-Sing = Callable[[Source, Progress, Path], tuple[Conversion, Song, Blocks]]
+Perform = Callable[[Source, AudioMeta | None, int, Progress, Path], Performance]
 
 
 @dataclass(frozen=True)
@@ -43,26 +47,34 @@ class Cover:
 
     @property
     def has_mix(self) -> bool:
-        return bool(self.backing or self.settings.separate or self.settings.reverb or self.settings.vocal_db)
+        settings = self.settings
+        return bool(self.backing or settings.separate or settings.reverb or settings.vocal_db or len(self.stems) > 1)
+
+    @property
+    def stems(self) -> dict[str, Path]:
+        return {LEAD: self.output} | {name: beside(self.output, name) for name in part_names(self.settings)}
 
     @property
     def outputs(self) -> list[Path]:
-        return [self.output, *[mix_path(self.output)] * self.has_mix, *filter(None, [self.pitch_out])]
+        return [*self.stems.values(), *[mix_path(self.output)] * self.has_mix, *filter(None, [self.pitch_out])]
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [self.source, *filter(None, [self.backing]), *named_files(self.settings)]
 
     def check(self) -> None:
         """Refuse, before any work, what would fail or lose a file."""
-        named = (self.source, self.backing, self.settings.reference, self.settings.pitch)
-        inputs = [Path(each) for each in named if isinstance(each, str | Path)]
-        check_output(self.output, *inputs)
+        for output in [*self.stems.values(), *[mix_path(self.output)] * self.has_mix]:
+            check_output(output, *self.inputs)
         if self.backing and self.settings.separate:
             raise MelismaError("--separate takes the backing from the song itself. Leave out that or --backing.")
         if self.settings.separate:
             require_separator()
-        if self.has_mix:
-            check_output(mix_path(self.output), *inputs)
-        if self.pitch_out and (self.pitch_out.suffix.lower() != ".csv" or self.pitch_out.is_dir()):
-            raise MelismaError(f"The pitch curve {self.pitch_out} must be a file name that ends in .csv.")
-        if self.pitch_out and any(is_same_file(self.pitch_out, each) for each in inputs):
+        if self.pitch_out and (
+            self.pitch_out.suffix.lower() not in {".csv", ".mid", ".midi"} or self.pitch_out.is_dir()
+        ):
+            raise MelismaError(f"The pitch curve {self.pitch_out} must be a file name that ends in .csv or .mid.")
+        if self.pitch_out and any(is_same_file(self.pitch_out, each) for each in self.inputs):
             raise MelismaError(f"The pitch curve {self.pitch_out} is also an input, and would be lost. Choose another.")
         check_replaceable(self.outputs, self.overwrite)
 
@@ -76,39 +88,72 @@ class Cover:
     def _moves_backing(self) -> bool:
         return not self.settings.keep_backing and can_transpose()
 
-    def write(self, sing: Sing, separator: Callable[[], Separator], progress: Progress) -> Conversion:
-        audio, scratch = open_audio(self.source), nearest_folder(self.output)
-        start, rate, done = start_seconds(audio), audio.sample_rate, SEPARATION_SHARE * self.settings.separate
+    def write(self, perform: Perform, separator: Callable[[], Separator], progress: Progress) -> Conversion:
+        audio, scratch, settings = open_audio(self.source), nearest_folder(self.output), self.settings
+        start, rate, done = (
+            start_seconds(audio),
+            settings.rate or audio.sample_rate,
+            SEPARATION_SHARE * settings.separate,
+        )
         backing = scan_and_keep(open_audio(self.backing), scratch) if self.backing else None
-        if self.settings.separate:
+        if settings.separate:
             audio, rest = separator().split(audio, scratch, lambda share: progress(done * share))
             backing = scan_audio(rest)
-        conversion, song, blocks = sing(audio, lambda share: progress(done + (1 - done) * share), scratch)
-        comment = f"A converted voice, made with Melisma: sung as {conversion.singer.name}. Not a real performance."
-        vocal = SpooledSource(blocks, str(self.output), rate, scratch) if self.has_mix else None
-        blocks = (block[:, 0] for block in vocal.blocks()) if vocal else blocks
-        blocks = limited(blocks, rate, LOSSY_CEILING) if is_lossy(self.output) else blocks
-        write_audio(self.output, blocks, rate, comment, start)
-        mark_written(self.output)
+        mix_rate = settings.rate or (backing.source if backing else audio).sample_rate
+        performance = perform(audio, backing, max(rate, mix_rate), lambda s: progress(done + (1 - done) * s), scratch)
+        plan, vocals = performance.plan, {}
+        for name, path in self.stems.items():
+            blocks = performance.part(name)
+            if self.has_mix:
+                kept = SpooledSource(blocks, str(path), plan.song.config.mel.sample_rate, scratch)
+                vocals[name] = SpooledSource(performance.at_rate(_mono(kept), mix_rate), str(path), mix_rate, scratch)
+                blocks = _mono(kept)
+            blocks = performance.at_rate(blocks, rate)
+            blocks = limited(blocks, rate, LOSSY_CEILING) if is_lossy(path) else blocks
+            write_audio(path, blocks, rate, _comment(plan.parts[name]), start)
+            mark_written(path)
+            if name != LEAD:
+                log.info(f"Wrote {path}")
         if self.pitch_out:
-            edited = conversion.edited or conversion.melody
-            write_curve(self.pitch_out, (edited.pitch * edited.voiced).numpy(), song.config.mel.frame_rate)
-            mark_written(self.pitch_out)
-            log.info(f"Wrote the pitch curve to {self.pitch_out}")
-        if vocal:
-            sung = scan_audio(vocal)
-            gain_db = self.settings.vocal_db + _balance_db(sung, song.meta)
-            if semitones := key_change(conversion.shift) if backing and self._moves_backing else 0:
-                log.info(f"Moving the backing track by {semitones:+g} semitones, into the vocal's key.")
-            write_audio_mix(
-                mix_path(self.output), sung, backing, comment, gain_db, self.settings.reverb, semitones, start
+            _write_melody(self.pitch_out, plan)
+        if vocals:
+            self._write_mix(plan, vocals, backing, start)
+        return plan.conversion
+
+    def _write_mix(
+        self, plan: Plan, vocals: Mapping[str, SpooledSource], backing: AudioMeta | None, start: Fraction | None
+    ) -> None:
+        source, path, stems = plan.song.meta, mix_path(self.output), []
+        wanted = loudness_lufs(source.mono(), source.source.sample_rate)
+        places = placements(len(self.settings.harmony), self.settings.double)
+        for vocal, (gain_db, pan) in zip(vocals.values(), places, strict=True):
+            # It has the source's power, but another timbre and octave are heard as louder or softer.
+            balance_db = min(
+                max(wanted - loudness_lufs(_mono(vocal), vocal.sample_rate), -MAX_BALANCE_DB), MAX_BALANCE_DB
             )
-            mark_written(mix_path(self.output))
-            log.info(f"Wrote the mix to {mix_path(self.output)}")
-        return conversion
+            stems.append(Stem(vocal, self.settings.vocal_db + balance_db + gain_db, pan))
+        if semitones := key_change(plan.conversion.shift) if backing and self._moves_backing else 0:
+            log.info(f"Moving the backing track by {semitones:+g} semitones, into the vocal's key.")
+        comment = _comment([take for part in plan.parts.values() for take in part])
+        write_audio_mix(path, stems, backing, comment, self.settings.reverb, semitones, start)
+        mark_written(path)
+        log.info(f"Wrote the mix to {path}")
 
 
-def _balance_db(vocal: AudioMeta, source: AudioMeta) -> float:
-    """The two have the same power, but another timbre and octave are heard as louder or softer."""
-    made, wanted = (loudness_lufs(each.mono(), each.source.sample_rate) for each in (vocal, source))
-    return max(-MAX_BALANCE_DB, min(wanted - made, MAX_BALANCE_DB))
+def _write_melody(path: Path, plan: Plan) -> None:
+    if is_curve := path.suffix.lower() == ".csv":
+        edited = plan.conversion.edited or plan.conversion.melody
+        write_curve(path, (edited.pitch * edited.voiced).numpy(), plan.frame_rate)
+    else:
+        write_line(path, plan.notes.midi_notes())
+    mark_written(path)
+    log.info(f"Wrote the {'pitch curve' if is_curve else 'notes'} to {path}")
+
+
+def _comment(takes: Sequence[Take]) -> str:
+    singers = " and ".join(dict.fromkeys(take.performer.request.singer.name for take in takes))
+    return f"A converted voice, made with Melisma: sung as {singers}. Not a real performance."
+
+
+def _mono(source: Source) -> Blocks:
+    return (block[:, 0] for block in source.blocks())

@@ -20,7 +20,7 @@ from melisma.modules.parts import STARTING_GATE
 FINE_MELS, BROAD_MELS = 0.7, 2.1
 CONTRAST_SECONDS = (0.012, 0.07)  # the widths of two Gaussians over time
 SMOOTHING_PERIODS = 0.6  # a Gaussian this wide, in units of the pitch, leaves no trace of the harmonics
-CHUNK_FRAMES = 256
+CHUNK_FRAMES, LEAST_LOG_WEIGHT = 32, -60.0  # more frames fall out of the cache, and smaller weights are slow
 FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian
 
 
@@ -69,14 +69,16 @@ def shift_formants(mel: Tensor, pitch: Tensor, semitones: float, config: MelConf
     edges = band_edges_hz(config).to(mel.device)
     centres, widths = edges[1:-1], edges[2:] - edges[:-2]
     live = mel > LOG_FLOOR + 1e-3
+    summed = torch.stack([mel.exp() * widths * live, widths * live], -1)
 
     def envelope(at_hz: Tensor, frames: slice) -> Tensor:
         spread = (SMOOTHING_PERIODS * pitch[frames, None, None]).maximum(widths[:, None] / 2)
-        weights = -(((at_hz[:, None] - centres) / spread).square()) / 2 + widths.log() - 1e9 * ~live[frames, None]
-        return (weights.softmax(-1) * mel[frames, None].exp()).sum(-1).log()
+        weights = ((at_hz[:, None] - centres).square() * (-0.5 / spread.square())).clamp_(min=LEAST_LOG_WEIGHT).exp_()
+        return torch.div(*(weights @ summed[frames]).unbind(-1)).log()
 
     chunks = [slice(start, start + CHUNK_FRAMES) for start in range(0, len(mel), CHUNK_FRAMES)]
-    change = torch.cat([envelope(centres / 2 ** (semitones / 12), part) - envelope(centres, part) for part in chunks])
+    moved = (centres / 2 ** (semitones / 12)).minimum((centres * live).amax())
+    change = torch.cat([envelope(moved, part) - envelope(centres, part) for part in chunks])
     return torch.where(live, mel + change, mel)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import SupportsFloat
+from typing import Literal, SupportsFloat
 
 import numpy as np
 import torch
@@ -16,13 +16,19 @@ from melisma.config.conversion import Settings
 from melisma.data.singers import Singer
 from melisma.errors import MelismaError
 from melisma.features.profile import Profile
+from melisma.formats.midi import MidiLine
 from melisma.formats.pitch_curve import PitchCurve
 from melisma.io.text import composed
+from melisma.models.svc.model import SVCModel
+from melisma.models.vocoders.interface import Vocoder
 from melisma.modules.singers import SingerRecord
 from melisma.music.tuning import Tuning
 
 SingerChoice = str | Mapping[str, float] | None
 Reference = str | Path | tuple[np.ndarray, int]  # a file, or samples with their rate
+Excited = Literal["singer", "source", "pulses"]
+
+MAX_SOURCE_SHIFT = 24.0  # semitones either way, past which the source has lost its lead over pulses
 
 
 @dataclass(frozen=True)
@@ -33,17 +39,32 @@ class Request:
     shares: Tensor | None  # [S], if the singer came from the voice's tables
     sampling: SamplingConfig  # the voice's own, under the settings
     tuning: Tuning | None
-    curve: PitchCurve | None = field(repr=False)
+    curve: PitchCurve | MidiLine | None = field(repr=False)
 
     @cached_property
     def has_memory(self) -> bool:
         """Voices that earlier releases trained have none, and sound better through the source's waveform."""
         return bool(self.record.remembered > 0)
 
+    def automatic_excitation(self, shift: float) -> Excited:
+        """For a clean source."""
+        return "singer" if self.has_memory else "pulses" if abs(shift) > MAX_SOURCE_SHIFT else "source"
+
     def gate_db(self, profile: Profile) -> float | None:
         """In dBFS."""
         gate = self.settings.gate
         return None if gate is None else profile.gate_dbfs if gate == "auto" else float(gate)
+
+
+@dataclass(frozen=True, eq=False)
+class Performer:
+    """A request, with what of its voice sings it."""
+
+    request: Request
+    model: SVCModel = field(repr=False)
+    vocoder: Vocoder = field(repr=False)
+    takes_source: bool  # whether its vocoder filters the song's own sound by default
+    knows_only_speech: bool
 
 
 def singer_shares(choice: SingerChoice, singers: Sequence[Singer]) -> Tensor:

@@ -22,7 +22,7 @@ from melisma.inference.chain import (
     WindowedStage,
 )
 from melisma.inference.loudness import LoudnessStage
-from melisma.inference.singing import sung_blocks, windows_at_once
+from melisma.inference.singing import windows_at_once, with_songs_length
 from melisma.inference.stages import SynthesisStage
 from melisma.io.ownership import mark_written
 from melisma.io.paths import nearest_folder
@@ -62,6 +62,6 @@ class Resynthesizer:
             [SynthesisStage(self.vocoder, audio.sample_rate, timing, run)],
             [LoudnessStage(timing, run)],
         )
-        blocks = sung_blocks(chain, song, song.block())
+        blocks = with_songs_length(chain.over(song.block(), song.audio()), song, audio.sample_rate)
         write_audio(output, blocks, audio.sample_rate, "Resynthesised by Melisma.", start_seconds(audio))
         mark_written(output)

@@ -1,92 +1,100 @@
-"""Deciding how an analysed song is sung, and running the chain over it."""
+"""Running the chain over a song, once for each take of each of its parts."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.melody import Melody
-from melisma.data.singers import Singer
-from melisma.dsp.blocks import BlockReader, Blocks, resampled
-from melisma.features.check import Problem
+from melisma.audio.spool import SpooledSource
+from melisma.dsp.blocks import BlockReader, Blocks, resampled, summed, true_runs
+from melisma.dsp.delay import delayed
+from melisma.dsp.dynamics import limited
+from melisma.dsp.filters import running_max
+from melisma.features.extractor import FeatureExtractor
 from melisma.inference.analysis import FIRST_PASS_SHARE, Progress, Song
-from melisma.inference.chain import Block, Chain, Map
-from melisma.inference.request import Request
-from melisma.io.console import log
+from melisma.inference.chain import Block, Chain, Map, RumbleStage, Timing
+from melisma.inference.planning import Plan, Take
+from melisma.inference.stages import StoredContentStage, content_stage, conversion_chain
 from melisma.io.workers import side_by_side
-from melisma.music.notes import Key
-from melisma.music.ranges import octave_shift, range_warning
-from melisma.music.tuning import edited_melody
 
-# Past these the source has lost its lead over pulses. See docs/figures.md.
-MAX_SOURCE_SHIFT = 24.0  # semitones, either way
-MAX_BACKGROUND_DB = -25.0  # against the singing
+VOCAL_CEILING = 0.99
+RUN_UP_SECONDS = 1.5  # that a singer sings unheard before coming in, and after dropping out
+TAKE_STAGES = 3  # that work in windows, beside a `RoomStage` and the content's
 
 
-@dataclass(frozen=True)
-class Conversion:
-    """What a conversion did."""
+class Performance:
+    """A plan's parts as audio. However many there are, the speech encoder hears the song once."""
 
-    singer: Singer
-    shift: float  # semitones
-    melody: Melody = field(repr=False)  # the source's, on the voice's mel frames
-    excitation: Literal["singer", "source", "pulses"] = "pulses"
-    edited: Melody | None = field(default=None, repr=False)  # after a pitch file and tuning, and before the shift
-    key: Key | None = None  # that it was tuned to
-    problems: tuple[Problem, ...] = ()  # of the source
+    def __init__(
+        self,
+        plan: Plan,
+        extractor: FeatureExtractor,
+        timing: Timing,
+        rate: int,
+        workers: int,
+        progress: Progress,
+        scratch: Path | None = None,
+    ) -> None:
+        """`rate` is the highest at which they will be heard."""
+        self.plan, self.song, self.extractor, self.timing = plan, plan.song, extractor, timing
+        self._rate, self._scratch, takes = rate, scratch, [take for part in plan.parts.values() for take in part]
+        self._shares_content = len(takes) > 1  # a single take is the lead, from end to end
+        frames = sum((TAKE_STAGES + bool(t.performer.model.dryer)) * (b - a) for t in takes for a, b in self._spans(t))
+        self._run = windows_at_once(workers, len(self.song.melody) + frames, progress)
 
-    @property
-    def sung(self) -> Melody:
-        return (self.edited or self.melody).shifted(self.shift)
+    def part(self, name: str) -> Blocks:
+        """Mono, at the mel's rate."""
+        return summed(map(self._take, self.plan.parts[name]), len(self.song.melody) * self.timing.mel.hop)
+
+    def at_rate(self, blocks: Iterable[np.ndarray], rate: int) -> Blocks:
+        """A part with the song's length, which peaks above full scale only if the song does."""
+        audio = with_songs_length(blocks, self.song, rate)
+        return limited(audio, rate, VOCAL_CEILING) if self.song.meta.peak <= 1 else audio
+
+    @cached_property
+    def _content(self) -> SpooledSource:
+        chain = Chain(
+            self.timing, [RumbleStage(self.timing.mel)], [content_stage(self.extractor, self.timing, self._run)]
+        )
+        return SpooledSource(chain.over(self.song.block(), self.song.audio()), "content", 0, self._scratch)
+
+    def _spans(self, take: Take) -> list[tuple[int, int]]:
+        return true_runs(running_max(take.gain > 0, 2 * round(RUN_UP_SECONDS * self.timing.mel.frame_rate) + 1))
+
+    def _take(self, take: Take) -> Blocks:
+        def reader(blocks: Blocks, rows_per_frame: int) -> BlockReader:
+            return BlockReader(blocks if take.delay is None else delayed(blocks, take.delay, rows_per_frame))
+
+        mel, song, done = self.timing.mel, take.block, 0
+        audio, shifts = (
+            reader(self.song.audio(), mel.hop),
+            song.excitation != "pulses" and bool((song.ratio != 1).any()),
+        )
+        stored = StoredContentStage(reader(self._content.blocks(), 1)) if self._shares_content else None
+        for start, stop in self._spans(take):
+            yield from BlockReader([]).until(start * mel.hop, done)
+            # Singers who hand over on one note then have their pulses together, and do not cancel.
+            cycles, done = float(song.pitch[:start].sum(dtype=float) / mel.frame_rate % 1), start * mel.hop
+            heard = stored or content_stage(self.extractor, self.timing, self._run)
+            chain = conversion_chain(
+                self.extractor, heard, take.performer, self._rate, self.timing, shifts, self._run, cycles
+            )
+            for block in chain.over(song.cut(start, stop), audio.until(stop * mel.hop, done)):
+                yield block * _at_samples(take.gain, done, len(block), mel.hop)
+                done += len(block)
 
 
-def plan_conversion(song: Song, request: Request, prefers_source: bool, knows_only_speech: bool) -> Conversion:
-    """Settle the melody, the shift and the excitation."""
-    singer, settings, name = request.singer, request.settings, song.meta.source.name
-    melody, key = edited_melody(song.melody, request.curve, request.tuning, song.config.mel.frame_rate, name)
-    shift = settings.offset
-    if settings.is_shift_automatic:
-        shift += octave_shift(melody, singer)
-        log.info(f"Automatic shift for {name} as {singer.name}: {shift:+g} semitones")
-    if warning := range_warning(sung := melody.shifted(shift), singer, knows_only_speech):
-        log.warning(f"{name} {warning}.")
-    if (excitation := settings.excitation) == "auto" and prefers_source and request.has_memory:
-        excitation = "singer"
-    elif excitation == "auto":
-        moved = round(12 * math.log2((sung.pitch / song.melody.pitch).median()), 2) if request.curve else shift
-        excitation = _automatic_excitation(song, moved) if prefers_source else "pulses"
-    return Conversion(singer, shift, song.melody, excitation, melody, key, song.problems)
+def _at_samples(curve: np.ndarray, start: int, count: int, hop: int) -> np.ndarray | np.float32:
+    frames = np.arange(max(start // hop - 1, 0), min((start + count) // hop + 1, len(curve)))
+    if not np.ptp(curve[frames]):
+        return np.float32(curve[frames[0]])
+    return np.interp(np.arange(start, start + count), (frames + 0.5) * hop - 0.5, curve[frames]).astype(np.float32)
 
 
-def _automatic_excitation(song: Song, shift: float) -> Literal["source", "pulses"]:
-    if abs(shift) > MAX_SOURCE_SHIFT:
-        reason = f"a shift of {shift:+g} is too large for its own waveform"
-    elif song.profile.background_db > MAX_BACKGROUND_DB:
-        reason = f"its background is only {-song.profile.background_db:.0f} dB below the singing"
-    elif song.profile.is_reverberant:
-        reason = "its notes ring on, as in reverb"
-    else:
-        return "source"
-    log.info(f"Synthesising {song.meta.source.name} from pulses, since {reason}.")
-    return "pulses"
-
-
-def planned_block(song: Song, plan: Conversion, request: Request) -> Block:
-    """The whole song, as it is to be sung."""
-    gate_db = request.gate_db(song.profile)
-    if request.settings.gate == "auto":
-        log.info(f"Automatic gate for {song.meta.source.name}: {gate_db:.0f} dBFS")
-    ratio = (plan.sung.pitch / song.melody.pitch).numpy()
-    return replace(song.block(), ratio=ratio, excitation=plan.excitation, gate_db=gate_db, request=request)
-
-
-def sung_blocks(chain: Chain, song: Song, whole: Block) -> Blocks:
-    """Mono audio with the song's own sample rate and length."""
-    audio = resampled(chain.over(whole, song.audio()), song.config.mel.sample_rate, song.meta.source.sample_rate)
-    return BlockReader(audio).until(song.meta.samples)
+def with_songs_length(blocks: Iterable[np.ndarray], song: Song, rate: int) -> Blocks:
+    """From the mel's rate to `rate`."""
+    return BlockReader(resampled(blocks, song.config.mel.sample_rate, rate)).until(song.meta.length_at(rate))
 
 
 def windows_at_once(workers: int, frames: int, progress: Progress) -> Map:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from melisma.audio.melody import Melody
 from melisma.dsp.bandwidth import RESAMPLER_PASSBAND
+from melisma.dsp.blocks import BlockReader
 from melisma.dsp.mel import MelTransform, live_bands
 from melisma.features.content_stream import ContentStream
 from melisma.features.extractor import FeatureExtractor, features_of, loudness
@@ -30,7 +31,7 @@ from melisma.inference.chain import (
 from melisma.inference.generation import generate_mel
 from melisma.inference.loudness import LoudnessStage
 from melisma.inference.postprocessing import postprocess_mel
-from melisma.inference.request import Request
+from melisma.inference.request import Performer, Request
 from melisma.io.devices import upload
 from melisma.models.svc.centring import RunningCentring
 from melisma.models.svc.generator import MelGenerator
@@ -42,31 +43,35 @@ from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.dryer import Dryer
 from melisma.modules.inputs import Features, ModelInputs
 
-WINDOWED_STAGES = 4  # of a conversion's chain, beside a `RoomStage`
-
 
 def conversion_chain(
     extractor: FeatureExtractor,
-    model: SVCModel,
-    vocoder: Vocoder,
-    request: Request,
-    source_rate: int,
+    content: Stage,
+    performer: Performer,
+    rate: int,
     timing: Timing,
     shifts: bool = True,
     run: Map = map,
+    cycles: float = 0.0,
 ) -> Chain:
-    """Without `shifts` it has no pitch shifter, which pulses and an unchanged melody do not need."""
-    content = CachedContentStage(extractor, timing) if timing.is_live else ContentStage(extractor, timing, run)
-    shifter = [ShiftStage(timing.mel, extractor.config.pitch.low_hz)] * shifts
+    """For an output at `rate`, whose first pulse has that phase in `cycles`.
+
+    Without `shifts` it has no pitch shifter, which pulses and an unchanged melody do not need.
+    """
+    model, shifter = performer.model, [ShiftStage(timing.mel, extractor.config.pitch.low_hz)] * shifts
     return Chain(
         timing,
-        [RumbleStage(timing.mel), PhaseStage(timing.mel)],
+        [RumbleStage(timing.mel), PhaseStage(timing.mel, cycles)],
         [content, *shifter],
         *([[RoomStage(extractor.mel, model.dryer, timing, run)]] if model.dryer else []),
-        [AcousticStage(extractor.mel, model, request, timing, run)],
-        [SynthesisStage(vocoder, source_rate, timing, run)],
+        [AcousticStage(extractor.mel, model, performer.request, timing, run)],
+        [SynthesisStage(performer.vocoder, rate, timing, run)],
         [LoudnessStage(timing, run)],
     )
+
+
+def content_stage(extractor: FeatureExtractor, timing: Timing, run: Map = map) -> Stage:
+    return CachedContentStage(extractor, timing) if timing.is_live else ContentStage(extractor, timing, run)
 
 
 class ContentStage(WindowedStage):
@@ -93,6 +98,18 @@ class CachedContentStage(Stage):
         self._stream.add(block.filtered[self._heard - block.start :].ravel(), float(block.gain))
         self._heard = block.start + len(block)
         return self._stream.on_frames(block.start, self._heard)
+
+
+class StoredContentStage(Stage):
+    """For a song that is sung more than once, and encoded only once."""
+
+    makes = "content"
+
+    def __init__(self, content: BlockReader) -> None:
+        self._content = content
+
+    def __call__(self, block: Block) -> np.ndarray:
+        return self._content.read(block.start, block.start + len(block)).copy()
 
 
 class RoomStage(WindowedStage):
@@ -151,8 +168,8 @@ class SynthesisStage(WindowedStage):
 
     makes = "sung"
 
-    def __init__(self, vocoder: Vocoder, source_rate: int, timing: Timing, run: Map = map) -> None:
-        self.vocoder, self.passband_hz = vocoder, RESAMPLER_PASSBAND * min(source_rate, timing.mel.sample_rate) / 2
+    def __init__(self, vocoder: Vocoder, rate: int, timing: Timing, run: Map = map) -> None:
+        self.vocoder, self.passband_hz = vocoder, RESAMPLER_PASSBAND * min(rate, timing.mel.sample_rate) / 2
         self.filters: dict[str, HarmonicSynthesiser | SourceFilter] = {}  # by excitation
         context = vocoder.context_frames
         if isinstance(vocoder, WeightlessVocoder):

@@ -14,32 +14,33 @@ import torch
 from torch import Tensor
 
 from melisma.audio.melody import Melody
-from melisma.audio.meta import scan_and_keep
+from melisma.audio.meta import AudioMeta, scan_and_keep
 from melisma.audio.reading import ArraySource, Source, open_audio
 from melisma.config import WEIGHTLESS, SamplingConfig, VocoderConfig
-from melisma.config.conversion import LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS, MIX_KEYS, Settings
+from melisma.config.conversion import LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS, MIX_KEYS, SONG_KEYS, Settings
 from melisma.config.validation import build
 from melisma.data.singers import Singer
-from melisma.dsp.blocks import Blocks
-from melisma.dsp.dynamics import limited
 from melisma.errors import AudioError, MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.separation import Separator
-from melisma.formats.pitch_curve import read_curve
+from melisma.formats.pitch_curve import read_pitch_file
 from melisma.formats.provenance import read_provenance
 from melisma.formats.vocoder_choice import build_vocoder
-from melisma.formats.voice import Bundle, load_bundle
-from melisma.inference.analysis import Progress, Song, analyse_song, melody_of, no_progress
+from melisma.formats.voice import Bundle, is_voice, load_bundle
+from melisma.inference.analysis import Progress, analyse_song, melody_of, no_progress
+from melisma.inference.arrangement import Arrangement
 from melisma.inference.chain import Timing
 from melisma.inference.cover import Cover
+from melisma.inference.planning import LEAD, Plan
+from melisma.inference.planning import Conversion as Conversion
 from melisma.inference.reference import analyse_reference
-from melisma.inference.request import Reference, Request, SingerChoice, blended, singer_shares
-from melisma.inference.singing import Conversion as Conversion
-from melisma.inference.singing import plan_conversion, planned_block, sung_blocks, windows_at_once
-from melisma.inference.stages import WINDOWED_STAGES, conversion_chain
+from melisma.inference.request import Performer, Reference, Request, SingerChoice, blended, singer_shares
+from melisma.inference.singing import Performance
+from melisma.inference.stages import content_stage, conversion_chain
 from melisma.io.console import log
 from melisma.io.devices import pick_device
+from melisma.io.text import composed
 from melisma.models.objectives import check_steps
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.singers import SingerRecord
@@ -50,7 +51,6 @@ if TYPE_CHECKING:
     from melisma.inference.live.stream import Stream
 
 SHARPEN, SHARPEN_WITH_MEMORY = 0.5, 0.8  # more gains naturalness, and loses likeness
-VOCAL_CEILING = 0.99
 WINDOWS_AT_ONCE = 2
 SMALL_PARAMETERS = 30e6  # of the model and its content encoders; the default has well under half of this
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
@@ -107,10 +107,13 @@ class Voice:
     ) -> np.ndarray:
         """Sing `samples` in this voice. The result is mono float32 of the same sample rate, length and loudness.
 
-        The `options` are the fields of `Settings`, but for those of the mix. `progress` is called with the share done.
+        The `options` are the fields of `Settings`, but for the parts and the mix. `progress` is given the share done.
         """
-        request = self.request(singer, shift, **options)
-        return np.concatenate(list(self._sing(request, ArraySource(samples, sample_rate), progress)[2]))
+        settings = Settings.of({"singer": singer, "shift": shift, **options}, without=MIX_KEYS)
+        arrangement, source = self.arrangement(settings), ArraySource(samples, sample_rate)
+        arrangement.check_fit(source)
+        performance = self._perform(arrangement, source, None, rate := settings.rate or source.sample_rate, progress)
+        return np.concatenate(list(performance.at_rate(performance.part(LEAD), rate)))
 
     def convert_file(
         self,
@@ -127,16 +130,18 @@ class Voice:
     ) -> Conversion:
         """As `convert`, from any audio file to a wav, flac, mp3, m4a or ogg, in bounded memory.
 
-        With a `backing` track, or with one that `separate` takes from the song, the mix is written beside the output
-        as `<name>.mix.<extension>`. `pitch_out` names a CSV for the melody. Only Melisma's own unchanged outputs are
-        replaced, unless it is to `overwrite`.
+        Each `harmony` and `double` is written beside the output, as `<name>.harmony-1.<extension>` and so on. So is
+        `<name>.mix.<extension>`, if there are any, or a `backing` track, or one that `separate` takes from the song.
+        `pitch_out` names a CSV or MIDI file for the melody. Only Melisma's own unchanged outputs are replaced, unless
+        it is to `overwrite`.
         """
-        request = self._resolve(Settings.of({"singer": singer, "shift": shift, **options}))
+        arrangement = self.arrangement(settings := Settings.of({"singer": singer, "shift": shift, **options}))
         track, curve = (Path(each) if each else None for each in (backing, pitch_out))
-        cover = Cover(Path(source), Path(output), track, curve, request.settings, overwrite)
+        cover = Cover(Path(source), Path(output), track, curve, settings, overwrite)
         cover.check()
+        arrangement.check_fit(open_audio(cover.source))
         cover.warn_of_key()
-        return cover.write(partial(self._sing, request), lambda: self._separator, progress)
+        return cover.write(partial(self._perform, arrangement), lambda: self._separator, progress)
 
     def shared_shift(
         self,
@@ -180,12 +185,12 @@ class Voice:
         costly = ["steps"] if self.model.encoder.recall else ["steps", "guidance"]  # which then runs the encoder twice
         options |= {name: options.get(name) or 0 for name in costly}
         options["block_ms"] = LIVE_BLOCK_MS if options.get("block_ms") is None else options["block_ms"]
-        settings = Settings.of({"singer": singer, "shift": shift, **options}, without=MIX_KEYS)
+        settings = Settings.of({"singer": singer, "shift": shift, **options}, without=(*MIX_KEYS, *SONG_KEYS))
         timing, weightless = self._timing(settings), copy.copy(self)
         weightless.vocoder = WeightlessVocoder(timing.mel, 0).to(self.device)
-        request = weightless._resolve(settings)
-        chain = conversion_chain(self.extractor, self.model, weightless.vocoder, request, rate, timing)
-        return Stream(chain, self.extractor, weightless._resolve, request, rate)
+        performer = weightless._performer(settings)
+        chain = conversion_chain(self.extractor, content_stage(self.extractor, timing), performer, rate, timing)
+        return Stream(chain, self.extractor, weightless._resolve, performer.request, rate)
 
     def request(
         self, singer: SingerChoice | SingerRecord = None, shift: float | str = "auto", **options: Any
@@ -193,9 +198,35 @@ class Voice:
         """Check a conversion's settings without converting anything."""
         return self._resolve(Settings.of({"singer": singer, "shift": shift, **options}, without=MIX_KEYS))
 
+    def arrangement(self, settings: Settings) -> Arrangement:
+        """Look up all that the settings name, without converting anything."""
+        has_one = len(self.singers) == 1 and not self.config.model.is_base
+        has_lead = has_one or settings.singer is not None or settings.reference is not None
+        return Arrangement.of(settings, self._performer, has_lead)
+
+    def _performer(self, settings: Settings, name: str | None = None) -> Performer:
+        """`name` is a singer or a blend, another voice's folder with maybe `#singer`, or for a base model a clip."""
+        if name and composed(name) not in map(composed, self.singers):
+            folder, _, singer = (name, "", "") if is_voice(Path(name)) else name.rpartition("#")
+            if folder and is_voice(Path(folder)):
+                return self._guest(folder)._performer(replace(settings, singer=singer or None))
+            if self.config.model.is_base and not Path(name).is_file():
+                raise MelismaError(f"The base model has no singer {name!r}. Name a clip, or a trained voice's folder.")
+        who: dict[str, Any] = {"reference" if self.config.model.is_base else "singer": name} if name else {}
+        request = self._resolve(replace(settings, **who))
+        return Performer(request, self.model, self.vocoder, self._is_native, self._knows_only_speech(request))
+
+    def _guest(self, folder: str) -> "Voice":
+        """Another voice, which sings a part from this one's analysis of the song."""
+        guest = Voice.load(folder, self.device.type, exact=self.exact)
+        ours, theirs = ([each.fingerprint for each in voice.extractor.encoders] for voice in (self, guest))
+        if replace(guest.config.features, pitch=self.config.features.pitch) != self.config.features or ours != theirs:
+            raise MelismaError(f"{folder} was trained on other features than this voice. Convert its part by itself.")
+        return guest
+
     def _resolve(self, settings: Settings) -> Request:
         tuning = Tuning.parse(settings.tune) if settings.tune else None
-        curve = read_curve(Path(settings.pitch)) if settings.pitch else None
+        curve = read_pitch_file(settings.pitch) if settings.pitch else None
         own = dataclasses.asdict(self.config.sampling)
         sampling = build(SamplingConfig, own | {k: v for k in own if (v := getattr(settings, k)) is not None})
         check_steps(self.config.model, sampling)
@@ -286,20 +317,21 @@ class Voice:
         shares = [] if request.shares is None else zip(self.singers, request.shares, strict=True)
         return bool(known) and all(name in known and known[name].is_speech for name, share in shares if share)
 
-    def _sing(
-        self, request: Request, source: Source, progress: Progress, scratch: Path | None = None
-    ) -> tuple[Conversion, Song, Blocks]:
-        timing = self._timing(request.settings)
-        song = analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch)
-        conversion = plan_conversion(song, request, self._is_native, self._knows_only_speech(request))
-        whole, rate = planned_block(song, conversion, request), source.sample_rate
+    def _perform(
+        self,
+        arrangement: Arrangement,
+        source: Source,
+        band: AudioMeta | None,
+        rate: int,
+        progress: Progress,
+        scratch: Path | None = None,
+    ) -> Performance:
+        timing = self._timing(arrangement.settings)
+        plan = Plan(
+            analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch), arrangement, band
+        )
         extractor = self.extractor if self.exact or timing.is_live else self._quantised
-        shifts = whole.excitation != "pulses" and bool((whole.ratio != 1).any())
-        stages = WINDOWED_STAGES + bool(self.model.dryer)
-        run = windows_at_once(WINDOWS_AT_ONCE if self._is_small else 1, stages * len(whole), progress)
-        chain = conversion_chain(extractor, self.model, self.vocoder, request, rate, timing, shifts, run)
-        blocks = sung_blocks(chain, song, whole)
-        return conversion, song, limited(blocks, rate, VOCAL_CEILING) if song.meta.peak <= 1 else blocks
+        return Performance(plan, extractor, timing, rate, WINDOWS_AT_ONCE if self._is_small else 1, progress, scratch)
 
     @property
     def _is_small(self) -> bool:

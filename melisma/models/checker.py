@@ -1,30 +1,28 @@
-"""A small classifier that tells what lies over a solo voice. It needs only the lowest 4 kHz."""
+"""A small classifier that tells what lies over a solo voice. It hears up to 8 kHz."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 KINDS = ("accompaniment", "harmony", "reverb", "noise")
-SAMPLE_RATE, FFT_SIZE, HOP, BINS = 8000, 512, 200, 256
+SAMPLE_RATE, FFT_SIZE, HOP, BINS = 16_000, 1024, 400, 256
 WINDOW_SAMPLES = 4 * SAMPLE_RATE
 FLOOR = 1e-3  # of magnitude, against the window's RMS
-SHORTEST_PERIOD, LONGEST_PERIOD = 7, 125  # samples
+LAGS, SHORTEST_PERIOD, LONGEST_PERIOD = 2048, 28, 500  # of an autocorrelation, in 32,000ths of a second
 
 
 def checker_inputs(audio: Tensor) -> Tensor:
-    """[B, samples] to [B, 2, T, BINS]: the log spectrum, and a comb at each frame's strongest period."""
+    """[B, samples] to [B, 3, T, BINS]: both halves of the log spectrum, and a comb at each frame's strongest period."""
     audio = audio / (audio.std(1, keepdim=True) + 1e-9)
     window = torch.hann_window(FFT_SIZE) / FFT_SIZE**0.5
-    magnitude = torch.fft.rfft(audio.unfold(1, FFT_SIZE, HOP) * window).abs()
-    fine = 4  # lags to a sample
-    lags = torch.fft.irfft(magnitude, fine * FFT_SIZE)[..., fine * SHORTEST_PERIOD : fine * LONGEST_PERIOD]
-    period = lags.argmax(-1, keepdim=True) / fine + SHORTEST_PERIOD
-    comb = torch.cos(2 * torch.pi * torch.arange(BINS) / FFT_SIZE * period)
-    return torch.stack([(magnitude[..., :BINS] + FLOOR).log() / 2 + 1.5, comb / 2], 1)
+    magnitude = torch.fft.rfft(audio.unfold(1, FFT_SIZE, HOP) * window).abs()[..., : 2 * BINS]
+    lags = torch.fft.irfft(magnitude[..., :BINS], LAGS)[..., SHORTEST_PERIOD:LONGEST_PERIOD]
+    comb = torch.cos(2 * torch.pi * torch.arange(BINS) / LAGS * (lags.argmax(-1, keepdim=True) + SHORTEST_PERIOD))
+    return torch.stack([*((magnitude + FLOOR).log() / 2 + 1.5).chunk(2, -1), comb / 2], 1)
 
 
 class Checker(nn.Module):
-    """[B, 2, T, BINS] to a logit for each of `KINDS`."""
+    """[B, 3, T, BINS] to a logit for each of `KINDS`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,7 +32,7 @@ class Checker(nn.Module):
             return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
 
         self.spectrum = nn.Sequential(
-            layer(2, 16, (3, 7), (1, 2)),
+            layer(3, 16, (3, 7), (1, 2)),
             layer(16, 24, (3, 5), (2, 2)),
             layer(24, 32, (3, 5), (1, 2)),
             layer(32, 32, (3, 3), (1, 2)),

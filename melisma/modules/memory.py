@@ -17,8 +17,8 @@ from melisma.modules.inputs import ModelInputs
 from melisma.modules.parts import CENTRE_HZ, CENTRE_LOUDNESS, LOUDNESS_SPREAD
 
 EMPTY = -1e4  # the log weight of a slot that holds nothing
-FRAMES_PER_SLOT = 4  # at least, on average, so that a voice holds means and not a recording's frames
-KMEANS_ROUNDS, KMEANS_CHUNK = 4, 2048  # the second in frames
+# A voice keeps the mean of the first few of every so many frames, so what lies between is nowhere in its file.
+SLOT_FRAMES, SLOT_PERIOD = 2, 10
 MOST_BLENDED = 4  # singers whose memories are read at once
 STARTING_SHARPNESS = 16.0  # of the softmax over cosines
 CURVES = 5
@@ -108,7 +108,7 @@ class MemoryRead(nn.Module):
 
 
 class MemoryTable(nn.Module):
-    """The slots of each of S singers: means of their frames. Training them as well gave no closer voice."""
+    """The slots of each of S singers. Training them as well gave no closer voice."""
 
     is_filled: Tensor  # [S] 0 for a singer of whom there were no recordings to remember
 
@@ -134,19 +134,17 @@ class MemoryTable(nn.Module):
         self.slots[row], self.is_filled[row] = slots, 1
 
 
-def clustered(frames: Tensor, config: MemoryConfig, bands: int) -> Tensor:
-    """A slot for each frame, [R, W], to the means of like sounds, [K, W], by k-means. Their order leaves no trace."""
-    slots = config.slots or 0
-    count = min(slots, max(len(frames) // FRAMES_PER_SLOT, 1))
-    keys = Slots(*frames.split(Slots.widths(config, bands), -1)).keys
-    keys = F.normalize(keys.unflatten(-1, (-1, config.key_width)), dim=-1).flatten(1)
-    centres = evenly(keys[keys[:, 0].argsort()], count)
-    for _ in range(KMEANS_ROUNDS):
-        nearest = torch.cat([(chunk @ F.normalize(centres).T).argmax(1) for chunk in keys.split(KMEANS_CHUNK)])
-        centres = torch.zeros_like(centres).index_add_(0, nearest, keys)
-    counted = F.pad(frames[:, 1:], (1, 0), value=1)
-    sizes, sums = frames.new_zeros(slots, frames.shape[1]).index_add_(0, nearest, counted).tensor_split([1], 1)
-    return torch.cat([sizes.log().clamp(min=EMPTY), sums / sizes.clamp(min=1)], 1)
+def sampled(frames: Tensor, slots: int) -> Tensor:
+    """A slot for each frame, [R, W], to [K, W]: moments from all over them that never touch, sorted by their sound.
+
+    Means of like sounds would not do. Most are one moment each, and those chain back into syllables.
+    """
+    starts = torch.arange(0, max(len(frames) - SLOT_FRAMES + 1, 1), SLOT_PERIOD, device=frames.device)
+    starts = evenly(starts, min(len(starts), slots))
+    rows = (starts[:, None] + torch.arange(SLOT_FRAMES, device=frames.device)).clamp(max=len(frames) - 1)
+    moments, empty = frames[rows].mean(1), frames.new_zeros(slots - len(starts), frames.shape[1])
+    empty[:, 0] = EMPTY
+    return torch.cat([moments[moments[:, -1].argsort()], empty])
 
 
 def evenly(rows: Tensor, count: int) -> Tensor:

@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Iterable
 
 import numpy as np
+import soxr
 from scipy import fft
 
 from melisma.dsp.blocks import BlockReader, Blocks, overlapped, regrouped
@@ -12,6 +13,7 @@ from melisma.dsp.blocks import BlockReader, Blocks, overlapped, regrouped
 RT60_CURVE = ((0, 1.2), (300, 1.8), (2000, 1.6), (8000, 0.8), (20_000, 0.3))
 PREDELAY_SECONDS, TAIL_SECONDS, LOW_CUT_HZ = 0.025, 2.0, 150.0
 KEY_BLOCK_SECONDS, KEY_CONTEXT_SECONDS, KEY_FADE_SECONDS = 120, 1, 0.03
+STRETCH_SECONDS = 0.18  # its window: a shorter one cannot part a bass's harmonics, and a longer one blurs a kick drum
 
 
 def hall(rate: int) -> np.ndarray:
@@ -26,7 +28,7 @@ def hall(rate: int) -> np.ndarray:
 
 
 def with_reverb(blocks: Iterable[np.ndarray], rate: int, amount: float) -> Blocks:
-    """Mono to stereo, with the tail at the end. At an `amount` of 1 the reverb is about as loud as the dry sound."""
+    """With the tail at the end. At an `amount` of 1 the reverb is about as loud as the dry sound."""
     from scipy.signal import oaconvolve
 
     response = amount * hall(rate)
@@ -34,7 +36,7 @@ def with_reverb(blocks: Iterable[np.ndarray], rate: int, amount: float) -> Block
     response /= np.hypot(1, amount)
     tail = np.zeros((len(response) - 1, 2), np.float32)
     for block in regrouped(blocks, 4 * len(response)):
-        wet = oaconvolve(block[:, None], response, axes=0)
+        wet = oaconvolve(block, response, axes=0)
         wet[: len(tail)] += tail
         tail = wet[len(block) :]
         yield wet[: len(block)]
@@ -47,17 +49,18 @@ def can_transpose() -> bool:
 
 
 def transposed(blocks: Iterable[np.ndarray], rate: int, samples: int, semitones: float) -> Blocks:
-    """At the same speed, by Signalsmith Stretch."""
+    """At the same speed. It is stretched and resampled, since Signalsmith's own transposition detunes a bass."""
     import python_stretch
 
-    reader = BlockReader(blocks)
+    reader, ratio = BlockReader(blocks), 2 ** (semitones / 12)
 
     def make(start: int, stop: int) -> np.ndarray:
         stretch = python_stretch.Signalsmith.Stretch()
-        stretch.preset(2, rate)
-        stretch.setTransposeSemitones(semitones)
+        stretch.configure(2, round(STRETCH_SECONDS * rate), round(STRETCH_SECONDS * rate / 4))
+        stretch.setTimeFactor(1 / ratio)
         padded = np.pad(reader.read(start, stop).T, [(0, 0), (rate // 2, rate // 2)])
-        return np.array(stretch.process(np.ascontiguousarray(padded, np.float32))).T[rate // 2 :][: stop - start]
+        longer = np.array(stretch.process(np.ascontiguousarray(padded, np.float32))).T
+        return soxr.resample(longer, rate * ratio, rate)[rate // 2 :][: stop - start]
 
     return overlapped(
         make, samples, KEY_BLOCK_SECONDS * rate, KEY_CONTEXT_SECONDS * rate, round(KEY_FADE_SECONDS * rate)

@@ -1,15 +1,18 @@
-"""Laying a converted vocal over its backing track."""
+"""Laying the converted vocals over their backing track."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.meta import AudioMeta
+from melisma.audio.meta import AudioMeta, scan_audio
+from melisma.audio.reading import Source
 from melisma.audio.spool import SpooledSource
 from melisma.audio.writing import is_lossy, write_audio
-from melisma.dsp.blocks import BlockReader, Blocks, stereo
+from melisma.dsp.blocks import Blocks, resampled, stereo, summed
 from melisma.dsp.dynamics import true_peak, true_peak_limited
 from melisma.io.console import log
 from melisma.io.paths import nearest_folder
@@ -17,10 +20,38 @@ from melisma.music.effects import TAIL_SECONDS, transposed, with_reverb
 
 CEILING_DB, LOSSY_CEILING_DB = -1.05, -2.0  # true peaks: meters differ a little, and a codec adds its own overshoot
 SOUNDING_SHARE = 0.01  # of the vocal's active RMS
+PART_DB, ALL_PARTS_DB = -6.0, -3.0  # against the lead: each part at most, and all together
+HARMONY_PANS, DOUBLE_PANS, ODD_PAN = (0.55, 0.75), (0.9, 0.65), 0.35
+
+
+@dataclass(frozen=True)
+class Stem:
+    audio: Source  # mono
+    gain_db: float = 0.0
+    pan: float = 0.0  # from -1, the left, to 1
+
+    def panned(self) -> Blocks:
+        """At one power wherever it lies. In the middle, each side has it whole."""
+        angle = (self.pan + 1) * math.pi / 4
+        gains = (math.sqrt(2) * 10 ** (self.gain_db / 20) * np.array([math.cos(angle), math.sin(angle)])).astype("f")
+        return (block * gains for block in self.audio.blocks())
+
+
+def beside(vocal: Path, name: str) -> Path:
+    return vocal.with_name(f"{vocal.stem}.{name}{vocal.suffix}")
 
 
 def mix_path(vocal: Path) -> Path:
-    return vocal.with_name(f"{vocal.stem}.mix{vocal.suffix}")
+    return beside(vocal, "mix")
+
+
+def placements(harmonies: int, doubles: int) -> list[tuple[float, float]]:
+    """The gain in dB and the pan of the lead, of each harmony and of each double. They take the sides in turn."""
+    widths = [HARMONY_PANS[n // 2 % 2] for n in range(harmonies)] + [DOUBLE_PANS[n // 2 % 2] for n in range(doubles)]
+    gain_db = min(PART_DB, ALL_PARTS_DB - 10 * math.log10(len(widths) or 1))
+    if len(widths) % 2:  # the one without a partner would tip the mix
+        widths[-1] = ODD_PAN
+    return [(0.0, 0.0), *((gain_db, width * (-1) ** (n + 1)) for n, width in enumerate(widths))]
 
 
 def key_change(shift: float) -> float:
@@ -34,27 +65,26 @@ def changes_key(shift: float) -> bool:
 
 def write_audio_mix(
     path: Path,
-    vocal: AudioMeta,
+    stems: Sequence[Stem],
     backing: AudioMeta | None,
     comment: str,
-    gain_db: float = 0.0,
     reverb: float = 0.0,
     semitones: float = 0.0,
     start: Fraction | None = None,
 ) -> None:
-    """Stereo, at the backing's rate and length, and limited. The backing is moved by `semitones`."""
-    rate = (backing or vocal).source.sample_rate
-    length, sung = _length(vocal, backing, rate, bool(reverb)), vocal.mono(rate, 10 ** (gain_db / 20))
-    parts = [with_reverb(sung, rate, reverb) if reverb else (stereo(block[:, None]) for block in sung)]
+    """Stereo, at the stems' rate and the backing's length, and limited. The lead comes first.
+
+    The backing is moved by `semitones`.
+    """
+    lead, rate = scan_audio(stems[0].audio), stems[0].audio.sample_rate
+    length, sung = _length(lead, backing, bool(reverb)), summed((stem.panned() for stem in stems), lead.samples)
+    parts = [with_reverb(sung, rate, reverb) if reverb else sung]
     if backing:
-        played = (stereo(block) for block in backing.source.blocks())
-        parts.append(transposed(played, rate, backing.samples, semitones) if semitones else played)
+        played = resampled(map(stereo, backing.source.blocks()), backing.source.sample_rate, rate, 2)
+        parts.append(transposed(played, rate, backing.length_at(rate), semitones) if semitones else played)
 
     def spooled(*streams: Blocks) -> SpooledSource:
-        sums = (
-            np.sum(blocks, 0) for blocks in zip(*(BlockReader(each).until(length) for each in streams), strict=True)
-        )
-        return SpooledSource(sums, str(path), rate, nearest_folder(path))
+        return SpooledSource(summed(streams, length), str(path), rate, nearest_folder(path))
 
     mix, ceiling, trim = spooled(*parts), 10 ** ((LOSSY_CEILING_DB if is_lossy(path) else CEILING_DB) / 20), 1.0
     if true_peak(mix.blocks(), rate) > ceiling:
@@ -63,12 +93,13 @@ def write_audio_mix(
     write_audio(path, (trim * block for block in mix.blocks()), rate, comment, start)
 
 
-def _length(vocal: AudioMeta, backing: AudioMeta | None, rate: int, has_reverb: bool) -> int:
+def _length(vocal: AudioMeta, backing: AudioMeta | None, has_reverb: bool) -> int:
     """The backing's, unless that would cut the singing off."""
+    rate = vocal.source.sample_rate
     if not backing:
         return vocal.samples + round(TAIL_SECONDS * rate) * has_reverb
     sounding = np.flatnonzero(vocal.levels > SOUNDING_SHARE * vocal.active_rms).max(initial=0)
-    if sounding * vocal.frame_samples / vocal.source.sample_rate <= backing.seconds:
-        return backing.samples
+    if sounding * vocal.frame_samples / rate <= backing.seconds:
+        return backing.length_at(rate)
     log.warning(f"The singing goes on after the backing track ends, at {backing.seconds:.1f} s, and so does the mix.")
-    return vocal.length_at(rate)
+    return vocal.samples

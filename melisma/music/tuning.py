@@ -1,29 +1,22 @@
-"""Editing a song's melody: following a pitch file, and pulling its notes to a key."""
+"""Pulling a song's notes to a key."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
-from melisma.audio.melody import Melody
-from melisma.dsp.blocks import true_runs
-from melisma.dsp.scales import to_hz, to_midi
 from melisma.errors import MelismaError
-from melisma.features.check import spans_text
-from melisma.features.pitch import continuous
-from melisma.formats.pitch_curve import PitchCurve
-from melisma.io.console import log
-from melisma.music.notes import Key, Note, find_key, find_notes
+from melisma.music.keys import Key
+from melisma.music.notes import Note, find_notes, spread
+from melisma.music.transcription import Transcription
 
-GLIDE_SECONDS = 0.015  # the width of a Gaussian that rounds each step of a correction
-EXPRESSION_SEMITONES = 1.0  # the most of the singer's own vibrato and scoops that is laid over a MIDI note
-REPORTED_SECONDS = 0.1
+MEANT_SEMITONES = 0.35  # a note that is this near to one outside the scale may have been meant
+PASSING_SECONDS = 0.15  # a shorter one is never taken to the next semitone
 
 
 @dataclass(frozen=True)
 class Tuning:
-    key: Key | None  # None finds it
+    key: Key | None  # None follows the song's
     strength: float = 1.0
 
     @classmethod
@@ -35,61 +28,29 @@ class Tuning:
             strength = math.nan
         if not 0 <= strength <= 1:
             raise MelismaError(f"The strength of a tuning is from 0 to 1, as in A-minor:0.8, and not {amount}.")
-        return cls(None if key.strip().lower() == "auto" else Key.parse(key), strength)
+        return cls(parse_key(key), strength)
+
+    def __call__(self, song: Transcription) -> Transcription:
+        notes = zip(song.notes, song.keys, strict=True)
+        targets = (self._target(note, note.centre - song.detune, key, song.frame_rate) for note, key in notes)
+        return song.moved(
+            [self.strength * (to + song.reference - note.centre) for to, note in zip(targets, song.notes, strict=True)]
+        )
 
     def corrections(self, hz: np.ndarray, frame_rate: float) -> np.ndarray:
-        """[T] in semitones, for a pitch track. Each note moves as a whole, so its vibrato stays."""
+        """[T] in semitones, for a stream's last few notes, which are too few to tell a key or a concert pitch."""
         assert self.key is not None
         notes = find_notes(hz, frame_rate)
-        return self.strength * _spread(notes, [self.key.nearest(n.centre) - n.centre for n in notes], hz, frame_rate)
+        moves = [self._target(note, note.centre, self.key, frame_rate) - note.centre for note in notes]
+        return self.strength * np.nan_to_num(spread(notes, moves, hz, frame_rate))
+
+    def _target(self, note: Note, pitch: float, found: Key, frame_rate: float) -> int:
+        """A key that the user names is obeyed. One that was found may be wrong, or the song may step outside it."""
+        may_leave = not self.key or note.frames < PASSING_SECONDS * frame_rate
+        is_meant = may_leave and abs(pitch - round(pitch)) < MEANT_SEMITONES
+        return round(pitch) if is_meant else (self.key or found).nearest(pitch)
 
 
-def edited_melody(
-    melody: Melody, curve: PitchCurve | None, tuning: Tuning | None, frame_rate: float, name: str
-) -> tuple[Melody, Key | None]:
-    """The melody to sing, before any shift, and the key that it was tuned to. The voicing stays the song's."""
-    if not (curve or tuning):
-        return melody, None
-    hz = (melody.pitch * melody.voiced).numpy().astype(float)
-    hz = _following(hz, curve, frame_rate) if curve else hz
-    if tuning and not tuning.key:
-        tuning = Tuning(find_key(notes := find_notes(hz, frame_rate)), tuning.strength)
-        log.info(f"The key of {name} is {tuning.key}." if notes else f"{name} has no notes to find a key by.")
-    hz = hz * 2 ** (tuning.corrections(hz, frame_rate) / 12) if tuning else hz
-    return continuous(hz), tuning.key if tuning else None
-
-
-def _spread(notes: list[Note], values: list[float], hz: np.ndarray, frame_rate: float) -> np.ndarray:
-    """[T]: each note's value over its frames, and moving evenly through the slides between them."""
-    curve = np.full(len(hz), np.nan)
-    for note, value in zip(notes, values, strict=True):
-        curve[note.start : note.stop] = value
-    for start, stop in true_runs(hz > 0):
-        if len(known := np.flatnonzero(np.isfinite(run := curve[start:stop]))):
-            filled = np.interp(np.arange(len(run)), known, run[known])
-            run[:] = gaussian_filter1d(filled, GLIDE_SECONDS * frame_rate, mode="nearest")
-    return np.nan_to_num(curve)
-
-
-def _following(hz: np.ndarray, curve: PitchCurve, frame_rate: float) -> np.ndarray:
-    """The curve where it has one note and the song is voiced, and elsewhere the song's own pitch."""
-    wanted = curve.at((np.arange(len(hz)) + 0.5) / frame_rate)
-    is_used = (wanted > 0) & (hz > 0)
-    if curve.is_notes:
-        notes, pitch = find_notes(hz, frame_rate), to_midi(np.nan_to_num(wanted))
-        centres = _spread(notes, [note.centre for note in notes], hz, frame_rate)
-        expression = (to_midi(hz) - centres).clip(-EXPRESSION_SEMITONES, EXPRESSION_SEMITONES) * (centres > 0)
-        for start, stop in true_runs(is_used):
-            pitch[start:stop] = gaussian_filter1d(pitch[start:stop], GLIDE_SECONDS * frame_rate, mode="nearest")
-        wanted = to_hz(pitch + expression)
-    runs = true_runs((hz > 0) & ~is_used)
-    if spans := [(a / frame_rate, b / frame_rate) for a, b in runs if b - a >= REPORTED_SECONDS * frame_rate]:
-        log.warning(
-            f"{curve.name} has no note, or a chord, at {spans_text(spans)}. The song keeps its own pitch there."
-        )
-    seconds, last = len(hz) / frame_rate, np.flatnonzero(curve.hz > 0).max(initial=-1) + curve.is_notes
-    if last >= 0 and (end := curve.seconds[min(last, len(curve.hz) - 1)]) > seconds + REPORTED_SECONDS:
-        log.warning(
-            f"{curve.name} goes on until {end:.1f} s, and the song ends at {seconds:.1f} s. The rest is not used."
-        )
-    return np.where(is_used, wanted, hz)
+def parse_key(text: str | None) -> Key | None:
+    """None stands for "auto"."""
+    return None if not text or text.strip().lower() == "auto" else Key.parse(text)

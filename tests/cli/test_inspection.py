@@ -2,6 +2,7 @@
 
 import json
 
+import librosa
 import numpy as np
 import pytest
 import soxr
@@ -55,13 +56,31 @@ def test_real_recordings():
     assert kinds(SHARED / "singing/sources/nit-004.flac") == []
 
 
+@needs_shared("rooms")
+@pytest.mark.parametrize(
+    ("kind", "file", "below_db"),
+    [("reverb", "responses/living-room", 3), ("reverb", "responses/church", 3), ("noise", "noise/coffee-shop", 10)],
+)
+def test_real_rooms_and_noises_are_named_and_are_no_second_voice(kind, file, below_db, tmp_path):
+    sound, found = librosa.load(SHARED / f"rooms/{file}.flac", sr=16_000)[0], []
+    response = np.append(np.zeros(48), sound[np.abs(sound).argmax() + 48 :])
+    for path in (SHARED / "same-range/sources").iterdir():
+        song = librosa.load(path, sr=16_000)[0]
+        added = fftconvolve(song, response)[: len(song)] if kind == "reverb" else np.resize(sound, len(song))
+        spoilt = song + added * song.std() / added.std() * 10 ** (-below_db / 20)
+        found += kinds(write(tmp_path / "a.wav", spoilt, 16_000, subtype="FLOAT"))
+    assert found.count(kind) >= 7
+    assert "harmony" not in found
+
+
 def test_the_command_leads_with_a_verdict_and_has_a_form_for_programs(cli, tmp_path):
     assert cli("check", write(tmp_path / "clean.wav", SONG)).startswith("Ready")
     write(tmp_path / "wet é.wav", FAULTS["reverb"])
-    assert cli("check", tmp_path).startswith("Not ready: 1 of 2 files")
+    assert cli("check", tmp_path).startswith("Usable, though 1 of 2 files")
     clean, wet = json.loads(cli("check", tmp_path, "--json"))
     assert clean == {"file": str(tmp_path / "clean.wav"), "problems": []}
     assert [(each["kind"], "before the effect" in each["advice"]) for each in wet["problems"]] == [("reverb", True)]
+    assert cli("check", write(tmp_path / "band.wav", FAULTS["accompaniment"])).startswith("Not ready")
     (tmp_path / "text.wav").write_text("words")
     assert "text.wav: it is not audio" in cli("check", tmp_path, succeeds=False)
 

@@ -97,7 +97,7 @@ def test_bad_files_are_listed_and_the_rest_is_used(tmp_path, prepare, said):
         "empty.wav": "skipped.*empty",
         "text.wav": "skipped.*not audio",
         "hot.wav": "clipped",
-        "hissy.wav": "noisy noise is [6-9] dB",
+        "hissy.wav": "noise it has loud background noise",
         "twin.flac": "duplicate.*good.wav",
     }
     assert notes.keys() == expected.keys()

@@ -20,6 +20,7 @@ from melisma.audio.writing import write_audio
 from melisma.dsp.dynamics import loudness_lufs
 from melisma.features.separation import MODEL, REVISION, WEIGHTS, Separator
 from melisma.formats.preset import load_preset, save_preset
+from melisma.music.effects import transposed
 
 SONG, BAND_RATE = phrase(1, 2), 48_000
 BAND = np.stack([vowel(330, 3, BAND_RATE), -vowel(110, 3, BAND_RATE)], 1)
@@ -78,6 +79,25 @@ def test_the_backing_follows_a_change_of_key(shift, keep, moved, mix, said):
         )
     assert np.argmax(np.abs(mixed[2 * BAND_RATE :, 0]) > 0.08) / BAND_RATE == pytest.approx(0.2, abs=0.02)
     assert any("different key" in message for message in said) == keep
+
+
+@pytest.mark.parametrize("semitones", [2, -3])
+def test_a_moved_backing_keeps_its_bass_in_tune_and_its_drums_sharp(semitones):
+    def moved(audio):
+        return np.concatenate(list(transposed([np.stack([audio, audio], 1)], RATE, len(audio), semitones)))[:, 0]
+
+    notes, hits = [41.2, 55, 49, 82.4, 61.7], np.arange(RATE // 4, 5 * RATE // 2, RATE // 2)
+    drums = np.zeros(5 * RATE // 2, np.float32)
+    drums[hits[:, None] + np.arange(2000)] = noise(1, 0.3)[:2000] * np.exp(-np.arange(2000) / 300)
+    band = moved(np.concatenate([vowel(hz, 0.5) for hz in notes]) + drums)
+    for hz, note in zip(np.multiply(notes, 2 ** (semitones / 12)), np.split(band, 5), strict=True):
+        cents = np.arange(-100, 100)
+        waves = np.exp(-2j * np.pi * np.outer(hz * 2 ** (cents / 1200), np.arange(13_000) / RATE))
+        assert abs(cents[np.abs(waves @ (note[4500:17_500] * np.hanning(13_000))).argmax()]) <= 5
+    power = moved(drums) ** 2
+    before, hit = (power[hits[:, None] + np.arange(*span)].sum() for span in ((-4000, -200), (-200, 1000)))
+    assert before < hit / 300
+    assert hit > 0.5 * np.square(drums).sum()
 
 
 def test_a_reverb_rings_on_in_stereo_and_leaves_the_vocal_dry(mix, tmp_path):
@@ -211,6 +231,15 @@ def test_what_is_missing_for_separating_is_named(voice, cli, recordings, tmp_pat
     with pytest.raises(MelismaError, match=r"pip install \"\.\[separate\]"):
         voice.convert_file(song, tmp_path / "out.wav", "alto", separate=True)
     assert ".[separate]" in cli("train", recordings, "--out", tmp_path / "run", "--separate", succeeds=False)
+
+
+@pytest.mark.slow
+def test_the_recipe_makes_an_arrangement(tiny, tmp_path):
+    said = finish(start([ROOT / "egs/arrangement/run.sh", *tiny], tmp_path), timeout=600)
+    assert "is C-major, then D-major from" in said
+    names = ["cover", "cover.harmony-1", "cover.harmony-2", "cover.double-1", "cover.mix"]
+    assert [soundfile.info(tmp_path / f"runs/arrangement/{name}.wav").frames for name in names] == [16 * RATE] * 5
+    assert (tmp_path / "runs/arrangement/pitch.png").stat().st_size > 20_000
 
 
 @pytest.mark.slow

@@ -1,7 +1,5 @@
 """The pitch shifter, and the choice between a song's own waveform and pulses."""
 
-import re
-
 import numpy as np
 import pytest
 import scipy.signal
@@ -11,12 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from melisma import MelismaError, Voice
-from melisma.audio.reading import ArraySource
-from melisma.config import FeatureConfig, MelConfig, RefinerConfig
+from melisma.config import MelConfig, RefinerConfig
 from melisma.dsp.psola import PitchShifter
-from melisma.features.pitch import PitchTracker
-from melisma.inference.analysis import analyse_song
-from melisma.inference.singing import MAX_BACKGROUND_DB
 from melisma.models.vocoders.refiner import Refiner
 
 MEL = MelConfig()
@@ -111,16 +105,15 @@ def in_reverb(song):
 
 SONG = np.concatenate([phrase(1, 2, "alto"), silence(1)])
 POLLUTED = {
-    "background is only 1[3-6] dB below": SONG + noise(3, SONG.std() / 5),
-    "background is only [4-7] dB below": SONG + noise(3, SONG.std() / 1.5),
-    "notes ring on": in_reverb(SONG),
+    "it has loud background noise": SONG + noise(3, SONG.std() / 5),
+    "it has reverb or echo": in_reverb(SONG),
 }
 
 
 @pytest.mark.parametrize("reason", POLLUTED)
 def test_without_a_memory_a_polluted_song_gets_pulses_and_is_told_why(old, tmp_path, said, reason):
     assert chosen(old, tmp_path, POLLUTED[reason]) == "pulses"
-    assert re.search(f"from pulses, since its {reason}", "".join(said))
+    assert f"from pulses, since {reason}." in "".join(said)
     assert chosen(old, tmp_path, POLLUTED[reason], excitation="source") == "source"
 
 
@@ -134,14 +127,7 @@ def test_faint_noise_a_long_consonant_and_a_held_note_are_no_pollution(old, tmp_
         assert chosen(old, tmp_path, song) == "source"
 
 
-def background_db(song):
-    config = FeatureConfig()
-    return analyse_song(ArraySource(song, RATE), config, PitchTracker(config.pitch, config.mel)).profile.background_db
-
-
-def test_a_band_that_fills_every_pause_with_its_own_notes_is_a_background():
-    bar = np.concatenate([vowel(330, 1.5), silence(0.5)])
-    band = np.tile(vowel(110, 2) / 4, 8)
-    assert background_db(np.tile(bar, 8) + band) > MAX_BACKGROUND_DB
-    assert background_db(band) < -60
-    assert background_db(noise(16, 0.05)) < -60
+def test_a_band_that_fills_every_pause_with_its_own_notes_is_pollution(old, tmp_path):
+    bar, band = np.concatenate([phrase(1, 1.5, "alto"), silence(0.5)]), np.tile(vowel(110, 2) / 4, 4)
+    chords = band + np.tile(vowel(138.6, 2) + vowel(164.8, 2), 4) / 4
+    assert [chosen(old, tmp_path, song) for song in (np.tile(bar, 4) + chords, band)] == ["pulses", "source"]

@@ -10,6 +10,7 @@ from throats import hnr_db, subharmonic_db
 
 from melisma import Voice
 from melisma.data.rooms import synthetic_response
+from melisma.music.effects import with_reverb
 
 REAL = SHARED / "same-range/references/high-1.flac"
 
@@ -74,6 +75,17 @@ def test_a_room_is_left_behind_and_a_dry_song_is_left_alone(base, room):
     assert db(dried[after]) < db(spoilt[after]) - {"reverb": 4, "noise": 8}[room]
     assert [db(dry), db(dried)] == [pytest.approx(db(song), abs=0.5), pytest.approx(db(song), abs=1.5)]
     assert pitch_accuracy(song, dried) > 0.85
+
+
+@needs_shared("singing")
+def test_a_produced_stereo_stem_comes_out_dry(base):
+    song = soundfile.read(SHARED / "singing/sources/vocadito-1.flac", dtype="float32", start=3 * RATE, frames=277_000)[
+        0
+    ]
+    song = np.concatenate([song, silence(1)])
+    wet = np.concatenate(list(with_reverb([np.stack([song, song], 1)], RATE, 0.6)))[: len(song)]
+    sung, tail = base.convert(wet, RATE, shift=0, reference=(phrase(20, 5), RATE)), slice(-RATE + RATE // 10, None)
+    assert db(sung[tail]) < min(db(wet[tail]) - 12, db(sung) - 30)
 
 
 def test_a_stream_sings_as_a_file_does(base):

@@ -3,68 +3,39 @@
 import json
 import shutil
 
-import mido
 import numpy as np
 import pytest
 import soundfile
 import soxr
 from helpers import RATE, needs_shared, phrase, praat_pitch, silence, vowel, write
 from helpers import SHARED as RECORDINGS
-from throats import glottis, throat
+from tunes import A_MINOR, FRAME_RATE, heard_notes, middles, midi_file, sung_tune
 
 from melisma import MelismaError, Voice
-from melisma.dsp.scales import to_hz, to_midi
-from melisma.features.pitch import continuous
-from melisma.formats.pitch_curve import read_curve
+from melisma.dsp.scales import to_midi
+from melisma.formats.pitch_curve import read_curve, read_pitch_file
 from melisma.formats.provenance import SingerData
-from melisma.music.notes import Key, find_key, find_notes, held_share
-from melisma.music.tuning import Tuning, edited_melody
+from melisma.music.keys import Key
+from melisma.music.notes import held_share
 
-FRAME_RATE = RATE / 512
-A_MINOR = [57, 60, 64, 62, 59, 65, 67, 57]
 TIMES = np.arange(0.05, 1, 0.1)
 
 
-def melody_curve(notes, off, rate, seconds=0.6, vibrato=0.4):
-    """In MIDI notes, with a slide of 60 ms between each two."""
-    steps, slide = np.repeat(np.array(notes, float), round(seconds * rate)), round(0.06 * rate)
-    slid = np.convolve(np.pad(steps, (slide // 2, (slide - 1) // 2), "edge"), np.ones(slide) / slide, "valid")
-    return slid + off + vibrato * np.sin(2 * np.pi * 5.5 * np.arange(len(slid)) / rate)
-
-
-def middles(audio, count):
-    """The pitch in the middle of each of its equal notes, over two cycles of vibrato."""
-    return [to_midi(part[len(part) // 2 - 16 :][:31]) for part in np.array_split(praat_pitch(audio), count)]
-
-
-def midi_file(path, notes):
-    """Each is a start and an end in seconds, and a note."""
-    events = sorted((time, on, note) for start, end, note in notes for time, on in ((start, 1), (end, 0)))
-    ticks = np.diff([round(960 * time) for time, _, _ in events], prepend=0).tolist()
-    track = [
-        mido.Message("note_on", note=n, velocity=90 * on, time=t) for (_, on, n), t in zip(events, ticks, strict=True)
-    ]
-    mido.MidiFile(tracks=[[mido.Message("note_on", channel=9, note=36), *track]]).save(path)
-    return path
-
-
 @pytest.mark.parametrize(
-    ("off", "tune", "left"), [(0.35, "A-minor", 0), (-0.35, "auto", 0), (0.35, "chromatic:0.5", 0.175)]
+    ("off", "tune", "left"), [(0.35, "A-minor", 0), (-0.35, "auto", -0.35), (0.35, "chromatic:0.5", 0.175)]
 )
 def test_notes_are_pulled_to_the_key_and_keep_their_vibrato(off, tune, left, sing, said):
-    sung = middles(sing(throat(glottis(to_hz(melody_curve(A_MINOR, off, RATE)))), tune=tune), len(A_MINOR))
+    sung = middles(to_midi(praat_pitch(sing(sung_tune(A_MINOR, off), tune=tune))), len(A_MINOR))
     assert [part.mean() for part in sung] == pytest.approx(np.array(A_MINOR) + left, abs=0.1)
     assert [part.std() for part in sung] == pytest.approx([0.4 / 2**0.5] * len(sung), abs=0.08)
-    assert ("The key of the audio is A-minor." in said) == (tune == "auto")
+    assert ("The key of the audio is A-minor, with A at 431 Hz." in said) == (tune == "auto")
 
 
-def test_a_slide_stays_a_slide():
-    pitch = np.concatenate([np.full(60, 57.3), np.linspace(57.3, 63.7, 40), np.full(60, 63.7)])
-    tuned = to_midi(
-        edited_melody(continuous(to_hz(pitch)), None, Tuning.parse("A-minor"), FRAME_RATE, "")[0].pitch.numpy()
-    )
-    assert tuned[[20, -20]] == pytest.approx([57, 64], abs=0.02)
-    assert np.diff(tuned)[66:94] == pytest.approx(7 / 40, abs=0.04)
+@pytest.mark.parametrize("off", [0, 0.17])
+def test_a_quick_run_is_tuned_note_by_note(off, sing):
+    notes = np.array([60, 62, 64, 65, 67, 69, 67, 65, 64, 65, 64, 62, 60, 62, 60, 62, 60, 59, 60, 64])
+    song = sung_tune(notes + off * (-1.0) ** np.arange(20), seconds=0.11, vibrato=0, slide=0.02)
+    assert heard_notes(sing(song, tune="C-major"), 20, 3)[1:-1] == pytest.approx(notes[1:-1], abs=0.12)
 
 
 @pytest.mark.parametrize("entry", ["array", "command", "stream"])
@@ -81,13 +52,6 @@ def test_tuning_and_shifting_combine(entry, voice, run, cli, tmp_path):
     assert np.median(praat_pitch(sung)[30:]) == pytest.approx(220, abs=0.7)
 
 
-@pytest.mark.parametrize("key", ["C-major", "F#-major", "Eb-minor"])
-def test_a_key_is_found_from_a_tune_that_is_sung_flat(key):
-    degrees = [0, 4, 7, 5, 2, 11, 9, 7, 0] if "major" in key else [0, 3, 7, 5, 2, 10, 8, 7, 0]
-    hz = to_hz(melody_curve(60 + Key.parse(key).tonic + np.array(degrees), -0.4, FRAME_RATE))
-    assert str(find_key(find_notes(hz, FRAME_RATE))) == key
-
-
 def test_keys_are_read_as_musicians_write_them(sing):
     assert Key.parse("a# Minor") == Key.parse("B♭-minor") == Key(10, "minor")
     for wrong, cause in [("H-major", "no key H-major"), ("A-minor:2", "from 0 to 1"), ("auto:much", "from 0 to 1")]:
@@ -95,13 +59,13 @@ def test_keys_are_read_as_musicians_write_them(sing):
             sing(vowel(200), tune=wrong)
 
 
-@pytest.mark.parametrize("shift", ["auto", 3])
-def test_out_and_back_in_changes_nothing(shift, voice, tmp_path, said):
-    song, curve = write(tmp_path / "song.wav", phrase(2, 2)), tmp_path / "curve.csv"
+@pytest.mark.parametrize(("shift", "name"), [("auto", "curve.csv"), (3, "curve.csv"), ("auto", "notes.mid")])
+def test_out_and_back_in_changes_nothing(shift, name, voice, tmp_path, said):
+    song, curve = write(tmp_path / "song.wav", phrase(2, 2)), tmp_path / name
     voice.convert_file(song, tmp_path / "a.wav", "alto", shift, pitch_out=curve)
     voice.convert_file(song, tmp_path / "b.wav", "alto", shift, pitch=curve)
     assert (tmp_path / "a.wav").read_bytes() == (tmp_path / "b.wav").read_bytes()
-    assert not [message for message in said if "curve.csv has" in message or "goes on" in message]
+    assert not [message for message in said if f"{name} has" in message or "goes on" in message]
     with pytest.raises(MelismaError, match="also an input"):
         voice.convert_file(song, tmp_path / "c.wav", "alto", pitch=curve, pitch_out=curve)
 
@@ -116,7 +80,7 @@ def test_an_edited_curve_is_sung_where_it_has_a_note(sing, tmp_path, said):
 
 def test_a_midi_melody_is_sung_with_the_singers_vibrato_and_its_chords_are_reported(sing, tmp_path, said):
     midi = midi_file(tmp_path / "tune.mid", [(0, 0.6, 62), (0.6, 1.2, 60), (0.6, 1.2, 64), (1.2, 5, 55)])
-    sung = middles(sing(throat(glottis(to_hz(melody_curve([57] * 3, 0, RATE)))), shift=2, pitch=midi), 3)
+    sung = middles(to_midi(praat_pitch(sing(sung_tune([57] * 3), shift=2, pitch=midi))), 3)
     assert [part.mean() for part in sung] == pytest.approx([64, 59, 57], abs=0.1)
     assert min(part.std() for part in sung) > 0.2
     assert any("or a chord, at 0.6 to 1.2 s" in message for message in said)
@@ -153,7 +117,7 @@ def test_a_spreadsheets_csv_reads_as_a_clean_one(head, row, encoding, tmp_path):
         ("0.1,220\n0.2,high", "line 2 is not a time and a pitch"),
         ("seconds,hertz\n#REF!,220\n0.2,220", "line 2 is not a time and a pitch"),
         ("0.2,220\n0.1,220", "line 2 is not later"),
-        ("0.1,220\n0.2,-5", "line 2 has -5 Hz"),
+        ("0.1,220\n0.2,5", "line 2 has 5 Hz"),
         ("0.1,inf", "line 1 has inf Hz"),
         ("MThd and no more", "Cannot read the MIDI file"),
     ],
@@ -161,7 +125,7 @@ def test_a_spreadsheets_csv_reads_as_a_clean_one(head, row, encoding, tmp_path):
 def test_a_bad_pitch_file_is_refused_with_its_cause(text, cause, tmp_path):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(MelismaError, match=cause):
-        read_curve(tmp_path / "a.csv")
+        read_pitch_file(tmp_path / "a.csv")
 
 
 def test_the_takes_of_a_song_can_share_their_octave(cli, run, voice, tmp_path):

@@ -31,7 +31,8 @@ def test_a_room_is_not_sung_and_changes_no_octave(sing, said, room):
     source = with_long_rests() + ROOMS[room]()
     output, rest = sing(source, shift="auto"), slice(round(2.2 * RATE), round(5.8 * RATE))
     assert said[-1] == "Automatic shift for the audio as alto: +0 semitones"
-    assert [" Hz hum, " in message for message in said[:-1]] == [True] * (room in {"hum", "buzz"})
+    (warning,) = said[:-1]
+    assert ("background noise" if room == "rumble" else " Hz hum, ") in warning
     assert (band_levels_db(output[rest]) <= np.maximum(band_levels_db(source[rest]), -100)).all()
 
 

@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from helpers import TINY_MODEL, make_model, random_batch, vowel
 
 from melisma.config import MelConfig, SamplingConfig
+from melisma.dsp.blocks import true_runs
 from melisma.dsp.envelope import Envelope
 from melisma.dsp.mel import MelTransform, band_edges_hz
 from melisma.models.svc.generator import MelGenerator
-from melisma.modules.memory import EMPTY, FRAMES_PER_SLOT
+from melisma.modules.memory import EMPTY, SLOT_PERIOD, sampled
 from melisma.modules.reference import ReferenceFrames
 
 WITH_MEMORY = [*TINY_MODEL, "model.memory.slots=16", "model.memory.key_width=8"]
@@ -51,19 +53,25 @@ def test_a_flat_mel_is_its_own_envelope_at_any_level():
     torch.testing.assert_close(envelope, mel, atol=1e-3, rtol=0)
 
 
-def test_a_memory_keeps_nothing_of_the_order_of_its_frames(model):
-    before, own, order = model.memories.slots[0].clone(), frames(200), torch.randperm(200)
-    model.remember(0, ReferenceFrames(*(each[:, order] for each in vars(own).values())))
-    torch.testing.assert_close(model.memories.slots[0], before, atol=1e-4, rtol=1e-4)
-    assert not torch.allclose(model.memories.slots[1], before, atol=0.1)
+def test_a_memory_holds_no_stretch_of_100_ms_and_no_order():
+    """Each frame has a column of its own, which shows where it went."""
+    marked = torch.cat([torch.zeros(500, 1), torch.eye(500), torch.rand(500, 1, generator=torch.manual_seed(0))], 1)
+    held = sampled(marked, 50)[:, 1:-1]
+    samples = torch.zeros(500 * MEL.hop + MEL.fft_size, dtype=torch.bool)
+    for frame in held.any(0).nonzero()[:, 0]:
+        samples[frame * MEL.hop :][: MEL.fft_size] = True
+    runs = np.array(true_runs(samples.numpy())) / MEL.sample_rate
+    assert len(runs) == 50
+    assert np.diff(runs).max() < 0.06
+    assert np.diff(runs[:, 0]).min() > 0.1
+    assert abs(np.corrcoef(held.argmax(1), range(50))[0, 1]) < 0.5
 
 
-@pytest.mark.parametrize(("count", "used"), [(3, 1), (40, 40 // FRAMES_PER_SLOT), (2000, 16)])
-def test_a_memory_has_a_fixed_size_and_holds_means_of_many_frames(model, count, used):
+@pytest.mark.parametrize(("count", "used"), [(1, 1), (100, 100 // SLOT_PERIOD), (2000, 16)])
+def test_a_memory_has_a_fixed_size(model, count, used):
     model.remember(0, frames(count))
     weights = model.memories.slots[0, :, 0]
     assert (len(weights), int((weights > EMPTY).sum())) == (16, used)
-    assert float(weights.exp().sum()) == pytest.approx(count)
 
 
 def test_the_mel_follows_the_memory_and_not_its_empty_slots(model):
@@ -71,7 +79,7 @@ def test_the_mel_follows_the_memory_and_not_its_empty_slots(model):
     own, other = (model.singer(shares[None]).pruned() for shares in torch.eye(2))
     assert (sung(model, replace(own, memory=other.memory)) - sung(model, own)).abs().mean() > 0.01
     littered = own.memory.clone()
-    littered[:, :, 40 // FRAMES_PER_SLOT :, 1:].normal_()
+    littered[:, :, 40 // SLOT_PERIOD :, 1:].normal_()
     torch.testing.assert_close(sung(model, replace(own, memory=littered)), sung(model, own))
 
 

@@ -16,7 +16,6 @@ from melisma.features.pitch_track import CONTEXT_SECONDS, RESTING_HZ, RunningHum
 from melisma.features.profile import Profiler
 from melisma.inference.chain import Block, Timing
 from melisma.inference.request import Request
-from melisma.inference.singing import MAX_SOURCE_SHIFT
 from melisma.modules.singers import LEAST_SHARE, SingerRecord
 from melisma.music.ranges import FRY_HZ, octave_shift
 
@@ -63,7 +62,7 @@ class Listener:
         self.semitones = settings.offset + (
             self._octave.shift_for(request.singer) if settings.is_shift_automatic else 0
         )
-        automatic = "singer" if request.has_memory else "pulses" if abs(self.semitones) > MAX_SOURCE_SHIFT else "source"
+        automatic = request.automatic_excitation(self.semitones)
         return Block(
             start,
             self.timing.frames,

@@ -14,7 +14,7 @@ from melisma.models.svc.scaling import EnvelopeScaling, MinMaxScaling, ResidualS
 from melisma.modules import parts
 from melisma.modules.condition import ConditionEncoder, PriorHead
 from melisma.modules.dryer import Dryer
-from melisma.modules.memory import MemoryTable, Slots, clustered
+from melisma.modules.memory import MemoryTable, Slots, sampled
 from melisma.modules.recall import RecallHead
 from melisma.modules.reference import ReferenceEncoder, ReferenceFrames
 from melisma.modules.singers import MelStatistics, SingerRecord, SingerTable, blend_rows
@@ -102,7 +102,7 @@ class SVCModel(nn.Module):
         assert centring is not None
         assert self.memories is not None
         slots = recall.remember(frames, head.mean[row, None], centring.mean[row, None])[0]
-        self.memories.fill(row, clustered(slots, self.config.memory, self.bands))
+        self.memories.fill(row, sampled(slots, self.memories.slots.shape[1]))
 
     def singer_tables(self) -> list[SingerTable]:
         """In the order in which they lie side by side in an embedding."""

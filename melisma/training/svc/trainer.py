@@ -14,7 +14,7 @@ import torch
 
 from melisma.config import CardConfig, Config
 from melisma.data.clips import Clip
-from melisma.data.crops import Crop
+from melisma.data.crops import Crop, clips_from_all_over
 from melisma.data.statistics import average_singer, mel_statistics
 from melisma.dsp.seeds import Stream, derive
 from melisma.errors import MelismaError
@@ -37,6 +37,7 @@ from melisma.models.objectives import check_steps
 from melisma.models.svc.denoisers import DENOISERS
 from melisma.models.svc.model import SVCModel
 from melisma.modules.losses import Losses
+from melisma.modules.memory import SLOT_PERIOD
 from melisma.modules.reference import ReferenceFrames
 from melisma.music.notes import held_share
 from melisma.training.checkpoints import Identity
@@ -155,10 +156,9 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
                     self.loader.mean_content(references).mean(0).to(self.group.device)
                 )
         self._inherit(model)
-        if model.memories:
-            for name, references in zip(self.corpus.train, self.sampler.references, strict=True):
-                if not model.memories.is_filled[row := self.loader.rows[name]]:
-                    model.remember(row, self._frames(references))
+        for name, own in self.corpus.train.items():
+            if model.memories and not model.memories.is_filled[row := self.loader.rows[name]]:
+                model.remember(row, self._frames(clips_from_all_over(own, SLOT_PERIOD * model.memories.slots.shape[1])))
         return model
 
     def _inherit(self, model: SVCModel) -> None:

@@ -1,0 +1,96 @@
+"""Who sings what: the lead, its sections and its harmonies, looked up before any audio is read."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from melisma.audio.meta import scan_audio
+from melisma.audio.reading import Source
+from melisma.config.conversion import Settings, split_harmony
+from melisma.errors import MelismaError
+from melisma.formats.labels import OVERLAP_SECONDS, Label, check_fit, read_labels
+from melisma.formats.midi import HARMONY, MidiLine, read_line, split_track
+from melisma.inference.request import Performer
+from melisma.music.harmony import Interval
+from melisma.music.keys import CHROMATIC, Key
+from melisma.music.tuning import Tuning, parse_key
+
+
+@dataclass(frozen=True)
+class Harmony:
+    name: str
+    line: Interval | MidiLine
+    performer: Performer | None  # None is whoever sings the lead
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    settings: Settings
+    lead: Performer
+    has_gaps: bool  # between its sections, which are the lead's; or else each lasts until the next
+    sections: list[tuple[Label, Performer]]
+    harmonies: list[Harmony]
+    key: Key | None  # None finds it
+
+    @classmethod
+    def of(
+        cls, settings: Settings, perform: Callable[[Settings, str | None], Performer], has_lead: bool
+    ) -> "Arrangement":
+        """`perform` looks up the settings' own singer, or a named one. Unless it `has_lead`, a section names that."""
+        labels, unnamed = (
+            read_labels(Path(settings.sections)) if settings.sections else [],
+            replace(settings, pitch=None),
+        )
+        cast = functools.cache(lambda name: perform(replace(unnamed, singer=None, reference=None), name))
+        sections = []
+        for label in labels:
+            try:
+                sections.append((label, cast(label.singer)))
+            except MelismaError as error:
+                raise MelismaError(f"Line {label.line} of {settings.sections}: {error}") from None
+        harmonies = []
+        for part, is_file, singer in map(split_harmony, settings.harmony):
+            line = read_line(part, HARMONY) if is_file else Interval.parse(part)
+            harmonies.append(Harmony(part, line, cast(singer) if singer else None))
+        lead = perform(settings, None if has_lead or not labels else labels[0].singer)
+        return cls(settings, lead, has_lead, sections, harmonies, _key(settings, lead.request.tuning))
+
+    def check_fit(self, source: Source) -> None:
+        if self.sections:
+            check_fit([label for label, _ in self.sections], str(self.settings.sections), scan_audio(source).seconds)
+
+    def turns(self, frames: int, frame_rate: float) -> dict[Performer, np.ndarray]:
+        """For each singer of the lead, in the order in which they come in, whether each frame is theirs."""
+        named = (each for _, each in self.sections)
+        same = {each.request.singer.name: each for each in [self.lead] if each.request.shares is not None}
+        cast = [self.lead, *(same.get(e.request.singer.name, e) if e.model is self.lead.model else e for e in named)]
+        times, turn = (np.arange(frames) + 0.5) / frame_rate, np.zeros(frames, int)
+        starts = [*(label.start for label, _ in self.sections), np.inf]
+        for (label, _), performer, after in zip(self.sections, cast[1:], starts[1:], strict=True):
+            stop = label.stop if self.has_gaps and after - label.stop > OVERLAP_SECONDS else after
+            turn[slice(*np.searchsorted(times, [label.start, stop]))] = cast.index(performer)
+        return {cast[index]: turn == index for index in dict.fromkeys(turn.tolist())}
+
+
+def part_names(settings: Settings) -> list[str]:
+    """As in their files' names."""
+    counts = {"harmony": len(settings.harmony), "double": settings.double}
+    return [f"{kind}-{number + 1}" for kind, count in counts.items() for number in range(count)]
+
+
+def named_files(settings: Settings) -> list[Path]:
+    """The inputs that the settings name, which no output may replace."""
+    parts = [named for each in settings.harmony for named in split_harmony(each)[::2]]
+    named = [settings.reference, settings.sections, settings.pitch, *parts]
+    return [split_track(each)[0] for each in named if each and isinstance(each, str | Path)]
+
+
+def _key(settings: Settings, tuning: Tuning | None) -> Key | None:
+    if (key := parse_key(settings.key)) == CHROMATIC:
+        raise MelismaError(
+            "A song's key is one like A-minor, or auto. For the nearest semitones, use --tune chromatic."
+        )
+    return key or (tuning.key if tuning and tuning.key != CHROMATIC else None)

@@ -1,0 +1,210 @@
+"""Deciding how an analysed song is sung: each part's melody, singers, shift and excitation."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+import torch
+from scipy.ndimage import distance_transform_edt, gaussian_filter1d
+
+from melisma.audio.melody import Melody
+from melisma.audio.meta import AudioMeta
+from melisma.data.singers import Singer
+from melisma.dsp.seeds import Stream, derive
+from melisma.errors import MelismaError
+from melisma.features.check import Problem
+from melisma.features.concert_pitch import concert_pitch
+from melisma.features.pitch import continuous
+from melisma.formats.midi import MidiLine
+from melisma.inference.analysis import Song
+from melisma.inference.arrangement import Arrangement, Harmony, part_names
+from melisma.inference.chain import Block
+from melisma.inference.request import Excited, Performer
+from melisma.io.console import log
+from melisma.music.doubling import Variation
+from melisma.music.following import following, report_missing
+from melisma.music.keys import Key
+from melisma.music.ranges import octave_shift, part_warning, range_warning
+from melisma.music.transcription import Transcription
+
+LEAD = "lead"
+POLLUTION = ("accompaniment", "harmony", "reverb", "noise")  # which the source's own waveform would carry over
+HANDOVER_SECONDS = 0.012  # the width of a Gaussian, with which a singer comes in and drops out
+CONSONANT_SECONDS = 0.25  # on either side of a note, that are sung with it
+
+
+@dataclass(frozen=True)
+class Part:
+    """A harmony or a double, as it was sung."""
+
+    name: str  # as in its file's name: harmony-1, double-1
+    singers: tuple[Singer, ...]
+    sung: Melody = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What a conversion did. With sections, the singer, the shift and the excitation are those of the first."""
+
+    singer: Singer
+    shift: float  # semitones
+    melody: Melody = field(repr=False)  # the source's, on the voice's mel frames
+    sung: Melody = field(repr=False)
+    excitation: Excited = "pulses"
+    edited: Melody | None = field(default=None, repr=False)  # after a pitch file and tuning, and before the shift
+    key: Key | None = None  # that it was tuned to; if that changes, the one of the most notes
+    problems: tuple[Problem, ...] = ()  # of the source
+    parts: tuple[Part, ...] = ()
+
+
+@dataclass(frozen=True)
+class Take:
+    """What one singer sings of one part."""
+
+    performer: Performer
+    block: Block  # the whole song
+    gain: np.ndarray  # [T], and 0 where they rest
+    delay: np.ndarray | None = None  # [T] frames by which they are behind the source
+
+
+class Plan:
+    """Making one finds all that is wrong with the parts, before any is sung."""
+
+    def __init__(self, song: Song, arrangement: Arrangement, band: AudioMeta | None = None) -> None:
+        self.song, self.arrangement, self._band, self._name = song, arrangement, band, song.meta.source.name
+        self.frame_rate, request = song.config.mel.frame_rate, arrangement.lead.request
+        self._turns = arrangement.turns(len(song.melody), self.frame_rate)
+        edited = continuous(self.notes.hz) if request.curve or request.tuning else song.melody
+        shifts = {performer: self._shift(edited, performer, frames) for performer, frames in self._turns.items()}
+        self._factor = np.select(list(self._turns.values()), [np.float32(2 ** (each / 12)) for each in shifts.values()])
+        sung = self._shifted(edited)
+        if request.settings.gate == "auto":
+            log.info(f"Automatic gate for {self._name}: {request.gate_db(song.profile):.0f} dBFS")
+        lead = [self._take(performer, sung, frames) for performer, frames in self._turns.items()]
+        harmonies = [self._harmony(harmony, number) for number, harmony in enumerate(arrangement.harmonies)]
+        variations = (Variation.draw(self.notes, request.settings.seed, n) for n in range(request.settings.double))
+        doubles = [[_doubled(take, variation) for take in lead] for variation in variations]
+        self.parts = dict(zip([LEAD, *part_names(request.settings)], [lead, *harmonies, *doubles], strict=True))
+        first, key = self.parts[LEAD][0], (request.tuning.key or self.notes.key) if request.tuning else None
+        others = tuple(_part(name, takes) for name, takes in self.parts.items() if name != LEAD)
+        singer, excitation = first.performer.request.singer, cast(Excited, first.block.excitation)
+        self.conversion = Conversion(
+            singer, shifts[first.performer], song.melody, sung, excitation, edited, key, song.problems, others
+        )
+
+    @cached_property
+    def notes(self) -> Transcription:
+        """The lead's, after a pitch file and tuning, and before the shift."""
+        request, key, melody = self.arrangement.lead.request, self.arrangement.key, self.song.melody
+        # A named key is the piano's. Otherwise the singer was in tune with a band that we may not have.
+        reference = 0.0 if self._reference is None and request.tuning and request.tuning.key else self._reference
+        notes = Transcription.of((melody.pitch * melody.voiced).numpy().astype(float), self.frame_rate, key, reference)
+        if request.curve:
+            followed = following(notes, request.curve, self._reference or 0.0)
+            report_missing(followed, request.curve.name, self.frame_rate, "The song keeps its own pitch")
+            notes = Transcription.of(followed.hz, self.frame_rate, key, reference)
+        needs_key = any(not isinstance(each.line, MidiLine) for each in self.arrangement.harmonies)
+        if not key and (needs_key or (request.tuning and not request.tuning.key)):
+            none = f"{self._name} has no notes to find a key by."
+            log.info(f"The key of {self._name} is {notes.describe()}." if notes.notes else none)
+        return request.tuning(notes) if request.tuning else notes
+
+    @cached_property
+    def _reference(self) -> float | None:
+        return concert_pitch(self._band) if self._band else None
+
+    def _shift(self, melody: Melody, performer: Performer, frames: np.ndarray) -> float:
+        settings, singer, own = self.arrangement.settings, performer.request.singer, _within(melody, frames)
+        shift = settings.offset
+        if settings.is_shift_automatic:
+            shift += octave_shift(own, singer)
+            log.info(f"Automatic shift for {self._name} as {singer.name}: {shift:+g} semitones")
+        if warning := range_warning(own.shifted(shift), singer, performer.knows_only_speech):
+            log.warning(f"{self._name} {warning}.")
+        return shift
+
+    def _shifted(self, melody: Melody) -> Melody:
+        return Melody(melody.pitch * torch.from_numpy(self._factor), melody.voiced)
+
+    def _take(self, performer: Performer, sung: Melody, frames: np.ndarray) -> Take:
+        request, ratio = performer.request, (sung.pitch / self.song.melody.pitch).numpy()
+        excitation = self._excitation(performer, round(12 * math.log2(np.median(ratio[frames])), 2))
+        gate_db = request.gate_db(self.song.profile)
+        block = replace(self.song.block(), ratio=ratio, excitation=excitation, gate_db=gate_db, request=request)
+        gain = gaussian_filter1d(frames.astype(np.float32), HANDOVER_SECONDS * self.frame_rate, mode="nearest")
+        return Take(performer, block, gain)
+
+    def _excitation(self, performer: Performer, shift: float) -> Excited:
+        request = performer.request
+        if request.settings.excitation != "auto":
+            return request.settings.excitation
+        if not performer.takes_source:
+            return "pulses"
+        if (excitation := request.automatic_excitation(shift)) == "singer":
+            return excitation
+        if excitation == "pulses":
+            reason = f"a shift of {shift:+g} is too large for its own waveform"
+        elif not (reason := " and ".join(each.finding for each in self.song.problems if each.kind in POLLUTION)):
+            return excitation
+        log.info(f"Synthesising {self._name} from pulses, since {reason}.")
+        return "pulses"
+
+    def _harmony(self, harmony: Harmony, number: int) -> list[Take]:
+        if isinstance(harmony.line, MidiLine):
+            hz, is_used, _ = following(self.notes, harmony.line, self.notes.reference)
+            is_heard = _around(is_used, hz > 0, CONSONANT_SECONDS * self.frame_rate)
+            if any(note.number is None for note in harmony.line.notes):
+                log.warning(f"{harmony.name} has chords, where the part rests. Give each of their lines its own track.")
+        else:
+            hz, is_heard = harmony.line.from_melody(self.notes), np.ones(len(self._factor), bool)
+        sung, lead, takes = self._shifted(continuous(hz)), self._shifted(continuous(self.notes.hz)), []
+        for performer, turn in ({harmony.performer: is_heard} if harmony.performer else self._turns).items():
+            if (frames := turn & is_heard).any():
+                leader = None if harmony.performer else _within(lead, frames)
+                if warning := part_warning(harmony.name, _within(sung, frames), performer.request.singer, leader):
+                    log.warning(warning)
+                seed = derive(self.arrangement.settings.seed, Stream.HARMONY, number)
+                takes.append(_with_settings(self._take(performer, sung, frames), seed=seed))
+        if not takes:
+            raise MelismaError(f"{self._name} has no notes, so there is nothing to sing {harmony.name} to.")
+        return takes
+
+
+def _within(melody: Melody, frames: np.ndarray) -> Melody:
+    return Melody(melody.pitch, melody.voiced & torch.from_numpy(frames))
+
+
+def _around(is_used: np.ndarray, voiced: np.ndarray, reach: float) -> np.ndarray:
+    """The frames whose nearest note is used, and is within `reach`."""
+    distance, (nearest,) = distance_transform_edt(~voiced, return_indices=True)
+    return is_used[nearest] & (distance <= reach) & voiced.any()
+
+
+def _with_settings(take: Take, **changes: float) -> Take:
+    request = take.performer.request
+    request = replace(request, settings=replace(request.settings, **changes))  # type: ignore[arg-type]
+    return replace(take, block=replace(take.block, request=request))
+
+
+def _doubled(take: Take, variation: Variation) -> Take:
+    block, frames = take.block, np.arange(len(take.block))
+    places = (frames - variation.delay).clip(0, frames[-1])
+
+    def late(curve: np.ndarray) -> np.ndarray:
+        return np.interp(places, frames, curve).astype(np.float32)
+
+    source = late(block.source_pitch) * (1 - np.gradient(variation.delay)).astype(np.float32)
+    ratio = late(block.pitch * 2 ** (variation.semitones / 12)) / source
+    block = replace(block, source_pitch=source, ratio=ratio, voiced=late(block.voiced) > 0.5, rest=late(block.rest))
+    take = Take(take.performer, block, late(take.gain * variation.gain), variation.delay)
+    return _with_settings(
+        take, seed=variation.seed, formant=take.performer.request.settings.formant + variation.formant
+    )
+
+
+def _part(name: str, takes: list[Take]) -> Part:
+    is_heard = np.max([take.gain for take in takes], 0) > 0.5
+    sung = Melody(torch.from_numpy(takes[0].block.pitch), torch.from_numpy(takes[0].block.voiced & is_heard))
+    return Part(name, tuple(take.performer.request.singer for take in takes), sung)

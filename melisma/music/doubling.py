@@ -1,0 +1,54 @@
+"""How a singer's second take of a line differs from the first."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from melisma.dsp.seeds import Stream, derive
+from melisma.music.notes import spread
+from melisma.music.transcription import Transcription
+
+# Each take leans one way in time and in pitch. One that lingered near the lead in both would comb with it.
+LEAN_SECONDS, LEAN_SEMITONES = (0.014, 0.022), (0.08, 0.12)
+# Each of these is a standard deviation, and the seconds over which it changes.
+TIMING_SECONDS, DRIFT_SEMITONES, WAVER_SEMITONES, LEVEL_DB = (0.01, 0.35), (0.035, 0.3), (0.04, 0.04), (1.0, 0.3)
+NOTE_SEMITONES = 0.035  # the standard deviation of a note's own error
+FORMANT_SEMITONES = (0.25, 0.5)
+FARTHEST = 2.0  # standard deviations
+
+
+@dataclass(frozen=True)
+class Variation:
+    delay: np.ndarray  # [T] frames by which the take is late
+    semitones: np.ndarray  # [T] by which it is sharp, on the lead's frames
+    gain: np.ndarray  # [T]
+    formant: float  # semitones
+    seed: int  # for its breath
+
+    @classmethod
+    def draw(cls, song: Transcription, seed: int, number: int) -> "Variation":
+        """Successive takes, from `number` 0, lean to opposite sides."""
+        rng, rate = np.random.default_rng(seed := derive(seed, Stream.DOUBLE, number)), song.frame_rate
+
+        def wander(deviation: float, seconds: float) -> np.ndarray:
+            width = seconds * rate
+            smooth = gaussian_filter1d(rng.standard_normal(len(song.hz)), width) * math.sqrt(
+                2 * math.sqrt(math.pi) * width
+            )
+            return deviation * FARTHEST * np.tanh(smooth / FARTHEST)
+
+        late, sharp = (-1) ** number, (-1) ** (number + number // 2)
+        errors = NOTE_SEMITONES * rng.standard_normal(len(song.notes)).clip(-FARTHEST, FARTHEST)
+        semitones = np.nan_to_num(spread(song.notes, errors.tolist(), song.hz, rate))
+        return cls(
+            delay=(late * rng.uniform(*LEAN_SECONDS) + wander(*TIMING_SECONDS)) * rate,
+            semitones=semitones
+            + sharp * rng.uniform(*LEAN_SEMITONES)
+            + wander(*DRIFT_SEMITONES)
+            + wander(*WAVER_SEMITONES),
+            gain=10 ** (wander(*LEVEL_DB) / 20),
+            formant=-sharp * rng.uniform(*FORMANT_SEMITONES),
+            seed=seed,
+        )
