@@ -11,6 +11,7 @@ import soxr
 import torch
 import torch.nn.functional as F
 from numpy.random import Generator
+from scipy.ndimage import gaussian_filter1d
 
 from melisma.audio.folders import audio_files
 from melisma.audio.meta import scan_audio
@@ -26,6 +27,7 @@ MEL_RATE = degrade.FEATURES.mel.sample_rate
 INTERVALS = (-9, -8, -7, -5, -4, -3, 3, 4, 5, 7, 8, 9)
 BANDS, SURROUNDINGS, SECONDS, BATCH = 150, 800, 10, 24
 LONGER = 3 * WINDOW_SAMPLES // 2  # a crop, with room for a reverb to build up and for a change of speed
+VOICE_SHARES, HELD = (0.47, 0.25, 0.08, 0.11, 0.09), 4
 Voice = list[np.ndarray]  # as sung, and then at other pitches
 
 
@@ -40,12 +42,33 @@ def read(path: Path) -> np.ndarray:
     return np.concatenate(list(scan_audio(open_audio(path)).levelled(MEL_RATE, 0.1)))
 
 
-def plain_tone(rng: Generator) -> np.ndarray:
-    """One voice without any life, which must not pass for an instrument behind a singer."""
-    hz = np.repeat(rng.uniform(70, 700) * 2 ** (rng.integers(-4, 5, rng.choice([1, 2, 6])) / 12), 6 * MEL_RATE)
-    hz = hz[:: len(hz) // (6 * MEL_RATE)]
-    phase, tilt = 2 * np.pi * np.cumsum(hz) / MEL_RATE, rng.uniform(0.5, 2)
-    return np.sum([np.sin(k * phase) / k**tilt for k in range(1, rng.choice([2, 5, 9, 20]))], 0).astype(np.float32) / 10
+def plain_tone(notes: int, rng: Generator) -> np.ndarray:
+    """One voice with little life, which must not pass for an instrument behind a singer."""
+    hz = np.repeat(rng.uniform(70, 700) * 2 ** (rng.integers(-4, 5, notes) / 12), 12 * MEL_RATE // notes)
+    vibrato = rng.choice([0, 0.01, 0.02, 0.04]) * np.sin(
+        2 * np.pi * rng.uniform(4.5, 6.5) / MEL_RATE * np.arange(len(hz))
+    )
+    phase, tilt = (2 * np.pi * np.cumsum(hz * (1 + vibrato)) / MEL_RATE % (2 * np.pi)).astype("f"), rng.uniform(0.3, 2)
+    harmonics = range(1, min(rng.choice([2, 5, 9, 20, 40]), int(10_000 / hz.max())))
+    tone = ambience.coloured(np.sum([np.sin(k * phase) / k**tilt for k in harmonics], 0), MEL_RATE, rng)
+    return (tone / tone.std() / 10).astype(np.float32)
+
+
+def roughened(audio: np.ndarray, tracker: PitchTracker, rng: Generator) -> np.ndarray:
+    """With rasp or breath, which come and go with the voice and are no fault."""
+    melody, hop = tracker(audio), degrade.FEATURES.mel.hop
+    audio, kind = audio[: len(melody) * hop], rng.integers(3)
+    if kind == 0:
+        cycles = np.cumsum(melody.pitch.numpy().repeat(hop), dtype=float) / MEL_RATE
+        return (audio * (1 + rng.uniform(0.2, 0.9) * np.sin(np.pi * cycles))).astype(np.float32)
+    level = gaussian_filter1d(audio.reshape(-1, hop).std(1), 1).repeat(hop)
+    noise = rng.standard_normal(len(audio))
+    breath = (
+        audio * gaussian_filter1d(noise, rng.uniform(5, 60))
+        if kind == 1
+        else level * ambience.coloured(noise, MEL_RATE, rng)
+    )
+    return degrade.added(audio, breath, rng.uniform(5, 18), MEL_RATE)
 
 
 def crop(voice: Voice, rng: Generator) -> Voice:
@@ -59,7 +82,7 @@ def crop(voice: Voice, rng: Generator) -> Voice:
 class Material:
     """Made once, since that takes longer than mixing it."""
 
-    voices: list[list[Voice]]  # singers, speakers and synthetic ones
+    voices: list[list[Voice]]  # singers, speakers, synthetic ones, rough ones, and held notes
     bands: list[np.ndarray]
     noises: list[np.ndarray]
     hisses: list[np.ndarray]  # what any microphone has
@@ -70,8 +93,8 @@ class Material:
 def example(material: Material, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
     """A window, and which of `KINDS` it has. A fault that is too faint to matter counts as none."""
 
-    def any_voice() -> Voice:
-        pool = material.voices[rng.choice(3, p=(0.55, 0.35, 0.1))]
+    def any_voice(kind: int) -> Voice:
+        pool = material.voices[kind]
         return crop(pool[rng.integers(len(pool))], rng)
 
     def one_of(sounds: list[np.ndarray]) -> np.ndarray:
@@ -81,10 +104,12 @@ def example(material: Material, rng: Generator) -> tuple[np.ndarray, np.ndarray]
         start = rng.integers(SECONDS * RATE - LONGER)
         return degrade.added(audio, one_of(sounds)[start : start + LONGER], rng.uniform(low_db, high_db), RATE)
 
-    (audio, *harmonies), has = any_voice(), rng.random(len(KINDS)) < (0.18, 0.18, 0.33, 0.27)
+    kind, other = rng.choice(len(VOICE_SHARES), 2, p=VOICE_SHARES)
+    (audio, *harmonies), has = any_voice(kind), rng.random(len(KINDS)) < (0.18, 0.18, 0.35, 0.28)
+    has[2:] &= kind != HELD  # nothing in one held note tells a room from the singer's own throat
     for _ in range(rng.choice([1, 1, 2]) if has[1] else 0):
         second = np.roll(one_of(harmonies), rng.integers(RATE // 20))
-        audio = degrade.added(audio, second if rng.random() < 0.5 else any_voice()[0], rng.uniform(-1, 9), RATE)
+        audio = degrade.added(audio, second if rng.random() < 0.5 else any_voice(other)[0], rng.uniform(-1, 9), RATE)
     if has[2] and rng.random() < 0.15:
         audio = degrade.echoed(audio, rng.uniform(0.12, 0.5), rng.uniform(4, 11), RATE, int(rng.integers(1, 5)))
     elif has[2]:
@@ -108,10 +133,14 @@ def example(material: Material, rng: Generator) -> tuple[np.ndarray, np.ndarray]
 
 def material_of(args: argparse.Namespace, rng: Generator) -> Material:
     tracker, samples = PitchTracker(degrade.FEATURES.pitch, degrade.FEATURES.mel), SECONDS * RATE
-    singers = [voice_of(read(file), 3, tracker, rng) for folder in args.singers for file in audio_files(folder)]
+    songs = [read(file) for folder in args.singers for file in audio_files(folder)]
+    singers = [voice_of(audio, 3, tracker, rng) for audio in songs]
     speakers = [voice_of(read(audio_files(folder)[0]), 1, tracker, rng) for folder in args.speakers]
     phrases = [synthetic.sing(singer, 5000 + n) for singer in synthetic.SINGERS.values() for n in range(15)]
-    others = [voice_of(audio, 1, tracker, rng) for audio in [*phrases, *(plain_tone(rng) for _ in range(30))]]
+    others = [voice_of(audio, 1, tracker, rng) for audio in [*phrases, *(plain_tone(n, rng) for n in [4, 12] * 12)]]
+    rough = [voice_of(roughened(audio, tracker, rng), 1, tracker, rng) for audio in [*songs, *phrases]]
+    tones = [plain_tone(1, rng) for _ in range(80)]
+    held = [voice_of(roughened(t, tracker, rng) if n % 3 else t, 1, tracker, rng) for n, t in enumerate(tones)]
     bands = [degrade.sampled_band(SECONDS, RATE, args.soundfont, rng) for _ in range(BANDS)]
     bands += [degrade.synthetic_band(SECONDS, RATE, rng) for _ in range(BANDS // 2)]
     speech = [voice[0][LONGER // 2 : -LONGER // 2] for voice in speakers]
@@ -126,7 +155,7 @@ def material_of(args: argparse.Namespace, rng: Generator) -> Material:
         rooms += [ambience.coloured(read_response(file, RATE), RATE, rng) for file in recorded.responses]
         for sound in (read_sound(file, RATE, NOISE_SECONDS) for file in recorded.noises):
             noises.append(ambience.coloured(np.resize(np.roll(sound, rng.integers(len(sound))), samples), RATE, rng))
-    return Material([singers, speakers, others], bands, noises, hisses, halls, rooms)
+    return Material([singers, speakers, others, rough, held], bands, noises, hisses, halls, rooms)
 
 
 def main() -> None:
@@ -136,6 +165,7 @@ def main() -> None:
     parser.add_argument("--soundfont", type=Path, required=True)
     parser.add_argument("--rooms", type=Path, help="recorded responses/ of small rooms, and noise/")
     parser.add_argument("--start", type=Path, help="weights to go on from")
+    parser.add_argument("--rate", type=float, default=4e-3, help="the highest learning rate")
     parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--out", type=Path, default=Path("runs/check/model.safetensors"))
     args, rng = parser.parse_args(), np.random.default_rng(0)
@@ -144,7 +174,7 @@ def main() -> None:
     if args.start:
         model.load_state_dict(load_tensors(args.start))
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, args.steps, pct_start=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, args.rate, args.steps, pct_start=0.1)
     for step in range(1, args.steps + 1):
         batch = [example(material, rng) for _ in range(BATCH)]
         audio, labels = (torch.tensor(np.stack(each), dtype=torch.float32) for each in zip(*batch, strict=True))

@@ -23,6 +23,7 @@ SUNG_SHARE = 0.3  # of the active RMS, that a window needs to be judged
 # recordings stay below 0.1 for reverb and noise, where a false alarm also costs least.
 LIKELY = {"accompaniment": 0.5, "harmony": 0.5, "reverb": 0.2, "noise": 0.2}
 SURE, SURE_WINDOWS = 0.9, 2
+ROOM_KINDS, HELD_DB, LEVEL_SAMPLES = ("reverb", "noise"), 3.0, SAMPLE_RATE // 5
 CLIPPED_SHARE, DULL_HZ = 1e-4, 11_500.0
 SPECTRUM_SECONDS, MAX_TIMES_LISTED = 0.046, 8
 HIGHEST_HUM_HZ, LEAST_SECONDS = 260, 4  # in less, a held note's harmonic could pass for it
@@ -129,7 +130,11 @@ def _windows(blocks: Blocks) -> Iterator[tuple[int, np.ndarray, int]]:
 
 @torch.no_grad()
 def _chances(window: np.ndarray) -> np.ndarray:
-    return _checker()(checker_inputs(torch.from_numpy(window)[None]))[0].sigmoid().numpy()
+    """A room is heard where the singing's level changes, so one held note or scream is no evidence of one."""
+    chances = _checker()(checker_inputs(torch.from_numpy(window)[None]))[0].sigmoid().numpy()
+    levels = window[: len(window) // LEVEL_SAMPLES * LEVEL_SAMPLES].reshape(-1, LEVEL_SAMPLES).std(1)
+    is_held = levels.max() < levels.min() * 10 ** (HELD_DB / 20)
+    return chances * ~(is_held & np.isin(KINDS, ROOM_KINDS))
 
 
 @functools.cache

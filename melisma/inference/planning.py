@@ -77,12 +77,10 @@ class Plan:
         self.frame_rate, request = song.config.mel.frame_rate, arrangement.lead.request
         self._turns = arrangement.turns(len(song.melody), self.frame_rate)
         edited = continuous(self.notes.hz) if request.curve or request.tuning else song.melody
-        shifts = {performer: self._shift(edited, performer, frames) for performer, frames in self._turns.items()}
-        self._factor = np.select(list(self._turns.values()), [np.float32(2 ** (each / 12)) for each in shifts.values()])
-        sung = self._shifted(edited)
+        self._shifts = {each: self._shift(edited, each, frames) for each, frames in self._turns.items()}
         if request.settings.gate == "auto":
             log.info(f"Automatic gate for {self._name}: {request.gate_db(song.profile):.0f} dBFS")
-        lead = [self._take(performer, sung, frames) for performer, frames in self._turns.items()]
+        lead = [self._take(each, edited.shifted(self._shifts[each]), frames) for each, frames in self._turns.items()]
         harmonies = [self._harmony(harmony, number) for number, harmony in enumerate(arrangement.harmonies)]
         variations = (Variation.draw(self.notes, request.settings.seed, n) for n in range(request.settings.double))
         doubles = [[_doubled(take, variation) for take in lead] for variation in variations]
@@ -90,9 +88,8 @@ class Plan:
         first, key = self.parts[LEAD][0], (request.tuning.key or self.notes.key) if request.tuning else None
         others = tuple(_part(name, takes) for name, takes in self.parts.items() if name != LEAD)
         singer, excitation = first.performer.request.singer, cast(Excited, first.block.excitation)
-        self.conversion = Conversion(
-            singer, shifts[first.performer], song.melody, sung, excitation, edited, key, song.problems, others
-        )
+        shift, sung = self._shifts[first.performer], self._shifted(edited)
+        self.conversion = Conversion(singer, shift, song.melody, sung, excitation, edited, key, song.problems, others)
 
     @cached_property
     def notes(self) -> Transcription:
@@ -126,7 +123,9 @@ class Plan:
         return shift
 
     def _shifted(self, melody: Melody) -> Melody:
-        return Melody(melody.pitch * torch.from_numpy(self._factor), melody.voiced)
+        """By the shift of whoever has the lead in each frame."""
+        factors = [np.float32(2 ** (shift / 12)) for shift in self._shifts.values()]
+        return Melody(melody.pitch * torch.from_numpy(np.select(list(self._turns.values()), factors)), melody.voiced)
 
     def _take(self, performer: Performer, sung: Melody, frames: np.ndarray) -> Take:
         request, ratio = performer.request, (sung.pitch / self.song.melody.pitch).numpy()
@@ -158,10 +157,11 @@ class Plan:
             if any(note.number is None for note in harmony.line.notes):
                 log.warning(f"{harmony.name} has chords, where the part rests. Give each of their lines its own track.")
         else:
-            hz, is_heard = harmony.line.from_melody(self.notes), np.ones(len(self._factor), bool)
-        sung, lead, takes = self._shifted(continuous(hz)), self._shifted(continuous(self.notes.hz)), []
+            hz, is_heard = harmony.line.from_melody(self.notes), np.ones(len(self.song.melody), bool)
+        line, lead, takes = continuous(hz), self._shifted(continuous(self.notes.hz)), []
         for performer, turn in ({harmony.performer: is_heard} if harmony.performer else self._turns).items():
             if (frames := turn & is_heard).any():
+                sung = self._shifted(line) if harmony.performer else line.shifted(self._shifts[performer])
                 leader = None if harmony.performer else _within(lead, frames)
                 if warning := part_warning(harmony.name, _within(sung, frames), performer.request.singer, leader):
                     log.warning(warning)
@@ -205,6 +205,7 @@ def _doubled(take: Take, variation: Variation) -> Take:
 
 
 def _part(name: str, takes: list[Take]) -> Part:
-    is_heard = np.max([take.gain for take in takes], 0) > 0.5
-    sung = Melody(torch.from_numpy(takes[0].block.pitch), torch.from_numpy(takes[0].block.voiced & is_heard))
+    gains, blocks = np.array([take.gain for take in takes]), [take.block for take in takes]
+    pitch = np.take_along_axis(np.array([block.pitch for block in blocks]), gains.argmax(0)[None], 0)[0]
+    sung = Melody(torch.from_numpy(pitch), torch.from_numpy(blocks[0].voiced & (gains.sum(0) > 0.5)))
     return Part(name, tuple(take.performer.request.singer for take in takes), sung)

@@ -8,7 +8,7 @@ import pytest
 import soxr
 from helpers import RATE, ROOT, SHARED, needs_shared, noise, phrase, silence, vowel, write
 from scipy.signal import fftconvolve
-from throats import mains, with_long_rests
+from throats import breathy, mains, rasp, scream, with_long_rests
 
 from melisma.inference.checking import check
 
@@ -41,6 +41,11 @@ def test_each_fault_is_found(kind, tmp_path):
 @pytest.mark.parametrize("audio", [SONG, with_long_rests("baritone"), phrase(seconds=0.6)])
 def test_a_clean_vocal_has_none(audio, tmp_path):
     assert kinds(write(tmp_path / "a.wav", audio)) == []
+
+
+@pytest.mark.parametrize("sound", [rasp, scream, breathy])
+def test_a_rough_voice_is_no_room(sound, tmp_path):
+    assert set(kinds(write(tmp_path / "a.wav", sound()))) <= {"band-limited"}
 
 
 def test_a_fault_in_one_place_comes_with_its_times(tmp_path):

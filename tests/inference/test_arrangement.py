@@ -119,6 +119,13 @@ def test_each_singer_of_a_duet_gets_their_own_octave_and_so_does_their_harmony(a
     assert db(sing(song, singer=None, shift="auto", sections=duet) - sung["lead"]) < db(song) - 60
 
 
+def test_a_handover_within_a_note_to_another_octave_has_no_click(sing, tmp_path):
+    song, duet = sung_tune([48], seconds=2, vibrato=0.2), labels(tmp_path, "0\t1\tbaritone\n1\t2\talto\n")
+    sharpness = np.abs(np.diff(sing(song, singer=None, shift="auto", sections=duet), 2))[: 2 * RATE - 200]
+    before, around, after = (part.max() for part in np.split(sharpness[RATE // 2 : -RATE // 4], [20_000, 24_000]))
+    assert min(before, after) / 2 < around < 1.2 * max(before, after)
+
+
 def test_a_part_may_be_another_voices_or_a_clips(arrange, run, voice, tmp_path):
     other = shutil.copytree(run / "voice", tmp_path / "other voice")
     guest, own = (arrange(harmony=f"sixth-below:{name}")["harmony-1"] for name in (f"{other}#baritone", "baritone"))

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from melisma.config import Config, PriorEncoderConfig, ReferenceEncoderConfig, as_tree
+from melisma.config import Config, ReferenceEncoderConfig, as_tree
 from melisma.config.layers import overlaid
 from melisma.config.trees import Tree, flatten
 from melisma.errors import MelismaError
@@ -30,7 +30,7 @@ RECIPE = {"data": DISGUISE, "sampling": SAMPLING | {"steps": 1, "centring": 0.0}
 UPGRADE = "The voice has no memory of its singers yet, so it gets one"
 MIN_MINUTES, MAX_MINUTES, MINUTES_PER_MINUTE = 1.0, 10.0, 0.5
 # From little audio to plenty. Hard tuning gives a closer voice, and on little audio forgets the sounds that it lacks.
-AUDIO_MINUTES, LR_RATIOS, CONTENT_DROPOUTS = (3.0, 15.0), (0.5, 2.4), (PriorEncoderConfig.content_dropout, 0.85)
+AUDIO_MINUTES, LR_RATIOS = (3.0, 15.0), (0.5, 1.0)
 LOSS_SETTINGS = ("content_dropout", "loud_band_weight")  # of the prior, which shape none of its weights
 
 
@@ -85,12 +85,9 @@ def _named_start(resolution: Resolution) -> Start:
 def choose_tuning_strength(resolution: Resolution, audio_minutes: float) -> None:
     """How hard a base model is tuned, unless the user has set `train.base_lr_ratio`."""
     if resolution.config.train.base_lr_ratio is None:
-        ratio, dropout = (
-            round(float(np.interp(audio_minutes, AUDIO_MINUTES, each)), 2) for each in (LR_RATIOS, CONTENT_DROPOUTS)
-        )
+        ratio = round(float(np.interp(audio_minutes, AUDIO_MINUTES, LR_RATIOS)), 2)
         resolution.choose(
-            f"For tuning a base model on {audio_minutes:.1f} minutes of audio",
-            {"train": {"base_lr_ratio": ratio}, "model": {"prior": {"content_dropout": dropout}}},
+            f"For tuning a base model on {audio_minutes:.1f} minutes of audio", {"train": {"base_lr_ratio": ratio}}
         )
 
 

@@ -142,16 +142,8 @@ def test_the_default_time_follows_the_amount_of_audio():
 
 
 @pytest.mark.parametrize(
-    ("minutes", "settings", "ratio", "dropout"),
-    [
-        (0.5, [], 0.5, 0.6),
-        (60, [], 2.4, 0.85),
-        (60, ["model.prior.content_dropout=0.3"], 2.4, 0.3),
-        (60, ["model.prior.content_dropout=0.6"], 2.4, 0.6),
-        (60, ["train.base_lr_ratio=0.1"], 0.1, 0.6),
-    ],
+    ("minutes", "settings", "ratio"), [(0.5, [], 0.5), (60, [], 1), (60, ["train.base_lr_ratio=0.1"], 0.1)]
 )
-def test_more_audio_is_tuned_on_harder_unless_the_user_says(tmp_path, minutes, settings, ratio, dropout):
+def test_more_audio_is_tuned_on_harder_unless_the_user_says(tmp_path, minutes, settings, ratio):
     choose_tuning_strength(resolution := Resolution(load_config(None, [f"run.dir={tmp_path}", *settings]), ""), minutes)
-    config = resolution.config
-    assert (config.train.base_lr_ratio, config.model.prior.content_dropout) == (ratio, dropout)
+    assert resolution.config.train.base_lr_ratio == ratio
