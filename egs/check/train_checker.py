@@ -119,8 +119,13 @@ def example(material: Material, rng: Generator) -> tuple[np.ndarray, np.ndarray]
         audio = degrade.reverberated(audio, one_of(material.rooms), rng.uniform(16, 30))
     if has[0] or rng.random() < 0.25:  # the second is what leaks from headphones
         audio = with_one_of(material.bands, *((-6, 18) if has[0] else (27, 45)))
-    faint_db = (26, 42) if rng.random() < 0.55 else (42, 90)
-    audio = with_one_of(material.noises, 3, 19) if has[3] else with_one_of(material.hisses, *faint_db)
+    faint_db = (28, 42) if rng.random() < 0.55 else (42, 90)
+    if has[3] and rng.random() < 0.25:  # a bright hiss is heard further down, and goes on above this rate's band
+        audio = degrade.added(
+            audio, ambience.coloured(rng.standard_normal(LONGER), RATE, rng), rng.uniform(12, 24), RATE
+        )
+    else:
+        audio = with_one_of(material.noises, 3, 19) if has[3] else with_one_of(material.hisses, *faint_db)
     if rng.random() < 0.25:
         audio = degrade.added(audio, degrade.hum(LONGER, RATE, rng), rng.uniform(18, 45), RATE)
     if rng.random() < 0.1:

@@ -81,8 +81,9 @@ class Performance:
                 self.extractor, heard, take.performer, self._rate, self.timing, shifts, self._run, cycles
             )
             for block in chain.over(song.cut(start, stop), audio.until(stop * mel.hop, done)):
-                yield block * _at_samples(take.gain, done, len(block), mel.hop)
+                block *= _at_samples(take.gain, done, len(block), mel.hop)
                 done += len(block)
+                yield block
 
 
 def _at_samples(curve: np.ndarray, start: int, count: int, hop: int) -> np.ndarray | np.float32:

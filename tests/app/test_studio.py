@@ -206,7 +206,9 @@ def test_a_singer_makes_a_voice_through_a_restart_of_the_app(tmp_path):
         press(page, "Or record")
         page.get_by_role("button", name="Record", exact=True).click()
         page.wait_for_timeout(2500)
-        page.get_by_role("button", name="Stop", exact=True).click()
+        with page.expect_response(lambda response: response.url.split("?")[0].endswith("/upload")) as uploading:
+            page.get_by_role("button", name="Stop", exact=True).click()
+        uploading.value.finished()
         expect(page.get_by_label("Play", exact=True).first).to_be_visible()
         press(page, "Convert")
         expect(page.locator(".result")).to_contain_text(f"Sung as {MARKUP}")

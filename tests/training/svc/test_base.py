@@ -99,7 +99,7 @@ def test_a_voice_starts_from_the_base_and_needs_it_no_more(cli, recordings, tmp_
     assert "Starting from the base model" in output
     assert "LibriSpeech" in (tmp_path / "run/voice/README.md").read_text()
     for said in (cli("info", tmp_path / "run"), (tmp_path / "run/voice/README.md").read_text()):
-        assert re.search("up to 2048 spectra.*holds no recording", said)
+        assert re.search("up to 2048 separate moments.*holds no recording", said)
     assert load_bundle(tmp_path / "run").config.sampling.contrast == 0.3
     own, base = (load_bundle(folder).model.encoder for folder in (tmp_path / "run", BASE_FOLDER))
     torch.testing.assert_close(own.head.output.weight, base.head.output.weight, atol=1e-4, rtol=0)
