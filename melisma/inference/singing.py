@@ -80,10 +80,10 @@ class Performance:
             chain = conversion_chain(
                 self.extractor, heard, take.performer, self._rate, self.timing, shifts, self._run, cycles
             )
-            for block in chain.over(song.cut(start, stop), audio.until(stop * mel.hop, done)):
-                block *= _at_samples(take.gain, done, len(block), mel.hop)
+            sung = chain.over(song.cut(start, stop), audio.until(stop * mel.hop, done))
+            for block in BlockReader(sung).until((stop - start) * mel.hop):  # short blocks, so that a copy costs little
+                yield block * _at_samples(take.gain, done, len(block), mel.hop)
                 done += len(block)
-                yield block
 
 
 def _at_samples(curve: np.ndarray, start: int, count: int, hop: int) -> np.ndarray | np.float32:
