@@ -11,6 +11,9 @@ if [[ ${1:-} == --all ]]; then
 fi
 bin/setup.sh app,dev,live,onnx,praat,separate,wandb
 export PATH="$PWD/.venv/bin:$PATH"
+if ! command -v chromium >/dev/null; then  # the studio's tests fail without a browser
+  playwright install --only-shell chromium
+fi
 ruff check .
 ruff format --check .
 mypy

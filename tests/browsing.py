@@ -6,13 +6,11 @@ import time
 import urllib.request
 from contextlib import contextmanager
 
-import pytest
 from helpers import finish, start
 from playwright.sync_api import expect, sync_playwright
 
 MARKUP = "<img src=x onerror=document.title='ran'>"
 PHONE, DESKTOP = {"width": 390, "height": 800}, {"width": 1280, "height": 900}
-needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 expect.set_options(timeout=60_000)
 
 
@@ -36,25 +34,37 @@ def serving(command, port, scratch, **settings):
 
 
 @contextmanager
-def visiting(address, viewport):
-    """A page that can reach nothing but the app, and whose microphone plays a tone."""
+def visiting(address, viewport, **settings):
+    """A page that can reach nothing but the app, and whose microphone plays a tone.
+
+    With no browser it fails, and does not skip: bin/test.sh installs one.
+    """
     with sync_playwright() as playwright:
         microphone = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=microphone).new_page(
-            viewport=viewport
+            viewport=viewport, **settings
         )
         page.route(
             "**/*",
             lambda route: route.continue_() if route.request.url.startswith((address, "blob:")) else route.abort(),
         )
+        errors = []
+        page.on("pageerror", errors.append)
         page.goto(address)
+        expect(page.locator("#results .song, #results .empty").first).to_be_visible()
         yield page
+        assert errors == []
         assert (page.title(), page.locator("img[src=x]").count()) == ("Melisma", 0)
         assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
 
 
 def press(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=role != "button" or name in {"Convert", "Train"}).click()
+    page.get_by_role(
+        role,
+        name=name,
+        exact=role != "button"
+        or name in {"Convert", "Train", "Train on", "Rename", "Stop", "Play", "Cancel", "Resume"},
+    ).click()
 
 
 def choose(page, label, option):
@@ -63,11 +73,26 @@ def choose(page, label, option):
 
 
 def upload(page, name, *files):
-    """Into an empty box, or in place of what it holds."""
+    """Into a box that keeps them."""
     if (clear := page.locator(f"#{name}").get_by_label("Clear", exact=True)).count():
         clear.click()
+    give(page, name, *files)
+    expect(page.locator(f"#{name} .file-preview")).to_have_count(1)
+
+
+def give(page, name, *files):
+    """To a box that hands them on, and is empty again."""
     page.locator(f"#{name} input[type=file]").set_input_files(files)
-    expect(page.locator(f"#{name} .file-preview")).to_have_count(len(files) and 1)
+
+
+def record(page, seconds):
+    page.get_by_role("button", name="Record", exact=True).click()
+    page.wait_for_timeout(1000 * seconds)
+    page.get_by_role("button", name="Stop", exact=True).click()
+
+
+def no_toasts(page):
+    expect(page.locator(".toast-body, span.error")).to_have_count(0)
 
 
 def download(page, link):

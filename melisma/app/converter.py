@@ -1,39 +1,48 @@
-"""What the app does with one upload. It knows nothing of Gradio."""
+"""What the app does with one song. It knows nothing of Gradio."""
 
 import logging
-import secrets
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from matplotlib.image import imsave
 
+from melisma.app.songs import Result, Song, Track
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import open_audio, refuse_longer
-from melisma.audio.writing import write_audio
 from melisma.config import TINY, within
-from melisma.config.conversion import Settings
+from melisma.config.conversion import Settings, split_harmony
 from melisma.data.singers import note_range
 from melisma.dsp.blocks import BlockReader
-from melisma.errors import AudioError
-from melisma.evaluation.pictures import Panel, draw, draw_range, pixels
-from melisma.features.check import QUIETEST_RMS
+from melisma.dsp.dynamics import loudness_lufs
+from melisma.dsp.scales import to_midi
+from melisma.errors import MelismaError
+from melisma.evaluation.pictures import Panel, draw, pixels
+from melisma.formats.labels import read_labels
 from melisma.formats.preset import KEYS, save_preset
 from melisma.inference.analysis import Progress
-from melisma.inference.request import SingerChoice
+from melisma.inference.planning import LEAD
+from melisma.inference.request import singer_shares
 from melisma.inference.voice import Conversion, Voice
 from melisma.io.console import log
 from melisma.io.text import plain_file_name
-from melisma.music.mixing import mix_path
+from melisma.music.mixing import beside
+from melisma.music.transcription import Transcription
 
 OUTSIDE_SHARE = 0.2  # of the notes, above which the page says that the song does not suit the singer
-PICTURE_INCHES, PICTURE_DPI = 4.2, 170  # small enough for its lettering to be read on a phone
-ROLES = {"backing": "The backing track", "reference": "The reference clip", "pitch": "The pitch file"}
+PICTURE_INCHES, PICTURE_DPI = 5.0, 150  # small enough for its lettering to be read on a phone
+ROLES = {
+    "backing": "The backing track",
+    "reference": "The reference clip",
+    "pitch": "The pitch file",
+    "sections": "the sections",
+}
+MIX = "mix"
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -44,88 +53,89 @@ class Limits:
     max_megabytes: float = within(100.0, TINY)
 
 
-@dataclass(frozen=True)
-class Result:
-    audio: Path
-    picture: np.ndarray  # the spectrograms
-    notes: str
-    title: str = ""
-    pictures: tuple[Path, ...] = ()  # of the range and of the spectrograms
-    source: Path | None = None  # as any browser plays it
-    mix: Path | None = None
-    extras: tuple[Path, ...] = ()  # the pitch curve and the preset
-
-
 class Converter:
-    """For one request at a time. Each result goes in a folder of its own, whose name cannot be guessed."""
-
-    def __init__(self, voice: Voice, limits: Limits, folder: Path) -> None:
-        self.voice, self.limits, self.folder = voice, limits, folder
+    def __init__(self, voice: Voice, limits: Limits, title: str | None = None) -> None:
+        """A voice's `title` stands for its only singer in the names of results."""
+        self.voice, self.limits, self.title = voice, limits, title if len(voice.singers) == 1 else None
 
     def __call__(
-        self,
-        upload: Path,
-        singer: SingerChoice,
-        shift: float | str,
-        steps: int | None,
-        progress: Progress,
-        suffix: str = ".wav",
-        **options: Any,
+        self, song: Song, folder: Path, options: Mapping[str, Any], progress: Progress, suffix: str = ".wav"
     ) -> Result:
-        """The `options` are those of `Voice.convert_file`."""
-        for file in filter(None, [upload, options.get("backing"), options.get("reference")]):
-            refuse_longer(open_audio(file), self.limits.max_minutes)
-        if (song := scan_audio(open_audio(upload))).active_rms < QUIETEST_RMS:
-            raise AudioError(str(upload), "it is silent; check that the right microphone or track was used")
-        home = self.folder / secrets.token_hex(20)
-        output, curve, preset, source = (home / name for name in (f"_{suffix}", "_.csv", "_.json", "source.flac"))
-        settings = {"singer": singer, "shift": shift, "steps": steps, **options}
-        with _warnings() as said:
-            done = self.voice.convert_file(upload, output, pitch_out=curve, progress=progress, **settings)
-        names = {upload: "The song", output: "The result"} | {options[k]: v for k, v in ROLES.items() if options.get(k)}
-        for path, role in names.items():
-            said = [text.replace(str(path), role) for text in said]
-        save_preset(preset, {key: value for key, value in settings.items() if key in KEYS})
-        write_audio(source, song.mono(gain=1 / max(song.peak, 1)), song.source.sample_rate)
-        melodies = {"source": (song, done.melody), "converted": (scan_audio(open_audio(output)), done.sung)}
-        panels, mel = [self._panel(title, *each) for title, each in melodies.items()], self.voice.config.features.mel
-        spectra, notes = draw(panels, mel, inches=PICTURE_INCHES), draw_range(panels, mel, done.singer, PICTURE_INCHES)
-        pictures = {
-            home / "range.png": pixels(notes, PICTURE_DPI),
-            home / "mels.png": (drawn := pixels(spectra, PICTURE_DPI)),
-        }
-        for path, image in pictures.items():
-            imsave(path, image)
-        moved = f"{done.shift:+g}" if done.shift else "no shift"
-        name = f"{plain_file_name(upload.stem)} - {plain_file_name(done.singer.name)} - {moved}"
+        """Into a `folder` of its own. The `options` are those of `Voice.convert_file`."""
+        self._check(options)
+        output, rate = folder / f"_{suffix}", self.voice.config.features.mel.frame_rate
+        with overheard(logging.WARNING, (said := list[str]()).append):
+            done = self.voice.convert_file(song.audio, output, pitch_out=folder / "_.csv", progress=progress, **options)
+        shared = {key: value for key, value in options.items() if key in KEYS and key != "sections"}
+        shared["harmony"] = [part for part in options.get("harmony", ()) if not split_harmony(part)[1]] or None
+        save_preset(folder / "_.json", shared)
+        singer, moved = self.title or done.singer.name, f"{done.shift:+g}" if done.shift else "no shift"
+        stem = f"{plain_file_name(song.source.name)} - {plain_file_name(singer)} - {moved}"
 
-        def named(path: Path) -> Path:
-            return path.rename(home / (name + path.name.removeprefix("_")))
+        def named(path: Path) -> str:
+            return path.rename(folder / (stem + path.name.removeprefix("_"))).name
 
+        self._draw(scan_audio(open_audio(song.audio)), scan_audio(open_audio(output)), done, folder / "mels.png")
+        melodies, tracks = {LEAD: done.sung, **{part.name: part.sung for part in done.parts}, MIX: None}, []
+        for name, melody in melodies.items():
+            if (path := output if name == LEAD else beside(output, name)).exists():
+                found = scan_audio(open_audio(path))
+                lufs = loudness_lufs(found.mono(), found.source.sample_rate)
+                tracks.append(Track(name, named(path), lufs, _notes(melody, rate) if melody else []))
+        low, high = (
+            round(float(each)) for each in to_midi(torch.tensor([done.singer.low_hz, done.singer.high_hz]).numpy())
+        )
         return Result(
-            mix=named(mix_path(output)) if mix_path(output).exists() else None,
-            audio=named(output),
-            picture=drawn,
-            notes="\n".join([*_describe(done, Settings(shift=shift)), *said]),
-            title=f"{upload.name} as {done.singer.name}, {moved}",
-            pictures=tuple(pictures),
-            source=source,
-            extras=(named(curve), named(preset)),
+            title=f"{singer}, {moved}",
+            tracks=tracks,
+            files={"pitch curve": named(folder / "_.csv"), "preset": named(folder / "_.json")},
+            picture="mels.png",
+            singer_range=(low, high),
+            remarks=list(_describe(done, singer, Settings(shift=options.get("shift", "auto")))),
+            warnings=[with_roles(text, song, options).replace(str(output), "The result") for text in said],
         )
 
-    def _panel(self, title: str, audio: AudioMeta, melody: Melody) -> Panel:
-        mel = self.voice.config.features.mel
-        samples = torch.from_numpy(BlockReader(audio.mono(mel.sample_rate)).read(0, len(melody) * mel.hop))
-        return Panel(title, self.voice.extractor.mel(samples.to(self.voice.device)).cpu().numpy(), melody)
+    def _check(self, options: Mapping[str, Any]) -> None:
+        """On the command line, a part's singer may be the path of any voice or clip. Here it is one of this voice's."""
+        for file in filter(None, [options.get("backing"), options.get("reference")]):
+            refuse_longer(open_audio(file), self.limits.max_minutes)
+        names = [singer for part in options.get("harmony", ()) if (singer := split_harmony(part)[2])]
+        names += [label.singer for label in read_labels(options["sections"])] if options.get("sections") else []
+        if names and self.voice.config.model.is_base:
+            raise MelismaError("A reference clip has one singer. For sections, choose a voice that has several.")
+        for name in names:
+            singer_shares(name, self.voice.config.singers)
+            if name not in self.voice.singers and Path(name.rpartition("#")[0] or name).exists():
+                raise MelismaError(f"Write the blend {name} in another way, as with a space after its colon.")
+
+    def _draw(self, source: AudioMeta, sung: AudioMeta, done: Conversion, path: Path) -> None:
+        mel, panels = self.voice.config.features.mel, []
+        for title, audio, melody in (("source", source, done.melody), ("converted", sung, done.sung)):
+            samples = torch.from_numpy(BlockReader(audio.mono(mel.sample_rate)).read(0, len(melody) * mel.hop))
+            panels.append(Panel(title, self.voice.extractor.mel(samples.to(self.voice.device)).cpu().numpy(), melody))
+        imsave(path, pixels(draw(panels, mel, inches=PICTURE_INCHES), PICTURE_DPI))
 
 
-def _describe(done: Conversion, asked: Settings) -> Iterator[str]:
+def with_roles(text: str, song: Song, options: Mapping[str, Any]) -> str:
+    """With what each file is in place of its path."""
+    for path, role in ({song.audio: "The song"} | {options[k]: v for k, v in ROLES.items() if options.get(k)}).items():
+        text = text.replace(f" {path}", f" {role.lower()}").replace(str(path), role)
+    return text
+
+
+def _notes(melody: Melody, frame_rate: float) -> list[tuple[float, float, int]]:
+    notes = Transcription.of((melody.pitch * melody.voiced).numpy().astype(float), frame_rate).midi_notes()
+    return [(round(note.start, 3), round(note.stop, 3), note.number or 0) for note in notes]
+
+
+def _describe(done: Conversion, name: str, asked: Settings) -> Iterator[str]:
     singer, sung = done.singer, done.sung.pitch[done.melody.voiced]
-    yield f"Sung as {singer.name}, {f'shifted by {done.shift:+g} semitones' if done.shift else 'with no shift'}."
+    yield f"Sung as {name}, {f'shifted by {done.shift:+g} semitones' if done.shift else 'with no shift'}."
     if asked.is_shift_automatic and (own := asked.offset) and own != done.shift:
         yield f"That is your {own:+g}, and an automatic {done.shift - own:+g} into the singer's range."
     if done.key:
-        yield f"Tuned to {done.key}."
+        key = done.key.moved(done.shift)
+        yield f"Tuned to {key}." if key == done.key else f"Tuned, and with the shift it is in {key}."
     if not len(sung):
         yield "No notes were found in the song."
     elif (outside := float(((sung < singer.low_hz) | (sung > singer.high_hz)).float().mean())) > OUTSIDE_SHARE:
@@ -133,15 +143,17 @@ def _describe(done: Conversion, asked: Settings) -> Iterator[str]:
 
 
 @contextmanager
-def _warnings() -> Iterator[list[str]]:
-    messages: list[str] = []
+def overheard(level: int, hear: Callable[[str], object], mark: str | None = None) -> Iterator[None]:
+    """Pass on what this thread logs, or only the records with a `mark`. Other threads serve other visitors."""
+    thread = threading.get_ident()
 
-    class Collector(logging.Handler):
+    class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            messages.append(record.getMessage())
+            if record.thread == thread and (not mark or hasattr(record, mark)):
+                hear(record.getMessage())
 
-    log.addHandler(handler := Collector(logging.WARNING))
+    log.addHandler(handler := Listener(level))
     try:
-        yield messages
+        yield
     finally:
         log.removeHandler(handler)

@@ -1,28 +1,84 @@
-"""The voices and trainings that a page offers. A visitor names them only by keys of these lists, never by a path."""
+"""The voices that a page offers, made or in the making. A visitor names them only by keys, never by a path."""
 
 import contextlib
 import itertools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from melisma.config.trees import Tree
+from melisma.config.versions import Format
+from melisma.data.report import LEAST_SECONDS, too_little
 from melisma.errors import MelismaError
 from melisma.formats.archive import unpack_voice
-from melisma.formats.voice import BASE_FOLDER, is_voice, locate_voice, read_voice_config
+from melisma.formats.card import card_terms
+from melisma.formats.provenance import read_provenance
+from melisma.formats.voice import BASE_FOLDER, VoiceConfig, is_voice, locate_voice, read_voice_config
 from melisma.inference.voice import Voice
-from melisma.io.paths import real_path
+from melisma.io.paths import real_path, remove
 from melisma.io.runs import is_run
 from melisma.io.tensors import WEIGHTS
-from melisma.training.jobs import SETTINGS, Job, is_training
+from melisma.io.text import read_json, write_json
+from melisma.training.jobs import EARLIER, SETTINGS, TAKES, Job, JobStatus, is_training
 
-REFERENCE = "a reference clip, with no training"
 LOADED_VOICES, NAMED_SINGERS = 2, 3
+TITLE, FORMAT = "title.json", Format()  # in a voice's place, once it has been renamed
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    title: str
+    folder: Path | None  # the voice, once there is one
+    place: Path | None = None  # its run or folder, if the studio may change that
+    own_title: str | None = None  # if it was renamed
+
+    @property
+    def job(self) -> Job | None:
+        return Job(self.place) if self.place and is_run(self.place) else None
+
+    @property
+    def takes(self) -> list[Path]:
+        """Of a voice that a studio made."""
+        return sorted(self.place.glob(f"{TAKES}/[!.]*")) if self.job and self.place and self.job.is_studios else []
+
+    @property
+    def changed(self) -> int:
+        return (self.folder / WEIGHTS).stat().st_mtime_ns if self.folder else 0
+
+    def config(self) -> VoiceConfig:
+        if not self.folder:
+            raise MelismaError("That voice cannot sing yet. Choose another.")
+        return read_voice_config(self.folder)
+
+    def status(self) -> JobStatus:
+        """A run from a terminal that was finished without a record of its progress counts as finished."""
+        job = self.job
+        return (
+            job.status() if job and (job.is_studios or job.has_progress or not self.folder) else JobStatus("finished")
+        )
+
+    def state(self) -> str:
+        if (state := self.status().state) != "finished":
+            return "training" if state == "preparing" else state
+        return "too little data" if self._shortage() else "ready, with a warning" if self.warnings() else "ready"
+
+    def warnings(self) -> list[str]:
+        provenance = self.folder and read_provenance(self.folder)
+        return [*self._shortage(), *(provenance.warnings if provenance else ())]
+
+    def _shortage(self) -> list[str]:
+        """An imported voice may not say how much it was trained on."""
+        singers = self.config().singers if self.folder else ()
+        return [too_little(60 * each.minutes, each.name) for each in singers if 0 < 60 * each.minutes < LEAST_SECONDS]
 
 
 class Library:
+    REFERENCE = "reference"
+
     def __init__(
         self,
         given: Mapping[str, Voice],
@@ -34,64 +90,114 @@ class Library:
 
         Unless it `is_private`, it has of those only the ones that were made or imported through it.
         """
-        self._own: set[Path] | None = None if is_private else set()
-        self.given, self.root, self._lock = given, root, threading.Lock()
+        self.given, self.root, self.is_private = (
+            {f"named/{name}": each for name, each in given.items()},
+            root,
+            is_private,
+        )
+        self._own, self._lock = set[Path](), threading.Lock()
         self._load = lru_cache(LOADED_VOICES)(lambda folder, changed: load(folder))
 
-    def folders(self) -> dict[str, Path]:
-        """By the names that the page shows."""
-        found = {name: voice.folder for name, voice in self.given.items()}
-        for place in filter(is_voice, self._offered()):
+    def entries(self) -> dict[str, Entry]:
+        found = [Entry(key, key.removeprefix("named/"), voice.folder) for key, voice in self.given.items()]
+        named = {real_path(voice.folder) for voice in self.given.values()}
+        for place in self._offered():
             with contextlib.suppress(MelismaError):  # one damaged voice must not hide the others
-                folder = locate_voice(place)
-                singers = [singer.name for singer in read_voice_config(folder).singers]
-                if real_path(folder) not in map(real_path, found.values()):
-                    more = " and others" * (len(singers) > NAMED_SINGERS)
-                    found[f"{', '.join(singers[:NAMED_SINGERS])}{more} ({self._short(place)})"] = folder
-        return found | ({REFERENCE: BASE_FOLDER} if self.root else {})
+                if (entry := self._entry_at(place)) and not (entry.folder and real_path(entry.folder) in named):
+                    found.append(entry)
+        found += [Entry(self.REFERENCE, "A reference clip, with no training", BASE_FOLDER)] * bool(self.root)
+        return {entry.key: entry for entry in found}
 
-    def folder(self, name: str | None) -> Path:
-        if name not in (folders := self.folders()):
+    def entry(self, key: str | None) -> Entry:
+        if key not in (entries := self.entries()):
             raise MelismaError("That voice is no longer here. Choose another, or reload the page.")
-        return folders[name]
+        return entries[key]
 
-    def weights(self, name: str) -> Path:
-        """As `folder`, or the checkpoint that the voice was named by."""
-        return (self.given[name].checkpoint if name in self.given else None) or self.folder(name)
+    def singing(self) -> dict[str, Entry]:
+        return {key: entry for key, entry in self.entries().items() if entry.folder}
 
-    def voice(self, name: str) -> Voice:
+    def choices(self, with_states: bool = False) -> list[tuple[str, str]]:
+        """Labels and keys. Voices of one title are told apart by their folders."""
+        entries = (self.entries() if with_states else self.singing()).values()
+        titles = [entry.title for entry in entries]
+        return [
+            (e.title + f" ({e.key})" * (titles.count(e.title) > 1) + (f" · {e.state()}" if with_states else ""), e.key)
+            for e in entries
+        ]
+
+    def weights(self, key: str) -> Path:
+        """Its folder, or the checkpoint that the voice was named by."""
+        self.entry(key).config()
+        return Path((self.given[key].checkpoint if key in self.given else None) or self.entry(key).folder or "")
+
+    def voice(self, key: str) -> Voice:
         """One that is still training is loaded again when its weights have changed."""
-        if name in self.given:
-            return self.given[name]
-        return self._load(folder := self.folder(name), (folder / WEIGHTS).stat().st_mtime_ns)
+        return self.given[key] if key in self.given else self._load(self.weights(key), self.entry(key).changed)
 
     def add(self, archive: Path) -> str:
-        """Import a voice, and return its name."""
+        """Import a voice, and return its key."""
         with self._lock:
-            unpack_voice(archive, folder := self._new_place("imported"))
-        return next(name for name, each in self.folders().items() if real_path(each) == real_path(folder))
-
-    def jobs(self) -> dict[str, Job]:
-        """The newest first."""
-        runs = [place for place in self._offered() if (place / SETTINGS).is_file() and is_run(place)]
-        runs.sort(key=lambda run: -(run / SETTINGS).stat().st_mtime)
-        return {f"{Job(run).singer} ({self._short(run)})": Job(run) for run in runs}
+            unpack_voice(archive, place := self._new_place("imported"))
+        return self._key(place)
 
     def train(self, recordings: Sequence[Path], settings: Tree) -> str:
-        """Start a new job, and return its name."""
+        """Start a new job, and return its key."""
         with self._lock:
             self._check_idle()
-            (job := Job.create(self._new_place("voice"), recordings, settings)).start()
-        return next(name for name, each in self.jobs().items() if each.run == job.run)
+            Job.create(place := self._new_place("voice"), recordings, settings).start()
+        return self._key(place)
 
-    def resume(self, job: Job) -> None:
+    def train_on(self, key: str, recordings: Sequence[Path], settings: Tree) -> str:
+        """With more takes. A voice whose takes are not here stays as it is, and the new one goes beside it."""
+        if (job := self.entry(key).job) and job.is_studios:
+            with self._lock:
+                self._check_idle()
+                job.extend(recordings, settings)
+                job.start()
+            return key
+        terms, start = card_terms(self.weights(key)), {"init_from": str(self.weights(key).absolute())}
+        card = {name: terms[name] for name in ("licence", "consent")}
+        return self.train(recordings, settings | {"card": card, "train": settings.get("train", {}) | start})
+
+    def resume(self, key: str) -> str:
+        if not (job := self.entry(key).job) or not job.is_studios:
+            raise MelismaError("That training was started from a terminal. Run the same command there to go on.")
         with self._lock:
             self._check_idle()
             job.start()
+        return key
+
+    def rename(self, key: str, title: str) -> str:
+        if not title:
+            raise MelismaError("Give it a name.")
+        write_json(self._place(key) / TITLE, FORMAT.stamped({"title": title}))
+        return key
+
+    def remove(self, key: str) -> None:
+        with self._lock:
+            if is_run(place := self._place(key)) and is_training(place):
+                raise MelismaError("It is training. Stop it first.")
+            remove(place)
+
+    def _place(self, key: str) -> Path:
+        if not (place := self.entry(key).place):
+            raise MelismaError("This voice is not the studio's to change.")
+        return place
+
+    def _entry_at(self, place: Path) -> Entry | None:
+        is_job = (place / SETTINGS).is_file() and is_run(place)
+        home = next(filter(is_voice, [place, *[place / EARLIER] * is_job]), None)
+        if not (home or is_job):
+            return None
+        folder = locate_voice(home) if home else None
+        singers = [each.name for each in read_voice_config(folder).singers] if folder else [Job(place).singer]
+        usual = ", ".join(singers[:NAMED_SINGERS]) + " and others" * (len(singers) > NAMED_SINGERS)
+        title = str(read_json(place / TITLE).get("title") or "") if (place / TITLE).is_file() else None
+        return Entry(self._key(place), title or usual, folder, place, title)
 
     def _check_idle(self) -> None:
         if busy := next(filter(is_training, filter(is_run, self._places())), None):
-            name = self._short(busy) if busy in self._offered() else "another"
+            name = entry.title if (entry := self.entries().get(self._key(busy))) else "another"
             raise MelismaError(f"One voice trains at a time, and {name} is training. Wait, or stop it.")
 
     def _places(self) -> list[Path]:
@@ -99,15 +205,14 @@ class Library:
         return sorted(place for place in places if os.access(place, os.R_OK | os.X_OK) and place.is_dir())
 
     def _offered(self) -> list[Path]:
-        return [place for place in self._places() if self._own is None or place in self._own]
+        return [place for place in self._places() if self.is_private or place in self._own]
 
     def _new_place(self, kind: str) -> Path:
         assert self.root is not None
         place = next(path for n in itertools.count(1) if not os.path.lexists(path := self.root / f"runs/{kind}-{n}"))
-        if self._own is not None:
-            self._own.add(place)
+        self._own.add(place)
         return place
 
-    def _short(self, place: Path) -> str:
+    def _key(self, place: Path) -> str:
         assert self.root is not None
-        return place.relative_to(self.root).as_posix()
+        return f"./{place.relative_to(self.root).as_posix()}"

@@ -1,126 +1,119 @@
-"""The tab that makes a voice."""
+"""The tab that makes a voice, and the takes that a voice is made of."""
 
+import functools
 import secrets
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
-from melisma.app.controls import separate_control
-from melisma.app.library import Library
-from melisma.app.messages import errors_shown, in_page_words, paragraphs, refusal
-from melisma.app.uploads import audio_inputs, uploaded
+from melisma.app.controls import note, separate_control
+from melisma.app.messages import MISTAKES, in_page_words, paragraphs, warning
+from melisma.app.studio import PRIVATE, QUIET, Studio, step
 from melisma.config import CardConfig
-from melisma.inference.checking import check, check_lines
-from melisma.io.console import duration_text
-from melisma.training.jobs import Job, JobStatus
+from melisma.data.report import LEAST_SECONDS, too_little
+from melisma.errors import MelismaError
+from melisma.features.check import Problem
+from melisma.inference.checking import check, check_lines, sounding_seconds
 
-POLL_SECONDS = 1.5
 MAX_NAME, MAX_TERMS = 80, 1000  # characters
-STATES = {
-    "preparing": "Preparing the recordings. You may close this tab: training goes on.",
-    "training": "Training: {share:.0%} done, {left} left. You may close this tab.",
-    "stopped": "Stopped at {share:.0%}. Resume goes on from there.",
-    "failed": "It failed: {error}",
-    "finished": "Finished. Choose this voice under Convert.",
-}
+FEWEST_SECONDS = 5.0  # from which a training is started at all
+CHECKED_TAKES = 1024
+
+
+@functools.lru_cache(CHECKED_TAKES)
+def _examined(take: Path, changed: int) -> tuple[list[Problem], float]:
+    return check(take)[take], sounding_seconds(take)
+
+
+def examined(take: Path) -> tuple[list[Problem], float]:
+    """What the check finds in it, and the seconds that it is not silent for."""
+    return _examined(take, take.stat().st_mtime_ns)
+
+
+def usable_seconds(takes: Sequence[Path]) -> float:
+    """It refuses too few."""
+    if (seconds := sum(examined(take)[1] for take in takes)) < FEWEST_SECONDS:
+        raise MelismaError(too_little(seconds) if takes else "Upload or record some singing first.")
+    return seconds
+
+
+def one_line(text: str | None, most: int) -> str:
+    return " ".join((text or "").split())[:most]
+
+
+class Takes:
+    """Files of any type, since Melisma reads more than a browser calls audio. A recording joins them."""
+
+    def __init__(self, studio: Studio, name: str, next_step: str, is_whole: bool) -> None:
+        """If they are the `whole` of a voice's takes, it also says whether they are enough."""
+        self.studio, self._next_step, self._is_whole = studio, next_step, is_whole
+        self.files = gr.File(label="Takes", file_count="multiple", height=150, elem_id=name)
+        with gr.Accordion("Or record one", open=False):
+            recording = gr.Audio(show_label=False, type="filepath", sources=["microphone"], buttons=[])
+        self.note = note(name)
+        recording.stop_recording(self.add, [self.files, recording], [self.files, recording], **QUIET)
+        self.files.change(self.findings, self.files, self.note, trigger_mode="always_last", **QUIET)
+
+    def add(self, files: list[str] | None, recording: str | None) -> tuple[list[str] | None, None]:
+        if not recording:
+            return files, None
+        (home := self.studio.scratch / secrets.token_hex(20)).mkdir()
+        return [*(files or []), str(shutil.copy(recording, home / f"recording {len(files or []) + 1}.wav"))], None
+
+    def findings(self, files: list[str] | None) -> str:
+        if not (takes := list(map(Path, files or []))):
+            return ""
+        verdict, *problems = check_lines({take: examined(take)[0] for take in takes}, self._next_step)
+        is_short = self._is_whole and (seconds := sum(examined(take)[1] for take in takes)) < LEAST_SECONDS
+        first = warning(too_little(seconds)) if is_short else paragraphs(verdict)
+        return first + warning(in_page_words("\n".join(problems), self.studio.scratch))
 
 
 class MakeTab:
-    def __init__(self, library: Library, folder: Path) -> None:
-        self.library, self.folder, private = library, folder, {"api_visibility": "private"}
-        gr.Markdown("Half a minute of one singer, dry and alone, is enough. A few minutes give a closer voice.")
-        self.sources = audio_inputs("Recordings", "recordings")
-        findings = gr.HTML(elem_id="findings")
+    def __init__(self, studio: Studio) -> None:
+        self.studio = studio
         with gr.Row():
-            name = gr.Textbox(label="Singer's name", max_length=MAX_NAME)
-            licence = gr.Textbox(label="Licence", placeholder="such as: private use only", max_length=MAX_TERMS)
-        consent = gr.Textbox(
-            label="Consent", info="Who is singing, and what have they agreed to?", max_length=MAX_TERMS
-        )
-        with gr.Accordion("More", open=False):
-            minutes = gr.Slider(0, 60, 0, step=0.5, label="Minutes to train", info="0 goes by the amount of audio")
-            separate = separate_control()
-        button = gr.Button("Train", variant="primary")
-        self.job = gr.Dropdown([], label="Training", visible=False)
-        status, shown = gr.HTML(elem_id="training"), gr.State()
-        with gr.Row():
-            stop, resume = (gr.Button(title, visible=False) for title in ("Stop", "Resume"))
-        preview = gr.Audio(label="Preview", visible=False, buttons=[], interactive=False, elem_id="preview")
+            with gr.Column(min_width=320):
+                step(1, "Takes")
+                gr.Markdown("Half a minute of one singer, dry and alone, is enough. A few minutes give a closer voice.")
+                self.takes = Takes(studio, "recordings", "Give the singer's name, and press Train.", is_whole=True)
+            with gr.Column(min_width=320):
+                step(2, "Singer")
+                name = gr.Textbox(label="Singer's name", max_length=MAX_NAME)
+                asked = "Who is singing, and what have they agreed to?"
+                consent = gr.Textbox(label="Consent", info=asked, max_length=MAX_TERMS)
+                licence = gr.Textbox(label="Licence", placeholder="such as: private use only", max_length=MAX_TERMS)
+                with gr.Accordion("More", open=False):
+                    self._more = [minutes_control(), separate_control()]
+                self._button, self.note = gr.Button("Train", variant="primary"), note("making")
+        self._statement = [self.takes.files, name, licence, consent]
 
-        sources, changes = list(self.sources.values()), [each.change for each in self.sources.values()]
-        gr.on(changes, self.findings, sources, findings, trigger_mode="always_last", **private)
-        statement = [*sources, name, licence, consent]
-        button.click(self.train, [*statement, minutes, separate], [self.job, *statement], **private)
-        stop.click(self.stop, self.job, **private)
-        resume.click(self.resume, self.job, **private)
-        ticks, outputs = [gr.Timer(POLL_SECONDS).tick, self.job.change], [status, stop, resume, preview, shown]
-        gr.on(ticks, self.watch, [self.job, shown], outputs, show_progress="hidden", **private)
-
-    def findings(self, files: list[str] | None, recording: str | None) -> str:
-        takes = uploaded({"files": files, "recording": recording})
-        found = {file: problems for take in takes for file, problems in check(take).items()}
-        lines = "\n".join(check_lines(found, "Give the singer's name, and press Train.")) if found else ""
-        return paragraphs(in_page_words(lines, self.folder))
+    def listen(self, started: gr.State) -> None:
+        """`started` gets the key of each new voice."""
+        outputs = [started, self.note, *self._statement]
+        self._button.click(self.train, [*self._statement, *self._more], outputs, show_progress_on=self.note, **PRIVATE)
 
     def train(
-        self,
-        files: list[str] | None,
-        recording: str | None,
-        name: str | None,
-        licence: str | None,
-        consent: str | None,
-        minutes: float,
-        separate: bool,
-    ) -> Any:
-        name, licence, consent = (" ".join((each or "").split())[:MAX_TERMS] for each in (name, licence, consent))
-        if not (takes := uploaded({"files": files, "recording": recording})):
-            raise refusal("Upload or record some singing first.")
-        if not name or not consent:
-            raise refusal("Give the singer's name, and say what they have consented to.")
+        self, files: list[str] | None, name: str, licence: str, consent: str, minutes: float, separate: bool
+    ) -> tuple[Any, ...]:
+        name, licence, consent = one_line(name, MAX_NAME), one_line(licence, MAX_TERMS), one_line(consent, MAX_TERMS)
         settings = {
-            "data": {"singer": name[:MAX_NAME], "separate": separate},
+            "data": {"singer": name, "separate": separate},
             "card": {"licence": licence or CardConfig.licence, "consent": consent},
             "train": {"max_minutes": minutes or None},
         }
-        with errors_shown(self.folder):
-            job = self.library.train(takes, settings)
-        return self.listing(job), None, None, "", "", ""  # the next voice has its own singer, and their own consent
+        try:
+            usable_seconds(takes := list(map(Path, files or [])))
+            if not name or not consent:
+                raise MelismaError("Give the singer's name, and say what they have consented to.")
+            key = self.studio.library.train(takes, settings)
+        except MISTAKES as error:
+            return gr.skip(), self.studio.warning(error), *[gr.skip()] * len(self._statement)
+        return (key, secrets.token_hex()), "", None, "", "", ""  # the next voice has its own singer and consent
 
-    def listing(self, chosen: str | None = None) -> Any:
-        names = list(self.library.jobs())
-        return gr.update(choices=names, value=chosen or next(iter(names), None), visible=bool(names))
 
-    def stop(self, name: str) -> None:
-        self._job(name).stop()
-        gr.Info("Saving, and then stopping.")
-
-    def resume(self, name: str) -> None:
-        with errors_shown(self.folder):
-            self.library.resume(self._job(name))
-
-    def watch(self, name: str | None, shown: JobStatus | None) -> Any:
-        """Only what has changed is sent, so a preview plays on."""
-        job = self.library.jobs().get(name or "")
-        if not job or (status := job.status()) == shown:
-            return gr.skip()
-        left = duration_text(status.seconds_left or 0)
-        words = STATES[status.state].format(share=status.share_done, left=left, error=in_page_words(status.error))
-        bar = f'<progress max="1" value="{status.share_done:.3f}" aria-label="Progress"></progress>'
-        is_running, is_new = status.state in {"preparing", "training"}, not shown or shown.preview != status.preview
-        preview = gr.update(value=self._served(status.preview), visible=bool(status.preview)) if is_new else gr.skip()
-        buttons = gr.update(visible=is_running), gr.update(visible=status.state in {"stopped", "failed"})
-        return paragraphs(words) + bar, *buttons, preview, status
-
-    def _served(self, preview: Path | None) -> str | None:
-        """A copy. Gradio serves no file that really lies outside the current folder, as when runs/ is a link."""
-        if preview is None:
-            return None
-        (home := self.folder / secrets.token_hex(20)).mkdir()
-        return str(shutil.copy(preview, home))
-
-    def _job(self, name: str) -> Job:
-        if name not in (jobs := self.library.jobs()):
-            raise refusal("That training is no longer here. Reload the page.")
-        return jobs[name]
+def minutes_control() -> gr.Slider:
+    return gr.Slider(0, 60, 0, step=0.5, label="Minutes to train", info="0 goes by the amount of audio")

@@ -2,15 +2,12 @@
 
 import html
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-import gradio as gr
 
 from melisma.errors import AudioError, MelismaError
 
 CONSENT = "Train only on voices that you have the right to use, and say that what you publish is a converted voice."
+MISTAKES = (MelismaError, OSError)  # which get a sentence; any other error is a bug
 CONTROLS = {
     "add --separate": "tick “It is a full song”",
     "Leave out that or --backing": "Untick that, or remove the backing track",
@@ -19,28 +16,26 @@ CONTROLS = {
     "--gate auto": "“Silence the rests”",
     "--reverb": "“Reverb”",
     "--keep-backing": "“Keep the backing's key”",
+    "--reference": "reference",
     " with --singer": "",
 }
 
 
-def in_page_words(text: str, uploads: Path | None = None) -> str:
+def in_page_words(text: str, *homes: Path) -> str:
+    """The files under the `homes` keep only their names."""
     for flag, control in CONTROLS.items():
         text = text.replace(flag, control)
-    return re.sub(rf"{re.escape(str(uploads))}[/\\]\w+[/\\]", "", text) if uploads else text
+    for home in homes:
+        text = re.sub(rf"{re.escape(str(home))}[/\\](?:[^/\\\n:]*[/\\])*", "", text)
+    return text
 
 
-def refusal(text: str) -> gr.Error:
-    return gr.Error(html.escape(text), print_exception=False)
-
-
-@contextmanager
-def errors_shown(uploads: Path) -> Iterator[None]:
-    try:
-        yield
-    except AudioError as error:
-        raise refusal(f"Cannot use that file: {error.reason}. ({Path(error.name).name})") from None
-    except (MelismaError, OSError) as error:
-        raise refusal(in_page_words(str(error), uploads)) from None
+def sentence(error: Exception, *homes: Path) -> str:
+    if isinstance(error, AudioError):
+        return in_page_words(f"Cannot use {Path(error.name).name}: {error.reason}.", *homes)
+    if isinstance(error, OSError):
+        return f"A file could not be read or written: {error.strerror or error}. Check the space on the disk."
+    return in_page_words(" ".join(str(error).splitlines()), *homes)
 
 
 def paragraphs(text: str, kind: str = "") -> str:
@@ -48,6 +43,5 @@ def paragraphs(text: str, kind: str = "") -> str:
     return "".join(f'<p class="line {kind}">{html.escape(line)}</p>' for line in text.splitlines())
 
 
-def warning(error: gr.Error) -> str:
-    """A `refusal` as a line that stays on the page."""
-    return paragraphs(html.unescape(error.message), "warning")
+def warning(text: str) -> str:
+    return f'<div role="alert">{paragraphs(text, "warning")}</div>' if text else ""

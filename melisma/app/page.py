@@ -1,74 +1,81 @@
 """The page's tabs, and its one public endpoint. Users' text goes only where it is shown as plain text."""
 
+import html
+import secrets
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 import numpy as np
+from matplotlib.image import imread
 
-from melisma.app.controls import NOBODY, blend, voice_settings
-from melisma.app.converter import Converter, Decorator, Limits
-from melisma.app.converting import QUEUED, ConvertTab
-from melisma.app.library import Library
+from melisma.app.controls import voice_settings
+from melisma.app.converter import Converter, Decorator
+from melisma.app.converting import ConvertTab
 from melisma.app.making import MakeTab
 from melisma.app.managing import VoicesTab
-from melisma.app.messages import CONSENT, errors_shown, in_page_words, refusal
+from melisma.app.messages import CONSENT, MISTAKES, in_page_words
+from melisma.app.options import NOBODY, blend, step_limits
+from melisma.app.songs import Shelf, Song
+from melisma.app.studio import QUEUED, QUIET, Studio
 from melisma.app.uploads import UploadsOnly
-from melisma.formats.voice import read_voice_config
+from melisma.errors import MelismaError
 
+STATIC = Path(__file__).parent / "static"
 QUEUE_LENGTH = 32
 SHIFTS = [("auto octave", "auto"), *((f"{n:+d} semitones" if n else "none", n) for n in range(-24, 25))]
-CSS = """
-.gradio-container .main { max-width: 62rem !important; margin-inline: auto !important; }
-.gradio-container .main.app { padding-inline: min(2rem, 3vw) !important; }
-.line { margin: .15rem 0 !important; overflow-wrap: anywhere; }
-.line.title { font-weight: 600; font-size: 1.1rem; }
-.line.quiet { color: var(--body-text-color-subdued) !important; }
-.line.warning { background: #e6a70022; border-left: 4px solid #e6a700; padding: .4rem .8rem; }
-.column:has(> #stale .warning) .result { opacity: .55; }
-#octave { min-width: 14rem !important; }
-progress { width: 100%; }
-#status:has(.progress-level) { position: fixed !important; inset: auto 0 0; height: 4rem; z-index: 9; }
-"""
+MASTHEAD = f'<header class="masthead"><h1>Melisma</h1><p class="line quiet">{CONSENT}</p></header>'
 
 
-def build_studio(
-    library: Library, limits: Limits, folder: Path, can_manage: bool, on_gpu: Decorator | None = None
-) -> gr.Blocks:
-    """Unless it `can_manage`, it has no event that trains, packs or imports.
+def build_page(studio: Studio, on_gpu: Decorator | None = None) -> gr.Blocks:
+    """Unless the studio `can_manage`, it has no event that trains, changes, packs or imports a voice.
 
     `on_gpu` wraps a conversion, for a host that lends a GPU call by call.
     """
-    private = {"api_visibility": "private", "show_progress": "hidden"}
     with UploadsOnly(title="Melisma", analytics_enabled=False) as page:
-        gr.Markdown(f"# Melisma\n**{CONSENT}**")
-        with gr.Tab("Convert") as converting_tab:
-            converting = ConvertTab(library, limits, folder, on_gpu)
-        if can_manage:
-            with gr.Tab("Make a voice"):
-                making = MakeTab(library, folder)
-            page.load(making.listing, None, making.job, **private)
-        with gr.Tab("Voices") as voices_tab:
-            voices = VoicesTab(library, folder, can_manage)
-        _add_endpoint(library, limits, folder, on_gpu)
+        gr.HTML(MASTHEAD)
+        with gr.Tabs() as tabs:
+            with gr.Tab("Songs") as songs_tab:
+                songs = ConvertTab(studio, on_gpu)
+            with gr.Tab("Voices", id="voices") as voices_tab:
+                voices = VoicesTab(studio)
+            if studio.can_manage:
+                with gr.Tab("Make a voice"):
+                    MakeTab(studio).listen(started := gr.State())
+                started.change(
+                    lambda key: voices.show(key[0]) | {tabs: gr.Tabs(selected="voices")},
+                    started,
+                    [tabs, *voices.outputs],
+                    **QUIET,
+                )
+        _add_endpoint(studio, on_gpu)
+        page.load(songs.load, None, songs.outputs, **QUIET)
+        songs_tab.select(songs.revisit, songs.voice, songs.outputs, preprocess=False, **QUIET)
+        voices_tab.select(voices.show, voices.voice, voices.outputs, preprocess=False, **QUIET)
+        page.unload(studio.leave)
+    return page.queue(max_size=QUEUE_LENGTH, default_concurrency_limit=4)
 
-        def listing(chosen: str | None) -> Any:
-            names = list(library.folders())
-            return gr.update(choices=names, value=chosen if chosen in names else names[0])
 
-        for tab, choice in ((converting_tab, converting.voice), (voices_tab, voices.voice)):
-            page.load(lambda: listing(None), None, choice, **private)
-            tab.select(listing, choice, choice, preprocess=False, **private)
-        voices_tab.select(voices.describe, voices.voice, voices.card, **private)
-    return page.queue(max_size=QUEUE_LENGTH)
+def looks() -> dict[str, Any]:
+    """For `launch`. Nothing is fetched from elsewhere, not even a font."""
+    fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}
+    theme = gr.themes.Default(primary_hue="indigo", neutral_hue="slate", radius_size="lg", **fonts).set(
+        body_background_fill="*neutral_50",
+        block_background_fill="white",
+        button_primary_background_fill="*primary_600",
+        button_primary_background_fill_hover="*primary_700",
+        body_text_color_subdued="*neutral_500",
+    )
+    script = f'<script type="module">{(STATIC / "compare.js").read_text("utf-8")}</script>'
+    return {"theme": theme, "css": (STATIC / "studio.css").read_text("utf-8"), "head": script}
 
 
-def _add_endpoint(library: Library, limits: Limits, folder: Path, on_gpu: Decorator | None) -> None:
+def _add_endpoint(studio: Studio, on_gpu: Decorator | None) -> None:
     """`/convert`, for programs. It sings in the first voice, if that has singers."""
-    name = next(iter(library.folders()))
-    if (config := read_voice_config(library.folder(name))).model.is_base:
+    entry = next(iter(studio.library.singing().values()))
+    if (config := entry.config()).model.is_base:
         return
-    own = voice_settings(config)
+    own, (least, most) = voice_settings(config), step_limits(config)
 
     def convert(
         song: str | None,
@@ -80,19 +87,25 @@ def _add_endpoint(library: Library, limits: Limits, folder: Path, on_gpu: Decora
         progress: gr.Progress = gr.Progress(),  # noqa: B008  (Gradio finds it by this default)
     ) -> tuple[str, np.ndarray, str]:
         """Sing a recording in this voice. Returns the audio, a picture of it and notes on it."""
-        if not song:
-            raise refusal("Upload or record a song first.")
-        with errors_shown(folder):
-            converter, choice = Converter(library.voice(name), limits, folder), blend(singer, blend_with, blend_share)
-            result = converter(Path(song), choice, shift, steps, lambda share: progress(share, "Converting"))
-        return str(result.audio), result.picture, in_page_words(result.notes)
+        try:
+            if not song:
+                raise MelismaError("Upload a song first.")
+            shelf = Shelf(studio.scratch / secrets.token_hex(20))
+            added = Song(shelf.folder / shelf.add(Path(song), studio.limits.max_minutes))
+            options = {"singer": blend(singer, blend_with, blend_share), "shift": shift, "steps": steps}
+            converter, folder = Converter(studio.library.voice(entry.key), studio.limits), added.new_result()
+            result = converter(added, folder, options, lambda share: progress(share, "Converting"))
+        except MISTAKES as error:
+            raise gr.Error(html.escape(studio.sentence(error)), print_exception=False) from None
+        notes = in_page_words("\n".join([*result.remarks, *result.warnings]))
+        return str(folder / result.tracks[0].file), imread(folder / result.picture)[..., :3], notes
 
     with gr.Column(visible=False):
         inputs = [
             gr.Audio(type="filepath"),
             gr.Dropdown(**own["singer"]),
             gr.Dropdown(SHIFTS, value="auto"),
-            gr.Slider(step=1, **own["steps"]),
+            gr.Slider(least, most, config.sampling.steps, step=1),
             gr.Dropdown(**own["blend_with"]),
             gr.Slider(0, 1, 0.5),
         ]

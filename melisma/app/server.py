@@ -11,6 +11,7 @@ from pathlib import Path
 from melisma.app.converter import Decorator, Limits
 from melisma.app.hosts import KnownHostsOnly, host_name
 from melisma.app.library import Library
+from melisma.app.media import Media
 from melisma.errors import MelismaError, first_line
 from melisma.inference.voice import Voice
 from melisma.io.console import log
@@ -32,21 +33,22 @@ def serve(
 ) -> None:
     """Run until Ctrl-C or SIGTERM, with the voices of a `library` or else with one `voice`.
 
-    Uploads and results live in a private folder, for an hour at the most. It answers to its `host`, to further
-    `names` such as a reverse proxy's, and in a Space to that Space's.
+    Unless the songs are kept, they lie in a private folder for an hour at the most. It answers to its `host`, to
+    further `names` such as a reverse proxy's, and in a Space to that Space's.
     """
     library = library or Library({"voice": voice} if voice else {})
     # With a custom domain, a Space lists several.
     names = [host_name(name) for name in [*names, *os.environ.get("SPACE_HOST", "").replace(",", " ").split()]]
     with tempfile.TemporaryDirectory(prefix="melisma-") as folder:
         os.environ.update(GRADIO_TEMP_DIR=folder, GRADIO_ANALYTICS_ENABLED="False")  # read when Gradio is imported
-        import gradio as gr
         from starlette.middleware import Middleware
 
-        from melisma.app.page import CSS, build_studio
+        from melisma.app.page import build_page, looks
+        from melisma.app.studio import Studio
         from melisma.app.uploads import SERVER_SETTINGS
 
-        page = build_studio(library, limits, Path(folder), can_manage, on_gpu)
+        studio = Studio(library, limits, Path(folder), media := Media(), can_manage)
+        page = build_page(studio, on_gpu)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             page.launch(
@@ -56,13 +58,13 @@ def serve(
                 quiet=True,
                 prevent_thread_lock=True,
                 max_file_size=round(limits.max_megabytes * 2**20),
-                app_kwargs=SERVER_SETTINGS | {"middleware": [Middleware(KnownHostsOnly, host, names)]},
+                app_kwargs=SERVER_SETTINGS
+                | {"middleware": [Middleware(KnownHostsOnly, host, names), Middleware(media.served)]},
                 enable_monitoring=False,
                 run_history=False,
-                css=CSS,
                 ssr_mode=False,
                 footer_links=["api"],
-                theme=gr.themes.Soft(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]),
+                **looks(),
             )
         except OSError as error:
             raise MelismaError(
@@ -72,7 +74,8 @@ def serve(
         with contextlib.suppress(KeyboardInterrupt):
             while True:
                 time.sleep(SWEEP_SECONDS)
-                sweep(Path(folder), KEEP_SECONDS)
+                if not studio.keeps_songs:
+                    sweep(Path(folder), KEEP_SECONDS)
         page.close(verbose=False)
 
 

@@ -1,6 +1,5 @@
 """Keeping to uploads. Gradio downloads whatever is given as a URL, and its size limit does not cover that."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +13,6 @@ from melisma.io.paths import real_path
 
 REFUSAL = "This app fetches nothing from a URL. Upload the file itself."
 EXPIRED = "That upload has expired. Remove it, and upload it again."
-
-
-def audio_inputs(label: str, name: str) -> dict[str, Any]:
-    """Files of any type, since Melisma reads more than a browser calls audio; and a microphone."""
-    files = gr.File(label=label, file_count="multiple", height=150, elem_id=name)
-    with gr.Accordion("Or record", open=False):
-        recording = gr.Audio(show_label=False, type="filepath", sources=["microphone"], buttons=[])
-    return {"files": files, "recording": recording}
-
-
-def uploaded(values: Mapping[str, Any]) -> list[Path]:
-    """From the values of `audio_inputs`."""
-    return [Path(each) for each in [*(values["files"] or []), values["recording"]] if each]
 
 
 class UploadsOnly(gr.Blocks):

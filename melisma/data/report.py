@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,10 +81,22 @@ def report_data(corpus: Corpus, folder: Path) -> None:
     log.info(f"The data report is in {folder / 'data_report.html'}")
 
 
+def too_little(seconds: float, singer: str = "") -> str:
+    return (
+        f"Too little singing{f' by {singer}' * bool(singer)}: {duration_text(seconds)}. "
+        f"A voice needs at least {LEAST_SECONDS:.0f} s, and a few minutes give a closer one."
+    )
+
+
+def spoilt_files(notes: Iterable[FileNote]) -> set[str]:
+    """Those with instruments, other voices or reverb."""
+    return {note.file for note in notes if note.kind in {*SEVERE, "reverb", "duet"}}
+
+
 def _verdict(singers: Sequence[SingerReport], notes: Sequence[FileNote]) -> str:
     """What the recordings are good for, and the next thing to do."""
     files, least = sum(singer.files for singer in singers), min(singers, key=lambda singer: singer.kept)
-    if spoilt := {note.file for note in notes if note.kind in {*SEVERE, "reverb", "duet"}}:
+    if spoilt := spoilt_files(notes):
         return (
             f"These recordings need work: {len(spoilt)} of {files} have instruments, other voices or reverb, which the "
             "voice will learn too. Replace or remove the files named below, and train again."

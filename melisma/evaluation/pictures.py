@@ -52,14 +52,6 @@ def draw(panels: Sequence[Panel], config: MelConfig, singer: Singer | None = Non
     return figure
 
 
-def draw_range(panels: Sequence[Panel], config: MelConfig, singer: Singer, inches: float) -> Figure:
-    """The panels' curves against a singer's range, alone."""
-    figure = Figure(figsize=(inches, 0.78 * inches), layout="constrained")
-    _plot_range(axis := figure.subplots(), panels, config, singer)
-    axis.set_xlabel("seconds")
-    return figure
-
-
 def _plot_range(axis: Axes, panels: Sequence[Panel], config: MelConfig, singer: Singer) -> None:
     axis.axhspan(singer.low_hz, singer.high_hz, color="#2fb170", alpha=0.2, label="singer's range")
     for panel, colour in zip(panels, ("#999999", "#5b3fd6", "#d6603f"), strict=False):

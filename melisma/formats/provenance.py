@@ -29,6 +29,7 @@ class Provenance:
     steps: int = within(0, 0)
     minutes: float = within(0.0, 0)
     singers: dict[str, SingerData] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # that its training gave, and that whoever uses it should know
 
 
 def write_provenance(folder: Path, provenance: Provenance) -> None:

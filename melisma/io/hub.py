@@ -7,11 +7,14 @@ from pathlib import Path
 
 from melisma.errors import MelismaError, first_line
 from melisma.io.atomic import last_whole
+from melisma.io.console import log
 
 SETTINGS_FILES = ("*.json", "*.txt")
 # In order of preference. A wider pattern would also fetch copies such as model.fp32.safetensors.
 WEIGHT_FILES = (("model.safetensors",), ("model-?????-of-?????.safetensors",), ("pytorch_model.bin",))
 RECOGNIZER_PLACE = "recognizer"  # within the folder of the run that trained it
+DOWNLOADING = "is_download"  # marks a line of the log, which a page shows while it waits
+SIZES = {"openai/whisper-base": ", a speech encoder of 290 MB"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ def download(name: str, revision: str | None, patterns: Sequence[str], is_whole:
             return cached
     except (OSError, ValueError):
         pass
+    log.info(f"Downloading {name}{SIZES.get(name, '')}. That happens only once.", extra={DOWNLOADING: True})
     try:
         return snapshot(offline=False)
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own

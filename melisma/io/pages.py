@@ -1,6 +1,7 @@
 """Self-contained HTML pages. The templates escape every value, so names and lyrics stay text."""
 
 import base64
+import functools
 import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,19 @@ if TYPE_CHECKING:
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    write_text(path, render(Path(__file__).parent / "templates" / template, **values))
+
+
+def render(template: Path, /, **values: Any) -> str:
+    return _environment(template.parent).get_template(template.name).render(**values)
+
+
+@functools.cache
+def _environment(folder: Path) -> Any:
     import jinja2
 
-    loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    write_text(path, environment.get_template(template).render(**values))
+    loader = jinja2.FileSystemLoader(folder)
+    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
 
 
 def data_url(data: bytes, media_type: str) -> str:

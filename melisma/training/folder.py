@@ -17,14 +17,10 @@ from melisma.io.runs import claim_run
 from melisma.io.tensors import save_tensors
 from melisma.io.text import write_json
 from melisma.training.optim import Weighted
-from melisma.training.places import OVERRIDES
+from melisma.training.places import OVERRIDES, RUN_FILES
 from melisma.training.resolution import Resolution
 
 MAX_SKIPPED_FILES = 50
-RUN_FILES = (
-    *("config.json", "voice", "cache", "checkpoints", "logs", "samples", "skipped"),
-    *(OVERRIDES, "metrics.jsonl", "data_report.html", "data_report.json"),
-)
 
 
 class _PlainFormatter(logging.Formatter):

@@ -16,21 +16,25 @@ from melisma.audio.reading import AUDIO_SUFFIXES
 from melisma.config.loader import configure
 from melisma.config.trees import Tree, merge
 from melisma.config.versions import CONFIG_FORMAT
-from melisma.io.paths import real_path
+from melisma.formats.card import card_terms
+from melisma.formats.voice import is_voice, locate_voice
+from melisma.io.atomic import atomic
+from melisma.io.paths import real_path, remove
 from melisma.io.runs import claim_run
 from melisma.io.signals import STOP_FILE
 from melisma.io.text import plain_file_name, read_json, write_json
+from melisma.training.places import PROGRESS, RUN_FILES
 
 SETTINGS, TAKES = "job.json", "takes"
-PROCESS, CONSOLE, PROGRESS = "logs/process.json", "logs/console.log", "logs/progress.json"
-STOP = "logs/stop"
+PROCESS, CONSOLE, STOP = "logs/process.json", "logs/console.log", "logs/stop"
+EARLIER = "earlier-voice"  # from which a job that was given more takes goes on
 # Someone is watching, so it reports, saves and previews often.
 WATCHED = {
     "train": {"log_every": 5, "save_minutes": 0.5},
     "preview": {"every": 50, "clips": 1, "recognizer": None},
 }
 
-State = Literal["preparing", "training", "stopped", "failed", "finished"]
+State = Literal["preparing", "training", "stopped", "crashed", "failed", "finished"]
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,44 @@ class Job:
         """The run gets its own copy of the recordings, so it can always be resumed."""
         configure(tree := merge(WATCHED, settings))
         claim_run(run, [SETTINGS, TAKES])
-        (run / TAKES).mkdir()
-        for number, file in enumerate(recordings, 1):
-            suffix = file.suffix if file.suffix.lower() in AUDIO_SUFFIXES else ".wav"  # its bytes tell its format
-            shutil.copyfile(file, run / TAKES / f"{number:03} {plain_file_name(file.stem)}{suffix}")
+        (job := cls(run))._add(recordings)
         write_json(run / SETTINGS, CONFIG_FORMAT.stamped(tree))
-        return cls(run)
+        return job
+
+    def extend(self, recordings: Sequence[Path], settings: Tree) -> None:
+        """Make ready to train on, with more recordings. A resumed run would keep its memory, and so not hear them all.
+
+        So it starts anew from its voice as that is now, which can sing in the meantime.
+        """
+        tree = merge(CONFIG_FORMAT.upgrade(read_json(self.run / SETTINGS)), settings)
+        if is_voice(self.run):
+            with atomic(self.run / EARLIER) as scratch:
+                shutil.copytree(locate_voice(self.run), scratch)
+        if is_voice(self.run / EARLIER):
+            terms = card_terms(self.run / EARLIER)
+            card = {name: terms[name] for name in ("licence", "consent")}
+            tree = merge(tree, {"train": {"init_from": str(self.run / EARLIER)}, "card": card})
+        configure(tree)
+        self._add(recordings)
+        write_json(self.run / SETTINGS, CONFIG_FORMAT.stamped(tree))
+        for name in set(RUN_FILES) - {"cache"}:
+            remove(self.run / name)
+
+    def _add(self, recordings: Sequence[Path]) -> None:
+        (self.run / TAKES).mkdir(exist_ok=True)
+        for number, file in enumerate(recordings, 1 + len(list((self.run / TAKES).iterdir()))):
+            suffix = file.suffix if file.suffix.lower() in AUDIO_SUFFIXES else ".wav"  # its bytes tell its format
+            with atomic(self.run / TAKES / f"{number:03} {plain_file_name(file.stem)}{suffix}") as scratch:
+                shutil.copyfile(file, scratch)
+
+    @property
+    def is_studios(self) -> bool:
+        """Or else its run was started from a terminal."""
+        return (self.run / SETTINGS).is_file()
+
+    @property
+    def has_progress(self) -> bool:
+        return (self.run / PROGRESS).is_file()
 
     @property
     def singer(self) -> str:
@@ -93,14 +129,20 @@ class Job:
         share, preview = progress.get("share_done", 0.0), max(self.run.glob("samples/*/*-generated.wav"), default=None)
         console = (self.run / CONSOLE).read_text("utf-8", "replace") if (self.run / CONSOLE).is_file() else ""
         if is_running:
-            is_training = bool(progress) and path.stat().st_mtime > (self.run / PROCESS).stat().st_mtime
-            return JobStatus(
-                "training" if is_training else "preparing", share, progress.get("seconds_left"), "", preview
-            )
+            is_under_way = bool(progress) and path.stat().st_mtime > (self.run / PROCESS).stat().st_mtime
+            state: State = "training" if is_under_way else "preparing"
+            return JobStatus(state, share, progress.get("seconds_left"), "", preview)
+        if not self.is_studios and is_training(self.run):
+            return JobStatus("training", share, progress.get("seconds_left"), "", preview)
         # A stop that comes while it prepares ends it with an error's line, and is no failure.
-        if (error := console.partition("Error: ")[2].strip()) and not error.startswith("Interrupted"):
+        was_stopped = "Error: Interrupted" in console or "\nStopped at step" in console or (self.run / STOP).exists()
+        if "\nTraceback (most recent call last)" in f"\n{console}" and not was_stopped:
+            return JobStatus("failed", share, None, f"{console.strip().splitlines()[-1]}. {CONSOLE} has more.", preview)
+        if (error := f"\n{console}".partition("\nError: ")[2].strip()) and not error.startswith("Interrupted"):
             return JobStatus("failed", share, None, error, preview)
-        return JobStatus("finished" if progress.get("is_finished") else "stopped", share, None, "", preview)
+        has_crashed = (self.run / PROCESS).is_file() and not was_stopped
+        state = "finished" if progress.get("is_finished") else "crashed" if has_crashed else "stopped"
+        return JobStatus(state, share, None, "", preview)
 
     def _process(self) -> psutil.Process | None:
         """A process id is used again, so the process must also be training this run."""

@@ -14,8 +14,8 @@ from melisma.io.atomic import atomic
 from melisma.io.console import advance, duration_text, log, progress_bar
 from melisma.io.text import write_json
 from melisma.training.distributed import ProcessGroup
-from melisma.training.jobs import PROGRESS
 from melisma.training.optim import Update
+from melisma.training.places import PROGRESS
 from melisma.training.progress import Limits, Progress
 
 

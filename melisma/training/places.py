@@ -18,6 +18,11 @@ from melisma.io.tensors import CONFIG
 
 SCRATCH, BUILT_IN_RUN = "scratch", "built-in"
 OVERRIDES = "overrides.json"  # within a run: what its user set, as against what was chosen for them
+PROGRESS = "logs/progress.json"  # for a program that watches the run
+RUN_FILES = (
+    *("config.json", "voice", "cache", "checkpoints", "logs", "samples", "skipped"),
+    *(OVERRIDES, "metrics.jsonl", "data_report.html", "data_report.json"),
+)
 OWN_WEIGHTS = ("voice", "vocoder", "recognizer", "checkpoints")  # within a run
 
 

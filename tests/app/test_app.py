@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -13,7 +14,7 @@ import psutil
 import pytest
 import soundfile
 import yaml
-from browsing import MARKUP, PHONE, choose, download, needs_chromium, press, serving, upload, visiting
+from browsing import MARKUP, PHONE, choose, download, give, no_toasts, press, serving, visiting
 from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
 from helpers import BIN, RATE, finish, free_port, noise, phrase, pitch_accuracy, start, vowel, write
@@ -88,7 +89,7 @@ def test_eight_clients_at_once_each_get_their_own_result(app, tmp_path):
 
 def test_a_bad_upload_gets_a_message_and_the_next_one_works(app, tmp_path):
     (tmp_path / "text.wav").write_text("not audio")
-    with pytest.raises(AppError, match="Cannot use that file: it is not audio"):
+    with pytest.raises(AppError, match=r"Cannot use text\.wav: it is not audio"):
         request(app[0], tmp_path / "text.wav", tmp_path)
     with pytest.raises(AppError, match=r"limit of 0\.2 minutes"):
         request(app[0], write(tmp_path / "long.flac", vowel(200, 13)), tmp_path)
@@ -132,11 +133,10 @@ def test_an_app_that_only_converts_has_no_event_that_manages(app):
     config = json.load(urllib.request.urlopen(f"{app[0]}/config"))
     events = {event["api_name"] for event in config["dependencies"]}
     assert "convert" in events
-    assert not events & {"train", "resume", "pack", "unpack"}
+    assert not events & {"train", "train_on", "resume_training", "stop_training", "rename", "remove", "pack", "unpack"}
 
 
-@needs_chromium
-def test_a_visitor_converts_and_compares_on_a_phone(app, tmp_path):
+def test_a_visitor_converts_on_a_phone_and_is_told_each_mistake_beside_its_cause(app, tmp_path):
     song = phrase(6)
     with av.open(tmp_path / "my song.webm", "w") as video:
         frame, stream = (
@@ -146,44 +146,54 @@ def test_a_visitor_converts_and_compares_on_a_phone(app, tmp_path):
         frame.sample_rate = RATE
         video.mux([*stream.encode(frame), *stream.encode(None)])
     (tmp_path / "lyrics.txt").write_text("la la")
-    with visiting(app[0], PHONE) as page:
+    with visiting(app[0], PHONE, color_scheme="dark") as page:
         results, status = page.locator(".result"), page.locator("#status")
         expect(page.get_by_text("Train only on voices that you have the right to use")).to_be_visible()
         assert page.locator("#octave").bounding_box()["width"] > 200
-        upload(page, "source", tmp_path / "lyrics.txt")
-        expect(status).to_contain_text("Cannot use that file: it is not audio")
-        upload(page, "source", tmp_path / "my song.webm", write(tmp_path / "nothing.wav", 0 * song))
+        give(page, "source", tmp_path / "lyrics.txt", tmp_path / "my song.webm", write(tmp_path / "rest.wav", 0 * song))
+        expect(page.locator("#song-note")).to_contain_text("Cannot use lyrics.txt: it is not audio")
+        expect(page.locator("#song-note")).to_contain_text("Cannot use rest.wav: it is silent")
         page.get_by_role("button", name="Convert", exact=True).dblclick()
-        expect(status.get_by_text("Converting")).to_be_in_viewport()
         expect(results.first).to_contain_text("Sung as alto, shifted by +12 semitones.")
-        expect(status).to_contain_text("it is silent")
+        expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
         press(page, "Convert")
-        expect(status).to_contain_text("Nothing has changed")
-        assert results.count() == 1
-        file = download(page, page.locator(".converted a[download]"))
+        expect(status).to_contain_text("That result is here already")
+        file = download(page, page.locator(".download.lead"))
         assert file.suggested_filename == "my song - alto - +12.wav"
         assert pitch_accuracy(song, librosa.load(file.path(), sr=RATE)[0][: len(song)], 12) > 0.9
-        assert results.locator("img").first.bounding_box()["width"] > 280
 
-        page.get_by_label("Shift", exact=True).fill("-2")
-        expect(page.locator("#stale")).to_contain_text("what follows is old")
+        page.get_by_label("Shift", exact=True).fill("99")
         page.get_by_label("Shift", exact=True).press("Enter")
-        expect(results.first).to_contain_text("That is your -2, and an automatic +12")
-        expect(page.locator("#stale .warning")).to_have_count(0)
-
+        expect(status).to_contain_text("The shift must be auto, or semitones from -48 to 48")
         page.get_by_label("Shift", exact=True).fill("0")
+        press(page, "Key, tuning and harmonies")
+        page.get_by_label("Sections").fill(f"0 1 {app[2].parent / 'voice'}")  # which the command would load
+        press(page, "Convert")
+        expect(status).to_contain_text("This voice has no singer")
+        page.get_by_label("Sections").fill("0 x alto")
+        press(page, "Convert")
+        expect(page.locator("#sections-note")).to_contain_text("line 1 does not start with two times")
+        expect(results).to_have_count(1)
+        no_toasts(page)
+
+        page.get_by_label("Sections").fill("")
         choose(page, "Singer", MARKUP)
         press(page, "Try an example")
         expect(results.first).to_contain_text(f"Sung as {MARKUP}, with no shift.")
-        expect(page.locator("#source")).to_contain_text("my song")
-        expect(results).to_have_count(3)
-
-        for uploaded in app[2].rglob("my song.webm"):
-            uploaded.unlink()
-        press(page, "Convert")
-        expect(page.get_by_text("upload it again").first).to_be_visible()
+        address = f"{app[0]}/{page.locator('.download.lead').get_attribute('href')}"
         press(page, "Voices", "tab")
         expect(page.locator("#card")).to_contain_text(f"Consent: {MARKUP}")
+
+        other = page.context.browser.new_page()
+        other.goto(app[0])
+        expect(other.locator("#results")).to_contain_text("Nothing to hear yet")
+        expect(other.locator("#songs")).to_have_count(0)
+        assert httpx.get(address).status_code == 200
+        page.reload()
+        deadline = time.monotonic() + 60
+        while httpx.get(address).status_code == 200:  # until the app has noticed that the visitor left
+            assert time.monotonic() < deadline
+            page.wait_for_timeout(200)
 
 
 def test_a_space_has_its_front_matter(cli, run, tmp_path):

@@ -1,215 +1,251 @@
-"""`melisma app` with no arguments: making and managing voices."""
+"""`melisma app` in an empty folder, driven in a browser as a musician would."""
 
-import pickle
+import json
 import shutil
-import time
 import zipfile
 
 import numpy as np
+import psutil
 import pytest
 import soundfile
-from browsing import DESKTOP, MARKUP, choose, download, needs_chromium, press, serving, upload, visiting
-from helpers import BIN, RATE, ROOT, Payload, free_port, last_progress, phrase, vowel, write
+from browsing import DESKTOP, MARKUP, choose, download, give, no_toasts, press, record, serving, upload, visiting
+from helpers import BIN, RATE, ROOT, free_port, noise, phrase, vowel, write
 from playwright.sync_api import expect
 
-from melisma import MelismaError, Voice
-from melisma.app.library import REFERENCE, Library
-from melisma.formats.archive import pack_voice, unpack_voice
-from melisma.io.text import plain_file_name
+from melisma.formats.archive import pack_voice
+from melisma.formats.preset import load_preset, save_preset
 
 RELEASED = ROOT / "tests/compat/released/run"
+PLAYER = """() => {
+    const player = document.querySelector("melisma-compare"), { source, level } = player.voice ?? {};
+    const samples = source?.buffer.getChannelData(0) ?? [];
+    const power = samples.reduce((sum, each) => sum + each * each, 0) / samples.length;
+    return { position: player.position, first: samples[30000], db: 10 * Math.log10(power * level?.gain.value ** 2) };
+}"""
+
+
+def studio(home, scratch):
+    return serving([BIN / "melisma", "app", "--port", port := free_port()], port, scratch, cwd=home)
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    with studio(home, tmp_path_factory.mktemp("studio") / "scratch") as (address, _):
+        yield address, home
 
 
 @pytest.fixture
-def archive(tmp_path):
+def page(served):
+    """With nothing left of the tests before."""
+    shutil.rmtree(served[1] / "runs", ignore_errors=True)
+    with visiting(served[0], DESKTOP) as page:
+        yield page
+        no_toasts(page)
+
+
+@pytest.fixture
+def released(served, page):
+    """A voice of two singers, which has no memory, is the chosen one."""
+    shutil.copytree(RELEASED, served[1] / "runs/old")
+    page.reload()
+    expect(page.get_by_label("Singer", exact=True)).to_have_value("alto")
+
+
+def add_song(page, file):
+    give(page, "source", file)
+    expect(page.locator(".song h3")).to_contain_text(file.stem)
+
+
+def convert(page, results):
+    press(page, "Convert")
+    expect(page.locator(".result")).to_have_count(results)
+    expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
+    return page.locator(".result").first
+
+
+def test_one_click_gives_a_phrase_to_hear_and_to_compare_with_its_source(page):
+    press(page, "Try an example")
+    expect(page.locator(".result")).to_contain_text("Sung as a reference voice, shifted by +12")
+    assert soundfile.info(download(page, page.get_by_role("link", name="Download the lead")).path()).duration == 5
+    assert page.locator(".roll:visible .lead rect").count() > 5
+
+    page.get_by_label("Loop from").fill("1")
+    page.get_by_label("Loop to").fill("2")
+    page.get_by_label("Loop", exact=True).check()
+    page.get_by_role("button", name="Play", exact=True).press("Enter")
+    page.wait_for_function(f"({PLAYER})().position > 1.6")
+    page.wait_for_function(f"({PLAYER})().position < 1.4")  # it has gone round
+    result = page.evaluate(PLAYER)
+    page.get_by_role("radio", name="1. a reference voice").press("ArrowLeft")
+    page.wait_for_function(f"({PLAYER})().first != {result['first']}")
+    page.wait_for_timeout(200)
+    expect(page.get_by_role("button", name="Pause")).to_be_visible()
+    assert 1 <= page.evaluate(PLAYER)["position"] <= 2
+    assert page.evaluate(PLAYER)["db"] == pytest.approx(result["db"], abs=2)
+
+    box = page.locator(".timeline").bounding_box()
+    page.mouse.move(box["x"] + 0.6 * box["width"], box["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 50)
+    page.mouse.up()
+    page.wait_for_function(f"({PLAYER})().position > 3")
+    expect(page.get_by_label("Loop to")).to_have_value("4.0")
+
+
+def test_the_song_on_show_is_converted_and_a_long_one_can_be_cancelled(page, released, tmp_path):
+    press(page, "Record", "tab")
+    record(page, 2)
+    expect(page.locator(".song h3")).to_contain_text("Recording of")
+    press(page, "Upload", "tab")
+    add_song(page, write(tmp_path / "noisy.wav", phrase(1, 8) + noise(8, 0.03)))
+    result = convert(page, 1)
+    expect(result).to_contain_text("Synthesising the song from pulses")
+    assert soundfile.info(download(page, result.locator(".lead")).path()).duration == 8
+
+    add_song(page, write(tmp_path / "long.flac", np.tile(phrase(2, 5), 40)))
+    press(page, "Convert")
+    expect(page.locator("#status")).to_contain_text("Converting")
+    press(page, "Cancel")
+    expect(page.locator("#status")).to_contain_text("Cancelled")
+    expect(page.locator(".result")).to_have_count(0)
+
+
+def test_a_preset_fills_the_controls_and_an_arrangement_gives_stems_and_a_mix(page, released, served, tmp_path):
+    preset = {"singer": "baritone", "shift": 5, "tune": "C-major:0.5", "harmony": ["third-above:alto", "a.mid"]}
+    save_preset(tmp_path / "mine.json", preset | {"double": 1, "seed": 7, "formant": 1})
+    add_song(page, write(tmp_path / "song.wav", phrase(1, 3)))
+    for folded in ("Key, tuning and harmonies", "Backing and mix", "Sound and presets"):
+        press(page, folded)
+    give(page, "preset", tmp_path / "mine.json")
+    expect(page.locator("#preset-note")).to_contain_text("cannot take the harmony a.mid")
+    expect(page.get_by_label("Tune to")).to_have_value("C-major")
+    page.get_by_label("Shift", exact=True).fill("2")
+    page.get_by_label("Sections").fill("1.5 3 alto")
+    upload(page, "backing", write(tmp_path / "band.wav", vowel(110, 4)))
+    result = convert(page, 1)
+    expect(result).to_contain_text("with the shift it is in D-major")
+    files = {name: download(page, result.locator(f".{name}")) for name in ("harmony-1", "double-1", "mix")}
+    assert files["mix"].suggested_filename == "song - baritone - +2.mix.wav"
+    assert [soundfile.read(each.path())[0].shape for each in files.values()] == [(3 * RATE,)] * 2 + [(4 * RATE, 2)]
+    assert page.locator(".roll:visible .harmony rect").count() > 2
+    (saved,) = served[1].glob("runs/.songs/*/results/*/song*.json")
+    assert load_preset(saved) == preset | {
+        "shift": 2,
+        "harmony": ["third-above:alto"],
+        "double": 1,
+        "seed": 7,
+        "formant": 1,
+    }
+
+    page.reload()
+    expect(page.get_by_label("Shift", exact=True)).to_have_value("2")
+    expect(page.get_by_label("Singer", exact=True)).to_have_value("baritone")
+    press(page, "Convert")
+    expect(page.locator("#status")).to_contain_text("That result is here already")  # so every setting came back
+    press(page, "Remove…")
+    expect(page.locator("#removal-note")).to_contain_text("song with its results (1)")
+    press(page, "Remove for good")
+    expect(page.locator("#results")).to_contain_text("Nothing to hear yet")
+    assert not list(served[1].glob("runs/.songs/*"))
+
+
+def test_a_voice_is_imported_heard_renamed_packed_and_removed(page, served, tmp_path):
     pack_voice(RELEASED, tmp_path / "voice.zip")
-    return tmp_path / "voice.zip"
+    press(page, "Voices", "tab")
+    give(page, "import", write(tmp_path / "not a voice.wav", vowel(200)))
+    expect(page.locator("#import-note")).to_contain_text("not a zip file")
+    give(page, "import", tmp_path / "voice.zip")
+    expect(page.locator("#card")).to_contain_text("A voice with 2 singers")
+    assert 5 < page.locator(".keyboard").first.locator(".sung").count() < 30
+    press(page, "Hear a sample")
+    page.wait_for_function("document.querySelector('audio.sample')?.duration == 5")
+    press(page, "Rename, share or remove")
+    page.get_by_label("The card keeps").fill(MARKUP)
+    press(page, "Rename")
+    expect(page.locator("#voices")).to_contain_text(MARKUP)
+    press(page, "Pack it as one file")
+    assert "model.safetensors" in zipfile.ZipFile(download(page, page.locator("#changes-note a")).path()).namelist()
+    press(page, "Remove this voice…")
+    expect(page.locator("#changes-note")).to_contain_text(
+        f"This deletes {MARKUP}: the voice, and all else in ./runs/imported-1"
+    )
+    press(page, "Keep it")
+    assert (served[1] / "runs/imported-1").is_dir()
+    press(page, "Remove this voice…")
+    press(page, "Remove it for good")
+    expect(page.locator("#voices")).not_to_contain_text(MARKUP)
+    assert not (served[1] / "runs/imported-1").exists()
 
 
-def rewritten(archive, change):
-    with zipfile.ZipFile(archive) as old:
-        files = change({name: old.read(name) for name in old.namelist()})
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as new:
-        for name, data in files.items():
-            new.writestr(name, data)
-    return archive
+def start_training(page, name, *takes):
+    press(page, "Make a voice", "tab")
+    upload(page, "recordings", *takes)
+    page.get_by_label("Singer's name").fill(name)
+    page.get_by_label("Consent").fill("It is my own voice.")
+    press(page, "Train")
 
 
-def test_a_packed_voice_sings_the_same(cli, tmp_path):
-    cli("export-voice", RELEASED, "-o", tmp_path / "a.zip")
-    cli("import-voice", tmp_path / "a.zip", "-o", tmp_path / "copy")
-    first, second = (Voice.load(each).convert(vowel(200, 0.3), RATE, "alto") for each in (RELEASED, tmp_path / "copy"))
-    assert np.array_equal(first, second)
+def test_each_voice_shows_its_own_state(page, served, tmp_path):
+    start_training(page, "Ada", write(tmp_path / "second.wav", vowel(220, 1)))
+    for place in ("#recordings-note", "#making-note"):
+        expect(page.locator(place)).to_contain_text("Too little singing: 1.0 s. A voice needs at least 20 s")
+    start_training(page, "Ada", hot := write(tmp_path / "hot.wav", (9 * phrase(0, 8)).clip(-0.9, 0.9)))
+    expect(state := page.locator("#training")).to_contain_text("AdaPreparing")
+    expect(page.locator(".take")).to_contain_text("samples are clipped")
+    page.locator(".take audio").evaluate("audio => audio.play()")
+    press(page, "Stop")
+    expect(state).to_contain_text("Stopped at 0%. Resume goes on")
 
-
-def test_only_a_voices_own_files_are_unpacked(archive, tmp_path):
-    others = {"Ada/run.py": b"", "__MACOSX/Ada/._config.json": b"", "Ada/encoders/0/pytorch_model.bin": b""}
-    unpack_voice(rewritten(archive, lambda files: {f"Ada/{k}": v for k, v in files.items()} | others), tmp_path / "new")
-    assert {path.suffix for path in (tmp_path / "new").rglob("*.*")} == {".json", ".md", ".safetensors"}
-
-
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ({"../outside.json": b"{}"}, "outside its own folder"),
-        ({"README.md": bytes(3 << 20)}, "more than 2 MB"),
-        ({"model.safetensors": "a pickle"}, "not a whole safetensors file"),
-        ({"config.json": b"[]"}, "not a Melisma voice's config"),
-        (None, "not a zip file"),
-    ],
-)
-def test_a_bad_archive_is_refused_and_leaves_nothing(change, cause, archive, tmp_path):
-    payload = pickle.dumps(Payload(tmp_path / "ran"))
-    if change:
-        rewritten(archive, lambda files: files | {k: payload if v == "a pickle" else v for k, v in change.items()})
-    else:
-        archive.write_bytes(archive.read_bytes()[:2000])
-    with pytest.raises(MelismaError, match=cause):
-        unpack_voice(archive, tmp_path / "new", max_megabytes=2)
-    assert list(tmp_path.iterdir()) == [archive]
-
-
-@pytest.mark.parametrize(
-    ("words", "name"), [("../../a; rm $(x)", "a rm (x)"), ("歌手 é", "歌手 é"), ("..", "untitled")]
-)
-def test_typed_words_make_a_plain_file_name(words, name):
-    assert plain_file_name(words) == name
-
-
-def test_the_library_lists_the_voices_here_and_takes_no_path(archive, tmp_path):
-    shutil.copytree(RELEASED, tmp_path / "runs/old")
-    (shutil.copytree(RELEASED, tmp_path / "runs/damaged") / "voice/config.json").write_text("{")
-    library = Library({}, tmp_path)
-    assert library.add(archive) == "alto, baritone (runs/imported-1)"
-    assert list(library.folders()) == ["alto, baritone (runs/imported-1)", "alto, baritone (runs/old)", REFERENCE]
-    with pytest.raises(MelismaError, match="no longer here"):
-        library.voice(str(RELEASED))
-
-
-def wait_for(job, has_come):
-    deadline = time.monotonic() + 180
-    while not has_come(status := job.status()):
-        assert time.monotonic() < deadline, status
-        assert status.state != "failed", status.error
-        time.sleep(0.1)
-    return status
-
-
-def test_a_job_stops_and_resumes_and_a_second_one_is_refused(recordings, whisper, tmp_path):
-    small = {"prior": {"width": 16}, "gated": {"width": 16, "blocks": 1}}
-    settings = {"model": small, "features": {"content": [{"model": str(whisper)}]}, "data": {"singer": "../x; ${y}"}}
-    settings["train"] = {"batch_size": 2, "max_steps": 150}
-    takes = sorted((recordings / "alto").iterdir())
-    name = Library({}, tmp_path).train(takes, settings)
-    job = (library := Library({}, tmp_path)).jobs()[name]  # as after a restart
-    with pytest.raises(MelismaError, match="One voice trains at a time, and runs/voice-1 is training"):
-        library.train(takes, settings)
-    assert wait_for(job, lambda status: status.state == "training").seconds_left > 0
-    job.stop()
-    stopped = wait_for(job, lambda status: status.state == "stopped")
-    assert stopped.share_done == last_progress(job.run)["step"] / 150 < 1
-    library.resume(job)
-    assert wait_for(job, lambda status: status.state == "finished").preview.is_file()
-    assert "Resuming from step" in (job.run / "logs/console.log").read_text()
-    assert library.voice(name).singers == ["../x; ${y}"]
-    assert list((tmp_path / "runs").iterdir()) == [job.run]
-
-
-@needs_chromium
-def test_a_visitor_imports_a_voice_and_makes_a_cover_on_a_desktop(archive, tmp_path):
-    (home := tmp_path / "home").mkdir()
-    port = free_port()
-    song, band = write(tmp_path / "song.wav", phrase(1, 2)), write(tmp_path / "band.wav", vowel(110, 3))
-    with (
-        serving([BIN / "melisma", "app", "--port", port], port, tmp_path / "scratch", cwd=home) as (address, _),
-        visiting(address, DESKTOP) as page,
-    ):
-        results = page.locator(".result")
-        upload(page, "source", song)
-        upload(page, "reference", write(tmp_path / "clip.wav", phrase(2, 6, "alto")))
-        press(page, "Convert")
-        expect(results.first).to_contain_text("Sung as a reference voice, shifted by +12")
-
-        press(page, "Voices", "tab")
-        page.locator("#import input[type=file]").set_input_files(archive)
-        expect(page.locator("#card")).to_contain_text("A voice with 2 singers")
-        press(page, "Pack it as one file")
-        assert (
-            "model.safetensors"
-            in zipfile.ZipFile(download(page, page.locator("#packed a[download]")).path()).namelist()
-        )
-
-        press(page, "Convert", "tab")
-        choose(page, "Voice", "runs/imported-1")
-        choose(page, "Singer", "baritone")
-        press(page, "Tuning, mix and more")
-        choose(page, "Tune to", "the nearest semitone")
-        press(page, "Mix", "tab")
-        upload(page, "backing", band)
-        press(page, "Convert")
-        expect(results.first).to_contain_text("tuned to chromatic:0.8, over band.wav")
-        mix = download(page, page.locator(".mix a[download]"))
-        assert mix.suggested_filename == "song - baritone - no shift.mix.wav"
-        assert soundfile.read(mix.path())[0].shape == (3 * RATE, 2)
-        expect(results).to_have_count(2)
-
-        press(page, "Make a voice", "tab")
-        upload(page, "recordings", write(tmp_path / "hot.wav", (9 * phrase()).clip(-0.9, 0.9)))
-        expect(page.locator("#findings")).to_contain_text("hot.wav: ")
-        press(page, "Train")
-        expect(page.get_by_text("say what they have consented to").first).to_be_visible()
-        page.get_by_label("Singer's name").fill("Ada")
-        page.get_by_label("Consent").fill("Ada agrees.")
-        press(page, "Train")
-        expect(page.locator("#training")).to_contain_text("Preparing")
-        expect(page.get_by_label("Consent")).to_have_value("")  # the next voice needs its own
-        press(page, "Stop")
-        expect(page.locator("#training")).to_contain_text("Stopped")
+    press(page, "Make a voice", "tab")
+    expect(page.get_by_label("Consent")).to_have_value("")  # the next voice needs its own
+    start_training(page, "Bo", hot)
+    expect(state).to_contain_text("BoPreparing")
+    psutil.Process(json.loads((served[1] / "runs/voice-2/logs/process.json").read_text())["pid"]).kill()
+    expect(state).to_contain_text("Crashed")
+    next(served[1].glob("runs/voice-2/takes/*")).write_text("no longer audio")
+    press(page, "Resume")
+    expect(state).to_contain_text("Failed: ")
+    page.get_by_role("radio", name="Ada · stopped").check()
+    expect(state).to_contain_text("AdaStopped")
+    expect(page.get_by_role("radio", name="Bo · failed")).to_be_visible()
 
 
 @pytest.mark.slow
-@needs_chromium
-def test_a_singer_makes_a_voice_through_a_restart_of_the_app(tmp_path):
+def test_a_singer_makes_a_voice_and_keeps_a_song_through_restarts_of_the_app(tmp_path):
     (home := tmp_path / "home").mkdir()
     (elsewhere := tmp_path / "another disk").mkdir()
     (home / "runs").symlink_to(elsewhere)
-    takes = [write(tmp_path / f"take {n}.wav", phrase(n, 5, "alto")) for n in range(4)]
-
-    def studio(number):
-        return serving([BIN / "melisma", "app", "--port", port := free_port()], port, tmp_path / f"{number}", cwd=home)
-
-    with studio(1) as (address, _), visiting(address, DESKTOP) as page:
-        press(page, "Make a voice", "tab")
-        upload(page, "recordings", *takes)
-        expect(page.locator("#findings")).to_contain_text("Ready")
-        page.get_by_label("Singer's name").fill(MARKUP)
-        page.get_by_label("Consent").fill("It is my own voice.")
-        press(page, "Train")
+    takes = [write(tmp_path / f"take {n}.wav", phrase(n, 7, "alto")) for n in range(4)]
+    with studio(home, tmp_path / "1") as (address, _), visiting(address, DESKTOP) as page:
+        start_training(page, MARKUP, *takes)
         expect(page.locator("#training")).to_contain_text("Preparing")
-        for label in ("Singer's name", "Consent"):  # the next voice needs its own
-            expect(page.get_by_label(label)).to_have_value("")
-        upload(page, "recordings", *takes)
-        page.get_by_label("Singer's name").fill("Bo")
-        page.get_by_label("Consent").fill("Bo agrees.")
-        press(page, "Train")
-        expect(page.get_by_text("One voice trains at a time").first).to_be_visible()
-    with studio(2) as (address, _), visiting(address, DESKTOP) as page:
-        press(page, "Make a voice", "tab")
-        expect(page.locator("#training")).to_contain_text(" left.", timeout=180_000)
+        start_training(page, "Bo", *takes)
+        expect(page.locator("#recordings-note")).to_contain_text("Ready")
+        expect(page.locator("#making-note")).to_contain_text("One voice trains at a time")
+    with studio(home, tmp_path / "2") as (address, _), visiting(address, DESKTOP) as page:
+        press(page, "Voices", "tab")
+        expect(state := page.locator("#training")).to_contain_text(" left.", timeout=180_000)
         press(page, "Stop")
-        expect(page.locator("#training")).to_contain_text("Stopped at")
+        expect(state).to_contain_text("Stopped at")
         press(page, "Resume")
-        expect(page.locator("#training")).to_contain_text("Finished", timeout=300_000)
-        expect(page.locator("#preview").get_by_label("Play", exact=True)).to_be_visible()
-        press(page, "Convert", "tab")
-        choose(page, "Voice", "runs/voice-1")
-        press(page, "Or record")
-        page.get_by_role("button", name="Record", exact=True).click()
-        page.wait_for_timeout(2500)
-        with page.expect_response(lambda response: response.url.split("?")[0].endswith("/upload")) as uploading:
-            page.get_by_role("button", name="Stop", exact=True).click()
-        uploading.value.finished()
-        expect(page.get_by_label("Play", exact=True).first).to_be_visible()
-        press(page, "Convert")
+        expect(state).to_contain_text("Ready", timeout=300_000)
+        page.wait_for_function("document.querySelector('audio.sample')?.duration > 1")
+        press(page, "Add takes and train on")
+        press(page, "Or record one")
+        record(page, 2)
+        expect(page.locator("#more-takes")).to_contain_text("recording 1")
+        page.get_by_label("number input for Minutes to train").first.fill("0.5")
+        press(page, "Train on")
+        expect(page.locator(".take")).to_have_count(5)
+        expect(state).to_contain_text("Ready", timeout=300_000)
+        press(page, "Songs", "tab")
+        choose(page, "Voice", MARKUP)
+        add_song(page, write(tmp_path / "song.wav", phrase(9)))
+        page.get_by_label("Shift", exact=True).fill("-2")
+        convert(page, 1)
+    with studio(home, tmp_path / "3") as (address, _), visiting(address, DESKTOP) as page:
         expect(page.locator(".result")).to_contain_text(f"Sung as {MARKUP}")
+        expect(page.get_by_label("Shift", exact=True)).to_have_value("-2")
+        assert soundfile.info(download(page, page.locator(".download.lead")).path()).duration == 3
     assert "Consent: It is my own voice." in (home / "runs/voice-1/voice/README.md").read_text()

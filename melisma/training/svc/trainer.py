@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import shlex
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ import torch
 from melisma.config import CardConfig, Config
 from melisma.data.clips import Clip
 from melisma.data.crops import Crop, clips_from_all_over
+from melisma.data.report import file_notes, spoilt_files
 from melisma.data.statistics import average_singer, mel_statistics
 from melisma.dsp.seeds import Stream, derive
 from melisma.errors import MelismaError
@@ -122,7 +123,12 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             self.singers, references = [average_singer(self.corpus.singers)], ReferenceSampler(clips)
         else:
             inherited = self.base.config.singers if self.base and self.start.origin == FROM_VOICE else ()
-            self.singers, references = joined_singers(inherited, self.corpus.singers, self.start.is_own), None
+            # A voice that lies within this run was learnt from these recordings, or some of them.
+            is_counted = bool(self.base and self.base.folder.absolute().is_relative_to(self.folder.path.absolute()))
+            self.singers, references = (
+                joined_singers(inherited, self.corpus.singers, is_counted or self.start.is_own),
+                None,
+            )
             self.keeps_start = any(singer.name not in self.corpus.train for singer in self.singers)
         if self.is_from_base_model:
             audio_minutes = sum(singer.minutes for singer in self.corpus.singers)
@@ -249,7 +255,19 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             credit_base(self.voice_folder, BASE_FOLDER)
         save_bundle(self.voice_folder, voice, self.averaged_model, CardConfig())
         steps, minutes = self.progress.best_step or self.progress.step, round(self.progress.seconds / 60, 2)
-        write_provenance(self.voice_folder, Provenance(self.start.origin, steps, minutes, self._singer_data))
+        write_provenance(
+            self.voice_folder, Provenance(self.start.origin, steps, minutes, self._singer_data, tuple(self._warnings()))
+        )
+
+    def _warnings(self) -> Iterator[str]:
+        """They travel with the voice, so they name no file."""
+        if spoilt := spoilt_files(file_notes(self.corpus.takes)):
+            yield (
+                f"{len(spoilt)} of its {len(self.corpus.takes)} takes have instruments, other voices or reverb, which "
+                "it has learnt too. Train a new voice on dry solo takes."
+            )
+        if self.progress.step < self.enough_steps:
+            yield f"It had {self.progress.step} steps of training, and needs {self.enough_steps}. Train on."
 
     @cached_property
     def _singer_data(self) -> dict[str, SingerData]:

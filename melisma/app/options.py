@@ -1,0 +1,139 @@
+"""Between the values of the page's controls and the options of `Voice.convert_file`, both ways."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from melisma.config.conversion import Settings, split_harmony
+from melisma.errors import MelismaError
+from melisma.formats.voice import VoiceConfig
+from melisma.inference.request import singer_shares
+from melisma.models.objectives import step_range
+from melisma.music.harmony import NAMES, Interval
+from melisma.music.tuning import Tuning, parse_key
+
+MAX_STEPS = 50  # so that one visitor cannot hold the queue for long
+NOBODY = OFF = ""
+FILES = ("reference", "pitch", "backing", "harmony_line")
+USUAL_STEPS = (2, -2, 5, -5, 4, -3, 7, -7)  # of a harmony, which are offered first
+INTERVALS = {
+    Interval(steps): NAMES[abs(steps)] + ("-above" if steps > 0 else "-below") * bool(steps)
+    for steps in (*USUAL_STEPS, *range(1 - len(NAMES), len(NAMES)))
+}
+RARE = {
+    "steps": "Diffusion steps",
+    "guidance": "Guidance",
+    "temperature": "Temperature",
+    "centring": "Centring",
+    "contrast": "Contrast",
+    "sharpen": "Sharpening",
+    "seed": "Seed",
+    "rate": "Sample rate, in Hz",
+    "gate_db": "Gate, in dBFS",
+}
+PLAIN = ("formant", "separate", "vocal_db", "reverb", "keep_backing", "double", "excitation")  # as in `Settings`
+DEFAULTS: dict[str, Any] = {
+    **{name: getattr(Settings, name) for name in PLAIN},
+    **dict.fromkeys([*RARE, "key", "tune", "sampler", "sections", "blend_with"], OFF),
+    "shift": 0,
+    "octave": True,
+    "shared": False,
+    "strength": 80,
+    "harmony": [],
+    "gate": False,
+    "blend_share": 50,
+    "suffix": ".wav",
+}
+# What a result's label says of each setting that is not at its default.
+LABELS = {
+    "key": "in {}",
+    "tune": "tuned to {}",
+    "pitch": "melody from {.name}",
+    "double": "doubles: {}",
+    "sections": "in sections",
+    "formant": "formant {:+g}",
+    "backing": "over {.name}",
+    "separate": "separated",
+    "vocal_db": "vocal {:+g} dB",
+    "reverb": "reverb {:g}",
+    "keep_backing": "backing in its own key",
+    "gate": "rests silenced",
+    "excitation": "{} excitation",
+    "sampler": "{}",
+    **{name: f"{name} {{:g}}" for name in RARE},
+}
+
+
+def step_limits(config: VoiceConfig) -> tuple[int, int]:
+    allowed = step_range(config.model, config.sampling.sampler)
+    return allowed[0], min(max(MAX_STEPS, config.sampling.steps), allowed[-1])
+
+
+def blend(singer: str, other: str, share: float) -> str | dict[str, float]:
+    return {singer: 1 - share, other: share} if other and other != singer else singer
+
+
+def options_of(values: Mapping[str, Any], config: VoiceConfig) -> dict[str, Any]:
+    """All but the sections, which are text on the page and a file in a conversion."""
+    shift, is_base = values["shift"] or 0, config.model.is_base
+    rare = {name: _number(values[name], label) for name, label in RARE.items() if (values[name] or "").strip()}
+    if rare.get("steps", 0) > (most := step_limits(config)[1]):
+        raise MelismaError(f"This page takes at most {most} diffusion steps.")
+    options = {
+        "singer": None if is_base else blend(values["singer"], values["blend_with"], values["blend_share"] / 100),
+        "shift": f"{'shared' if values['shared'] else 'auto'}{shift:+g}" if values["octave"] else shift,
+        "tune": values["tune"] and f"{values['tune']}:{values['strength'] / 100:g}",
+        "harmony": [*values["harmony"], *map(str, filter(None, [values["harmony_line"]]))],
+        "gate": rare.pop("gate_db", "auto" if values["gate"] else None),
+        "reference": values["reference"] if is_base else None,
+        **{name: values[name] for name in ("key", "sampler", "pitch", "backing")},
+        **{name: values[name] for name in PLAIN if values[name] != DEFAULTS[name]},
+    }
+    return {name: value for name, value in (options | rare).items() if value not in (None, OFF, [])}
+
+
+def values_of(preset: Mapping[str, Any], config: VoiceConfig) -> tuple[dict[str, Any], list[str]]:
+    """The controls' values for a preset, and what of it they cannot hold."""
+    settings, names = Settings.of(preset), [singer.name for singer in config.singers]
+    values = DEFAULTS | {name: getattr(settings, name) for name in PLAIN}
+    values |= {name: str(preset[name]) for name in [*RARE, "sampler"] if name in preset}
+    values |= {"shift": settings.offset, "octave": settings.is_shift_automatic, "shared": settings.is_shift_shared}
+    values |= {
+        "gate": settings.gate is not None,
+        "gate_db": OFF if settings.gate in {None, "auto"} else str(settings.gate),
+    }
+    values |= {"key": str(parse_key(settings.key) or OFF).replace("chromatic", OFF), "harmony": []}
+    left_out = ["its sections"] * bool(settings.sections)
+    del values["suffix"]  # which a preset does not have
+    if settings.tune:
+        tuning = Tuning.parse(settings.tune)
+        values |= {"tune": str(tuning.key or "auto"), "strength": 100 * tuning.strength}
+    for part, is_file, singer in map(split_harmony, settings.harmony):
+        if is_file or (singer and singer not in names):
+            left_out.append(f"the harmony {Path(part).name}{f' by {Path(singer).name}' * bool(singer)}")
+        else:
+            values["harmony"].append(INTERVALS[Interval.parse(part)] + f":{singer}" * bool(singer and names[1:]))
+    shares: list[tuple[float, str]] = []
+    with contextlib.suppress(MelismaError):
+        pairs = zip(singer_shares(settings.singer, config.singers).tolist(), names, strict=True)
+        shares = sorted((each for each in pairs if each[0]), reverse=True)
+    if settings.singer and len(shares) in {1, 2}:
+        values["singer"] = shares[0][1]
+        values |= {"blend_with": shares[1][1], "blend_share": round(100 * shares[1][0], 2)} if shares[1:] else {}
+    elif settings.singer:
+        left_out.append(f"the singer {settings.singer}")
+    return values, left_out
+
+
+def in_words(options: Mapping[str, Any]) -> str:
+    words = [label.format(options[name]) for name, label in LABELS.items() if name in options]
+    words += [Path(part).name if split_harmony(part)[1] else part for part in options.get("harmony", ())]
+    return ", ".join(words) or "default settings"
+
+
+def _number(text: str, label: str) -> float:
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    raise MelismaError(f"“{label}” must be a number or empty, not {text.strip()}.")
