@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import soundfile
 import torch
 from harness import hardware
-from live import click_ms, sung_live
+from live import RATE, click_ms, read, sung_live
 
 from melisma import Voice
 from melisma.io.allocator import keep_freed_memory
@@ -24,7 +23,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     keep_freed_memory()  # as the commands do
-    voice, (audio, rate) = Voice.load(args.voice, "cpu"), soundfile.read(args.song, dtype="float32", always_2d=True)
+    voice, audio, rate = Voice.load(args.voice, "cpu"), read(args.song), RATE
     stream, repeats = voice.stream(rate, voice.singers[0], "auto"), 60 * args.minutes * rate / len(audio) / REPORTS
     print(f"one of {hardware()}")
     for report in range(1, REPORTS + 1):

@@ -25,7 +25,7 @@ def test_every_link_leads_somewhere():
     for page in (
         ROOT / "README.md",
         *ROOT.glob("docs/*.md"),
-        *ROOT.glob("egs/[abcrtv]*/*.md"),
+        *ROOT.glob("egs/[abclnrtv]*/*.md"),
         ROOT / "egs/svc/README.md",
     ):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):

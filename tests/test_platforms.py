@@ -20,7 +20,7 @@ from melisma.features.separation import require_separator
 from melisma.io.devices import pick_device
 from melisma.io.hub import locate_model
 from melisma.io.text import write_text
-from melisma.modules.packed import QuantisedLinear, packed
+from melisma.modules.quantised import quantised
 from melisma.training import jobs
 
 
@@ -77,7 +77,7 @@ def test_tf32_is_on_only_in_a_step_that_allows_it(tmp_path, monkeypatch, precisi
 def test_arm_keeps_its_floats_whatever_engine_torch_names(monkeypatch, machine):
     monkeypatch.setattr("platform.machine", lambda: machine)
     network = torch.nn.Sequential(torch.nn.Linear(4, 4))
-    assert packed(network) is packed(network, QuantisedLinear) is network
+    assert quantised(network) is network
 
 
 def test_the_separate_extra_installs_on_arm_linux_and_says_what_it_lacks(monkeypatch):

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from melisma.audio.downmix import duet_weights, pan_histogram, solo_weights
+from melisma.audio.duets import duet_weights, pan_histogram
 from melisma.audio.limits import check_limits
 from melisma.audio.reading import Source
 from melisma.audio.spool import SpooledSource
 from melisma.dsp.blocks import Blocks, prefetched, regrouped, resampled
+from melisma.dsp.downmix import solo_weights
 from melisma.dsp.filters import high_passed
 from melisma.dsp.levels import RUMBLE_HZ, active_rms
 from melisma.dsp.levels import SILENT_RMS as SILENT_RMS

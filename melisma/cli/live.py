@@ -1,6 +1,7 @@
 """`live`."""
 
 import contextlib
+import gc
 import os
 import sys
 import threading
@@ -8,9 +9,8 @@ import time
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from melisma.cli.options import VOICE, Parser, add_device, add_shaping, add_singing, conversion_settings
+from melisma.cli.options import VOICE, Parser, add_shaping, add_singing, add_timing, conversion_settings
 from melisma.errors import MelismaError
-from melisma.io.allocator import keep_freed_memory
 from melisma.io.console import discard_output, log, printable, show
 
 if TYPE_CHECKING:
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 PIPE, PIPE_RATE = "-", 44_100
 LOG_SECONDS = 2.0  # between status lines that do not go to a terminal
 MAX_BUFFER_MS = 2000
-TYPING = "Type singer NAME, shift N, tune KEY or formant N, and Enter, to change it. Ctrl-C stops."
+SWITCH_SECONDS = 0.0005  # the longest that another thread keeps an audio callback from the interpreter
+TYPING = "Type singer NAME, reference FILE, shift N, tune KEY or formant N, and Enter. Ctrl-C stops."
 
 
 def live_options(parser: Parser) -> None:
@@ -34,14 +35,12 @@ def live_options(parser: Parser) -> None:
         "--rate", type=int, metavar="HZ", help="the sample rate", shown=f"each device's own; {PIPE_RATE} for PCM"
     )
     parser.option("--pcm", choices=["s16le", "f32le"], default="s16le", help="the format on a pipe")
-    parser.option("--block-ms", type=float, metavar="MS", help="longer blocks take less of the processor", shown="70")
-    parser.option("--lookahead-ms", type=float, metavar="MS", help="more sounds closer to a file", shown="46")
+    add_timing(parser)
     parser.option(
-        "--buffer-ms", type=float, metavar="MS", help="the time allowed for converting a block", shown="a block"
+        "--buffer-ms", type=float, metavar="MS", help="the time allowed for converting a block", shown="it adapts"
     )
     add_singing(parser, singer="the voice's only one", shift="0", quick="0")
     add_shaping(parser)
-    add_device(parser, "cpu", shown="cpu")
     parser.set_defaults(action=live)
 
 
@@ -65,10 +64,9 @@ def _open_stream(args: Namespace, sample_rate: int) -> "Stream":
     from melisma.config import WEIGHTLESS
     from melisma.inference.voice import Voice
 
-    torch.set_num_threads(1)  # blocks are too small to share out
-    keep_freed_memory()
+    torch.set_num_threads(1)  # a change of singer must not take the core that the stream is on
     settings = {key: value for key, value in conversion_settings(args).items() if key != "rate"}  # that is the devices'
-    return Voice.load(args.voice, args.device, WEIGHTLESS).stream(sample_rate, **settings)
+    return Voice.load(args.voice, "cpu", WEIGHTLESS).stream(sample_rate, **settings)
 
 
 def _on_pipes(args: Namespace) -> None:
@@ -98,9 +96,11 @@ def _on_devices(args: Namespace) -> None:
     from melisma.inference.live.session import run_devices
 
     stream = _open_stream(args, source.sample_rate)
-    seconds = stream.block_size / stream.sample_rate if args.buffer_ms is None else args.buffer_ms / 1000
+    seconds = None if args.buffer_ms is None else args.buffer_ms / 1000
     log.info(f"From {source.name} at {source.sample_rate} Hz to {sink.name} at {sink.sample_rate} Hz. Wear headphones.")
     log.info(TYPING)
+    gc.freeze()  # or a full collection would walk all of torch, for longer than many blocks
+    sys.setswitchinterval(SWITCH_SECONDS)
     threading.Thread(target=_read_changes, args=[stream], daemon=True).start()
     try:
         run_devices(stream, source, sink, args.channel - 1, seconds, _StatusLine(stream))
@@ -114,7 +114,7 @@ def _read_changes(stream: "Stream") -> None:
         for line in keys:
             name, _, value = os.fsdecode(line).strip().partition(" ")
             try:
-                if name not in {"singer", "shift", "tune", "formant"}:
+                if name not in {"singer", "reference", "shift", "tune", "formant"}:
                     raise MelismaError(TYPING)
                 stream.set(**{name: float(value) if name == "formant" else value.strip()})
                 log.info(f"The {name} is now {value.strip()}.")
@@ -131,7 +131,7 @@ class _StatusLine:
     def __call__(self, status: "Status", latency: float) -> None:
         line = printable(
             f"level {status.level_db:4.0f} dBFS | load {status.load:4.0%} | latency {1000 * latency:.0f} ms | "
-            f"dropouts {status.dropouts} | shift {self.stream.shift:+g}"
+            f"dropouts {status.dropouts} | buffer {1000 * status.buffer_seconds:.0f} ms | shift {self.stream.shift:+g}"
         )
         if sys.stdout.isatty():
             print(f"\x1b7\x1b[H\x1b[7m{line}\x1b[0m\x1b[K\x1b8", end="", flush=True)

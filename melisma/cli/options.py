@@ -114,3 +114,9 @@ def conversion_settings(args: Namespace, saved: Mapping[str, Any] | None = None)
 
     kept = {key: value for key, value in (saved or {}).items() if key not in args.given}
     return {key: value for key, value in vars(args).items() if key in KEYS} | kept
+
+
+def add_timing(parser: Parser) -> None:
+    """Of a stream."""
+    parser.option("--block-ms", type=float, metavar="MS", help="longer blocks take less of the processor", shown="12")
+    parser.option("--lookahead-ms", type=float, metavar="MS", help="more sounds closer to a file", shown="23")

@@ -4,7 +4,16 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from melisma.cli.options import VOICE, Parser, add_overwrite, add_sampling, add_vocoder, conversion_settings, load_voice
+from melisma.cli.options import (
+    VOICE,
+    Parser,
+    add_overwrite,
+    add_sampling,
+    add_timing,
+    add_vocoder,
+    conversion_settings,
+    load_voice,
+)
 from melisma.errors import MelismaError, require_extra
 from melisma.io.console import log
 from melisma.io.ownership import check_new_folder
@@ -101,6 +110,7 @@ def export_onnx_options(parser: Parser) -> None:
     parser.add_argument("voice", metavar="VOICE", help=VOICE)
     parser.option("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write")
     add_sampling(parser)
+    add_timing(parser)
     add_overwrite(parser)
     parser.set_defaults(action=export_onnx)
 
@@ -108,15 +118,18 @@ def export_onnx_options(parser: Parser) -> None:
 def export_onnx(args: Namespace) -> None:
     require_extra("onnxscript", "onnx", "Exporting to ONNX")
     from melisma.config import WEIGHTLESS
+    from melisma.config.conversion import Settings
     from melisma.formats.onnx import KIND, write_onnx
-    from melisma.inference.graphs import conversion_graphs
+    from melisma.inference.graphs import conversion_graphs, live_graph
     from melisma.inference.voice import Voice
 
     voice = Voice.load(args.voice, "cpu", WEIGHTLESS)
     check_new_folder(args.output, KIND, args.overwrite, [voice.folder])
     graphs = conversion_graphs(voice, voice.request(voice.singers[0], **conversion_settings(args)))
-    write_onnx(args.output, graphs, voice.config, voice.folder / "README.md", args.overwrite)
+    live = live_graph(voice, Settings.of(conversion_settings(args)))
+    write_onnx(args.output, graphs, live, voice.config, voice.folder / "README.md", args.overwrite)
     log.info(f"Wrote {args.output}. In it, run: pip install -r requirements.txt && python convert.py song.wav out.wav")
+    log.info("STREAMING.md there describes step.onnx, which sings live.")
 
 
 def export_voice_options(parser: Parser) -> None:

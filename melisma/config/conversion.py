@@ -13,7 +13,7 @@ from melisma.errors import MelismaError
 
 AUTOMATIC = re.compile(r"(?:auto|shared)([+-]\d+(?:\.\d+)?)?")
 MAX_SHIFT = 48.0  # semitones
-LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS = 70.0, 46.0
+LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS = 12.0, 23.0
 MAX_HARMONIES = MAX_DOUBLES = 8
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 MIDI_NAME = rf".*?(?:{'|'.join(map(re.escape, MIDI_SUFFIXES))})"
@@ -49,9 +49,9 @@ class Settings:
     excitation: Literal["auto", "singer", "source", "pulses"] = "auto"  # what is filtered into the voice
     gate: Any = None  # dBFS, or "auto" for just above the background: mutes the output where the source is quieter
 
-    # A stream's latency is their sum. A file has blocks of 46 s, unless one of these is given.
+    # A stream's latency is their sum. Given either, a file is sung as a stream would sing it.
     block_ms: float | None = within(None, 10, 500)  # longer blocks take less of the processor
-    lookahead_ms: float | None = within(None, 30, 500)  # more sounds closer to a file
+    lookahead_ms: float | None = within(None, 20, 500)  # more sounds closer to a file
 
     separate: bool = False  # take the vocal and the backing from a full song
     vocal_db: float = within(0.0, -40, 20)  # in the mix, against the balance that the source had
@@ -88,6 +88,10 @@ class Settings:
     def is_shift_shared(self) -> bool:
         """Whether several songs are to get one automatic octave."""
         return str(self.shift).startswith("shared")
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.block_ms or self.lookahead_ms)
 
     @property
     def offset(self) -> float:

@@ -39,6 +39,11 @@ class MelConfig:
     def frame_rate(self) -> float:
         return self.sample_rate / self.hop
 
+    @property
+    def overlap(self) -> int:
+        """The samples that a stream's frame adds after the hop that it completes. It leaves out its oldest quarter."""
+        return self.fft_size - self.hop - self.fft_size // 4 // self.hop * self.hop
+
 
 @dataclass(frozen=True)
 class ContentConfig:

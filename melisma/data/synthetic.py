@@ -94,3 +94,9 @@ def write_example(path: Path) -> Path:
     if not path.exists():
         write_audio(path, [sing(SINGERS["baritone"], EXAMPLE_SEED)], SAMPLE_RATE)
     return path
+
+
+def write_example_reference(path: Path) -> Path:
+    """A clip of the alto, for the base model to sing the example in."""
+    write_audio(path, (sing(SINGERS["alto"], EXAMPLE_SEED + n, 4) for n in range(1, 5)), SAMPLE_RATE)
+    return path

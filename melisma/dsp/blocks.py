@@ -84,6 +84,14 @@ def fade_in(signal: np.ndarray, other: np.ndarray, hops: bool = False) -> None:
         signal[:length] = rise * signal[:length] + (1 - rise) * other[:length]
 
 
+def at_samples(curve: np.ndarray, hop: int) -> np.ndarray:
+    """[T] to float32 [T, hop], gliding from the middle of one frame to the middle of the next."""
+    offset = (np.arange(hop) + 0.5) / hop - 0.5
+    shares = np.stack([np.maximum(-offset, 0), 1 - np.abs(offset), np.maximum(offset, 0)])
+    neighbours = curve[(np.arange(len(curve))[:, None] + np.arange(-1, 2)).clip(0, len(curve) - 1)]
+    return np.einsum("sn,nt->st", neighbours.astype(np.float32), shares.astype(np.float32))
+
+
 def overlapped(make: Callable[[int, int], np.ndarray], total: int, size: int, context: int, fade: int = 0) -> Blocks:
     """`spans_over` and `crossfade`, around `make(first, last)`."""
     spans = spans_over(total, size, context)
@@ -150,11 +158,9 @@ class History:
     def __getitem__(self, index: slice | int) -> np.ndarray:
         return self.values[index]
 
-    def add(self, values: np.ndarray, replacing: int = 0) -> None:
-        """The first `replacing` of the `values` take the place of the newest ones."""
-        size = len(self.values)
-        self.values = np.concatenate([self.values[: size - replacing], values], dtype=self.values.dtype)[-size:]
-        self.count += len(values) - replacing
+    def add(self, values: np.ndarray) -> None:
+        self.values = np.concatenate([self.values, values], dtype=self.values.dtype)[-len(self.values) :]
+        self.count += len(values)
 
 
 def true_runs(flags: np.ndarray) -> list[tuple[int, int]]:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from melisma.config import MelConfig
 from melisma.dsp.mel import exact_edges_hz
+from melisma.dsp.streaming import is_streaming
 
 UNVOICED_HZ = 120.0  # the width that stands in for the pitch where there is none
 NARROWEST_HZ, OCTAVES, STEPS_PER_OCTAVE = 40.0, 7, 72  # of the widths, which are looked up in a table
@@ -38,6 +39,11 @@ class Envelope(nn.Module):
         """Positive [..., T, M] to their mean over the stretch of `width_hz` [..., T] around each band."""
         step = ((width_hz / NARROWEST_HZ).log2().clamp(0, OCTAVES) * STEPS_PER_OCTAVE + 0.5).long()
         amount, ends = values * self.widths, F.embedding(step, self.ends)
+        if is_streaming():  # for a few frames, a matrix takes fewer operations
+            low, high = (
+                (each[..., None, :] - torch.arange(len(self.widths))[:, None]).clamp(0, 1) for each in ends.chunk(2, -1)
+            )
+            return ((amount[..., None, :] @ (high - low))[..., 0, :] + 1e-30) / F.embedding(step, self.spans)
         band = ends.long().expand(*amount.shape[:-1], -1)
         part = (ends - ends.floor()) * amount.gather(-1, band)
         # Summed from whichever end holds less, or rounding would lose the faint bands.

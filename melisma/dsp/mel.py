@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from melisma.config import MelConfig
 from melisma.dsp.scales import mel_edges_hz, mel_filters
+from melisma.dsp.streaming import Carried
 
 MEL_FLOOR = 1e-5
 LOG_FLOOR = math.log(MEL_FLOOR)
@@ -72,7 +73,11 @@ class MelTransform(nn.Module):
 
     def forward(self, audio: Tensor) -> Tensor:
         """[samples] to the log-mel [T, M]."""
-        return self.bands(self.stft(audio)).clamp(min=MEL_FLOOR).log()
+        return self.of_spectrum(self.stft(audio))
+
+    def of_spectrum(self, spectrum: Tensor) -> Tensor:
+        """A complex [T, bins] to the log-mel [T, M]."""
+        return self.bands(spectrum).clamp(min=MEL_FLOOR).log()
 
     def bands(self, spectrum: Tensor, first_bin: int = 0) -> Tensor:
         """A complex [T, bins from `first_bin`] to mel magnitudes [T, M]."""
@@ -87,12 +92,30 @@ class MelTransform(nn.Module):
         mode = "reflect" if audio.shape[-1] > self.padding else "constant"
         padded = F.pad(audio.float().reshape(-1, audio.shape[-1]), (self.padding, self.padding), mode)
         padded = padded.view(*audio.shape[:-1], -1)
-        return torch.fft.rfft(padded.unfold(-1, self.config.fft_size, self.config.hop) * self.window)
+        return self.spectrum(padded.unfold(-1, self.config.fft_size, self.config.hop))
+
+    def spectrum(self, frames: Tensor) -> Tensor:
+        """[T, fft_size] to complex [T, bins]."""
+        return torch.fft.rfft(frames * self.window)
 
     def istft(self, spectrum: Tensor) -> Tensor:
         """A complex [T, bins] to [T * hop] samples, by least squares."""
         frames = torch.fft.irfft(spectrum, self.config.fft_size) * self.window
         return self._overlap_add(frames) / self._overlap_add(self.window.square().expand(frames.shape[-2:]))
+
+    def continued(self, spectrum: Tensor) -> Tensor:
+        """`istft` for a stream: the hops that these frames complete, which lie `overlap` before their windows' ends."""
+        hop, frames, size = self.config.hop, len(spectrum), self.config.overlap + self.config.hop
+        first, middle = self.config.fft_size - size, self.config.fft_size // 2
+        window = torch.cat([torch.hann_window(2 * (middle - first))[: middle - first], self.window[middle:]])
+        summed = F.pad(window * self.window[first:], (0, -size % hop)).view(-1, hop).sum(0).repeat(size // hop + 1)
+        audio, tail = (
+            torch.fft.irfft(spectrum, self.config.fft_size)[:, first:] * (window / summed[:size]),
+            Carried(size - hop),
+        )
+        placed = (F.pad(audio[index], (index * hop, (frames - 1 - index) * hop)) for index in range(frames))
+        tail.keep_final(total := sum(placed, F.pad(tail.value, (0, frames * hop))))
+        return total[: frames * hop]
 
     def _overlap_add(self, frames: Tensor) -> Tensor:
         *batch, count, _ = frames.shape

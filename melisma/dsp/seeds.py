@@ -7,6 +7,7 @@ import numpy as np
 
 CHUNK_VALUES = 16_384
 CACHED_CHUNKS = 128  # every block's harmonic template takes the same noise
+LOOP_FRAMES = 256  # after which the noise of a synthesised voice repeats; about 3 s
 
 
 class Stream(enum.IntEnum):

@@ -17,7 +17,7 @@ from melisma.features.encoders import WhisperSpeechEncoder, load_encoder
 from melisma.io.devices import upload
 from melisma.io.hub import Located, locate_model
 from melisma.io.tensors import copy_once, fingerprint, read_weights, save_tensors
-from melisma.modules.packed import QuantisedLinear, packed
+from melisma.modules.quantised import quantised
 from melisma.modules.whisper import HOP, SAMPLE_RATE
 
 WINDOW_FRAMES = 1300  # with its context, under Whisper's 30 s
@@ -59,9 +59,9 @@ class ContentEncoder:
             or len(network.encoder.layers) > QUANTISED_LAYERS
         ):
             return self
-        quantised = copy.copy(self)
-        quantised.network = packed(network, QuantisedLinear)
-        return quantised
+        quicker = copy.copy(self)
+        quicker.network = quantised(network)
+        return quicker
 
     @cached_property
     def fingerprint(self) -> str:

@@ -87,5 +87,9 @@ def harmonic_template(melody: Melody, transform: MelTransform, noise: Tensor | N
     )
     if noise is None:
         noise = upload(torch.from_numpy(noise_at(0, Stream.TEMPLATE, 0, len(pulses))), pulses.device)
-    mel = transform(pulses + TEMPLATE_NOISE * noise)
+    return template_of(transform.stft(pulses + TEMPLATE_NOISE * noise), transform)
+
+
+def template_of(spectrum: Tensor, transform: MelTransform) -> Tensor:
+    mel = transform.of_spectrum(spectrum)
     return mel - mel.mean(dim=-1, keepdim=True)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from melisma.config import MelConfig, PitchConfig
-from melisma.dsp.blocks import History, true_runs
+from melisma.dsp.blocks import true_runs
 from melisma.dsp.filters import neighbours, running_max
 from melisma.dsp.levels import active_rms, frame_levels
 from melisma.dsp.spectra import autocorrelation, fast_size, hann, peak_offset, rfft
@@ -49,7 +49,7 @@ FAINT = 0.15  # of the sung frames' RMS; a note does not grow into what is faint
 # Hum.
 MAINS_HZ, MULTIPLES = (50.0, 60.0), np.array([1, 2, 3])  # a tracker may take any multiple for the hum's pitch
 EXACT, NEAR = 0.01, 0.04  # of the frequency
-HUM_HELD_SECONDS, HUM_SEARCH_SECONDS = 0.3, 2.0
+HUM_HELD_SECONDS = 0.3
 QUIET_DB = -9.0  # against the singing
 STEADY_DB = 3.0
 
@@ -219,29 +219,6 @@ def is_hum(hz: np.ndarray, level_db: np.ndarray, frame_rate: float) -> np.ndarra
             if high - low < STEADY_DB:
                 found |= (distance < NEAR) & (level_db < middle + STEADY_DB)
     return found
-
-
-class RunningHum:
-    """A stream cannot wait to see whether a soft tone at the mains' pitch holds.
-
-    It is taken for hum before the first note, and afterwards if it is no louder than a hum that has held.
-    """
-
-    def __init__(self, frame_rate: float) -> None:
-        self.frame_rate, self._hum_dbfs = frame_rate, -np.inf
-        self.tracked = History(round(HUM_SEARCH_SECONDS * frame_rate), dtype=float)
-
-    def __call__(
-        self, new: np.ndarray, again: int, levels: np.ndarray, singing_rms: float, has_sung: bool
-    ) -> np.ndarray:
-        """The `new` pitches without hum. The first `again` were given before. `levels` are the RMS of all `tracked`."""
-        self.tracked.add(new, again)
-        hz, dbfs = self.tracked.values, 20 * np.log10(levels + 1e-12)
-        level_db = dbfs - 20 * np.log10(singing_rms)
-        if (hum := is_hum(hz, level_db, self.frame_rate)).any():
-            self._hum_dbfs = float(np.median(dbfs[hum]))
-        is_near = (np.minimum(*(_distance(hz, mains) for mains in MAINS_HZ)) < NEAR) & (level_db < QUIET_DB)
-        return (hz * ~(hum | (is_near & ((dbfs < self._hum_dbfs + STEADY_DB) | (not has_sung)))))[-len(new) :]
 
 
 def _distance(hz: np.ndarray, mains: float) -> np.ndarray:

@@ -1,6 +1,5 @@
 """What a recording holds beside its notes: where it rests, and how high it reaches."""
 
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -25,7 +24,6 @@ FLOOR_PERCENTILE, FLOOR_BANDS = 5, 8
 FLOOR_MARGIN_DB = 3.0  # by which a steady noise exceeds its floor
 GATE_MARGIN_DB, GATE_RANGE_DB = 6.0, (-50.0, -12.0)
 BLOCK_FRAMES = 128  # in which a file is measured
-BANDWIDTH_SECONDS = 0.5  # between two looks at a stream's
 
 
 @dataclass(frozen=True)
@@ -44,15 +42,13 @@ class Profile:
 
 
 class Profiler:
-    """Measures audio at the mel's rate, a whole number of hops at a time. For a stream it keeps the last `blocks`."""
+    """Measures audio at the mel's rate, a whole number of hops at a time."""
 
-    def __init__(self, mel: MelConfig, source_rate: int, blocks: int | None = None) -> None:
+    def __init__(self, mel: MelConfig, source_rate: int) -> None:
         self.mel, self.source_rate = mel, source_rate
         self._upper, self._spare = HighPass(mel.sample_rate, VOICE_HZ), np.zeros(0, np.float32)
-        self._powers = deque([np.zeros((2, 0))], blocks)  # of each hop, and of what lies above `VOICE_HZ`
-        self._bands = deque([np.zeros((0, FLOOR_BANDS))], blocks)
-        self._spectrum, self._decay = np.zeros(mel.fft_size // 2 + 1), 1 - 1 / blocks if blocks else 1
-        self._bandwidth_hz, self._unseen_seconds = min(source_rate, mel.sample_rate) / 2, np.inf
+        self._powers = [np.zeros((2, 0))]  # of each hop, and of what lies above `VOICE_HZ`
+        self._bands, self._spectrum = [np.zeros((0, FLOOR_BANDS))], np.zeros(mel.fft_size // 2 + 1)
         lowest = VOICE_HZ / mel.sample_rate * mel.fft_size
         self._band_starts = np.geomspace(lowest, mel.fft_size // 2, FLOOR_BANDS, endpoint=False).round().astype(int)
 
@@ -62,15 +58,10 @@ class Profiler:
 
     def add(self, audio: np.ndarray) -> None:
         self._powers.append(np.stack([hop_powers(each, self.mel.hop) for each in (audio, self._upper(audio))]))
-        self._unseen_seconds += len(audio) / self.mel.sample_rate
         power = power_spectra(audio := np.concatenate([self._spare, audio]), self.mel.fft_size)
         self._spare = audio[len(power) * self.mel.fft_size :]
-        self._spectrum = self._decay * self._spectrum + power.sum(0)
+        self._spectrum += power.sum(0)
         self._bands.append(np.add.reduceat(power, self._band_starts, 1))
-
-    def levels(self, frames: int) -> np.ndarray:
-        """[frames]: the RMS of the newest."""
-        return self._rms(frames)[0]
 
     def profile(self, voiced: np.ndarray, singing_rms: float) -> Profile:
         """Of the newest frames, for each of which `voiced` is the tracker's verdict."""
@@ -81,10 +72,9 @@ class Profiler:
         is_breathless = self._is_breathless(held_db < LOUDEST_BACKGROUND_DB, voiced, level_db)
         background_db = min(LOUDEST_BACKGROUND_DB if is_breathless else pauses_db, self._floor_db(singing_rms))
         rest = np.interp(upper_db, np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB), (1, 0)) * ~voiced
-        if self._unseen_seconds >= BANDWIDTH_SECONDS and (voiced.any() or not self._powers.maxlen):
-            power, rate, self._unseen_seconds = self._spectrum, self.mel.sample_rate, 0
-            self._bandwidth_hz = min(bandwidth_hz(power, rate, self.source_rate), harmonic_limit_hz(power, rate))
-        return Profile(singing_rms, level_db, rest.astype(np.float32), self._bandwidth_hz)
+        power, rate = self._spectrum, self.mel.sample_rate
+        bandwidth = min(bandwidth_hz(power, rate, self.source_rate), harmonic_limit_hz(power, rate))
+        return Profile(singing_rms, level_db, rest.astype(np.float32), bandwidth)
 
     def _rms(self, frames: int) -> np.ndarray:
         """[2, frames], with silence before the first that was added."""

@@ -20,9 +20,11 @@ def voice_info(voice: str | Path) -> dict[str, Any]:
         data = provenance.singers.get(singer.name) if provenance else None
         notes = {edge: note_name(getattr(singer, f"{edge}_hz")) for edge in ("low", "median", "high")}
         singers.append(asdict(singer) | notes | {"files": data and data.files, "is_speech": data and data.is_speech})
-    training = provenance and {key: value for key, value in vars(provenance).items() if key != "singers"}
+    training = provenance and {
+        key: value for key, value in vars(provenance).items() if key not in {"singers", "warnings"}
+    }
     parts = {"encoders": [each.model for each in config.features.content], "vocoder": config.vocoder.name}
-    parts |= {"holds": config.holdings}
+    parts |= {"holds": config.holdings, "warnings": list(provenance.warnings if provenance else ())}
     return {"is_base": config.model.is_base, "singers": singers, "training": training, **parts, **card_terms(folder)}
 
 
@@ -42,6 +44,7 @@ def info_text(info: dict[str, Any]) -> str:
     lines.append(info["holds"])
     how = training and f"{training['steps']} steps in {duration_text(60 * training['minutes'])}"
     lines.append(f"Training: {how}, from {training['started_from']}" if how else "Training: not recorded")
+    lines += [f"Warning: {text}" for text in info["warnings"]]
     lines.append(f"Content encoder: {', '.join(info['encoders'])}. Vocoder: {info['vocoder']}")
     lines += [f"Licence: {info['licence']}", f"Consent: {info['consent']}"]
     return "\n".join([*lines, *(f"Built on {origin}" for origin in info["built_on"])])

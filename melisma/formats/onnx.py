@@ -1,25 +1,32 @@
-"""A folder that converts songs with ONNX Runtime: the graphs, their settings and an example."""
+"""A folder that converts songs and streams with ONNX Runtime: the graphs, their settings and two examples."""
 
 import contextlib
 import io
 import logging
+import math
 import re
 import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx
 import torch
+from jinja2 import Template
 from torch import Tensor, nn
 
+from melisma.config import MelConfig
+from melisma.formats.tracing import OPSET
 from melisma.formats.voice import VoiceConfig
 from melisma.io.console import log
 from melisma.io.ownership import new_folder
+from melisma.io.tensors import save_tensors
 from melisma.io.text import write_json
 
-FORMAT_VERSION, OPSET = 1, 20
+FORMAT_VERSION = 1
 KIND = "onnx"
 PACKAGE = Path(__file__).parent.parent
 TEMPLATE = Path(__file__).parent / "onnx_template"
@@ -49,20 +56,47 @@ class Graph:
     fixed: tuple[str, ...] = ()  # but for these inputs
 
 
+@dataclass(frozen=True)
+class LiveGraph:
+    """A stream's compiled step."""
+
+    graph: bytes
+    singers: Sequence[Mapping[str, np.ndarray]]  # its inputs for each of the voice's singers
+    excitation: str
+    block: int  # samples
+    late: int
+
+
 def write_onnx(
-    folder: Path, graphs: Mapping[str, Graph], config: VoiceConfig, card: Path, overwrite: bool = False
+    folder: Path, graphs: Mapping[str, Graph], live: LiveGraph, config: VoiceConfig, card: Path, overwrite: bool = False
 ) -> None:
     features = config.features
-    settings = {"mel": asdict(features.mel), "pitch": asdict(features.pitch), "level": features.level}
+    settings: dict[str, Any] = {"mel": asdict(features.mel), "pitch": asdict(features.pitch), "level": features.level}
+    settings["stream"] = {"block": live.block, "late": live.late}
     with new_folder(folder, KIND, overwrite) as scratch:
         log.info("Tracing the networks, which takes about a minute.")
         for name, graph in graphs.items():
             _export(graph, scratch / f"{name}.onnx")
         for file in filter(Path.is_file, [TEMPLATE / "requirements.txt", card]):
             shutil.copyfile(file, scratch / file.name)
-        _copy_with_imports(TEMPLATE / "convert.py", scratch / "convert.py", scratch / RUNTIME)
+        for example in ("convert.py", "stream.py"):
+            _copy_with_imports(TEMPLATE / example, scratch / example, scratch / RUNTIME)
+        _write_live(scratch, live, features.mel)
         singers = [asdict(singer) for singer in config.singers]
         write_json(scratch / "voice.json", {"format_version": FORMAT_VERSION, "singers": singers, **settings})
+
+
+def _write_live(folder: Path, live: LiveGraph, mel: MelConfig) -> None:
+    (folder / "step.onnx").write_bytes(live.graph)
+    (folder / "singers").mkdir()
+    for index, singer in enumerate(live.singers):
+        save_tensors(folder / f"singers/{index}.safetensors", {k: torch.tensor(v) for k, v in singer.items()})
+    ports = [port for port in onnx.load_from_string(live.graph).graph.input if port.name.startswith("state.")]
+    sizes = [math.prod(axis.dim_value for axis in port.type.tensor_type.shape.dim) for port in ports]
+    facts = {"rate": mel.sample_rate, "hop": mel.hop, "frames": live.block // mel.hop, "opset": OPSET}
+    facts |= {"singer_inputs": len(live.singers[0]), "states": len(sizes), "state_values": sum(sizes)}
+    page = Template((TEMPLATE / "STREAMING.md").read_text("utf-8"), keep_trailing_newline=True)
+    (folder / "STREAMING.md").write_text(page.render(facts | vars(live)), "utf-8")
 
 
 def _copy_with_imports(source: Path, copy: Path, runtime: Path) -> None:

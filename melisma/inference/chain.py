@@ -1,13 +1,12 @@
-"""The chain of stages that files, streams and the ONNX export share. It needs no torch.
+"""The chain of stages that files and the ONNX export share. It needs no torch.
 
 The song arrives in blocks. A block ends with some lookahead, which arrives again at the start of the next one:
 
     ... a stage's own past ... | frames | lookahead |
                                 ^ this block's output
-
-A stream's blocks last 70 ms and a file's 46 s, with a lookahead to match.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from melisma.config import MelConfig
-from melisma.dsp.blocks import BlockReader, Blocks, crossfade, fade_in, spans_over
+from melisma.dsp.blocks import BlockReader, Blocks, at_samples, crossfade, fade_in, spans_over
 from melisma.dsp.filters import HighPass
 from melisma.dsp.levels import RUMBLE_HZ
 from melisma.dsp.psola import PitchShifter
@@ -29,10 +28,9 @@ if TYPE_CHECKING:
 WINDOW_SECONDS = 12.0  # with its context, about as long as the slices that a voice is trained on
 FILE_WINDOWS, FILE_LOOKAHEAD_SECONDS = 4, 2.0  # in a file's block; the lookahead covers every stage's context in turn
 MODEL_CONTEXT_SECONDS = 0.4
-FADE_FRAMES, LEAST_LOOKAHEAD_FRAMES = 8, 3
+FADE_FRAMES, PIECES = 8, 16
 SHIFTER_FRAMES = 128  # at a time; more fall out of the processor's cache
-HEARD_FIELDS = ("audio", "filtered", "shifted")  # of a `Block`
-AUDIO_FIELDS = (*HEARD_FIELDS, "sung", "output")
+AUDIO_FIELDS = ("audio", "filtered", "shifted", "sung", "output")  # of a `Block`
 UNMADE = partial(np.zeros, 0, np.float32)
 
 
@@ -47,7 +45,7 @@ class Timing:
     @classmethod
     def of_ms(cls, mel: MelConfig, block_ms: float, lookahead_ms: float) -> "Timing":
         frames, lookahead = (round(ms / 1000 * mel.frame_rate) for ms in (block_ms, lookahead_ms))
-        return cls(mel, max(frames, 1), max(lookahead, LEAST_LOOKAHEAD_FRAMES))
+        return cls(mel, max(frames, 1), lookahead)
 
     @classmethod
     def of_file(cls, mel: MelConfig) -> "Timing":
@@ -59,9 +57,14 @@ class Timing:
         return round(MODEL_CONTEXT_SECONDS * self.mel.frame_rate)
 
     @property
-    def is_live(self) -> bool:
-        """Whether its blocks are too short to show a phrase, so that some stages must remember more than a window."""
-        return self.frames < self.mel.frame_rate
+    def spare(self) -> int:
+        """The frames of a stream's lookahead that are left once its newest window is complete."""
+        return max(self.lookahead - math.ceil(self.mel.overlap / self.mel.hop), 0)
+
+    @property
+    def late(self) -> int:
+        """The samples by which a step's output lies behind its input."""
+        return self.mel.overlap + self.spare * self.mel.hop
 
 
 @dataclass(frozen=True)
@@ -114,15 +117,12 @@ class Block:
         """[T] the singer's share of the source's amplitude."""
         return self.room[:, 0] if len(self.room) else np.ones(len(self), np.float32)
 
-    def dried(self) -> "Block":
-        """With its audio as loud as the singer alone, and no note where only the room rings on."""
+    def dried(self, name: str) -> "Block":
+        """With that field of audio as loud as the singer alone, and no note where only the room rings on."""
         if not len(self.room):
             return self
-        dry, voicing = self.room.T
-        hop = self.audio.shape[1]
-        gain = np.interp((np.arange(dry.size * hop) + 0.5) / hop - 0.5, np.arange(dry.size), dry).astype(np.float32)
-        audio = {name: each * gain.reshape(-1, hop) for name in HEARD_FIELDS if len(each := getattr(self, name))}
-        return self.adding(audio | {"voiced": self.voiced & (voicing > 0.5)})
+        (dry, voicing), audio = self.room.T, getattr(self, name)
+        return self.adding({name: audio * at_samples(dry, audio.shape[1]), "voiced": self.voiced & (voicing > 0.5)})
 
     def cut(self, start: int, stop: int, copy: bool = False) -> "Block":
         rows = {name: np.array(each[start:stop], copy=copy) for name, each in self._rows().items()}
@@ -159,8 +159,7 @@ class Chain:
         """The last stage's rows for the block's final frames. Audio comes as [frames * hop] samples."""
         for first, *others in self.steps:
             with ThreadPoolExecutor() as pool:
-                run: Any = map if self.timing.is_live else pool.map
-                coming = run(lambda stage, block=block: (stage.makes, stage(block)), others)
+                coming = pool.map(lambda stage, block=block: (stage.makes, stage(block)), others)
                 block = block.adding({first.makes: first(block), **dict(coming)})
         made: np.ndarray = getattr(block, first.makes)[: block.frames]
         return made.ravel() if first.makes in AUDIO_FIELDS else made
@@ -171,19 +170,17 @@ class Chain:
         for start in range(0, len(song), size):
             block = song.cut(start, start + size + self.timing.lookahead)
             samples = reader.read(start * hop, (start + len(block)) * hop).reshape(-1, hop)
-            yield self(replace(block, frames=min(size, len(block)), audio=samples))
+            block = replace(block, frames=min(size, len(block)), audio=samples)
+            # As short copies, so that no reader keeps a whole block in memory while the next is made.
+            yield from map(np.copy, np.array_split(self(block), PIECES))
 
 
 class WindowedStage(Stage):
     """A function of a window of frames. It keeps the past that the next block needs, and fades over every join."""
 
-    past_per_lookahead = 3  # frames; a short block would spend most of its time on a full context
-
     def __init__(self, timing: Timing, context: int, run: Map = map) -> None:
         """`context` is how many frames a window's edge reaches into it. A long block's windows go through `run`."""
-        self.mel, self.run = timing.mel, run
-        self.context = min(context, self.past_per_lookahead * timing.lookahead)
-        self.fade = min(max(timing.lookahead // 4, 1), FADE_FRAMES)
+        self.mel, self.context, self.run = timing.mel, context, run
         self._past: Block | None = None
         self._foreseen = UNMADE()  # what the last block made of the first frames of this one
 
@@ -202,10 +199,10 @@ class WindowedStage(Stage):
             windows[0] = windows[0].after(self._past)
             final = final.after(self._past) if len(final) < self.context else final
         hops = self.makes in AUDIO_FIELDS
-        made = np.concatenate(list(crossfade(spans, self.run(self.process, windows), self.fade, hops)))
+        made = np.concatenate(list(crossfade(spans, self.run(self.process, windows), FADE_FRAMES, hops)))
         fade_in(made, self._foreseen, hops)
         self._past = final.cut(max(len(final) - self.context, 0), len(final), copy=True)
-        self._foreseen = made[block.frames :][: self.fade].copy()
+        self._foreseen = made[block.frames :][:FADE_FRAMES].copy()
         return made
 
 

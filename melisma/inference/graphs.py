@@ -4,20 +4,21 @@ import torch
 from torch import Tensor, nn
 
 from melisma.audio.melody import Melody
+from melisma.config.conversion import MIX_KEYS, Settings
 from melisma.dsp.mel import MelTransform, live_bands
 from melisma.dsp.pulse import pulse_train
 from melisma.errors import MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import features_of, loudness
-from melisma.formats.onnx import Graph
+from melisma.formats.onnx import Graph, LiveGraph
 from melisma.inference.analysis import MIN_FRAMES
-from melisma.inference.postprocessing import postprocess_mel
+from melisma.inference.postprocessing import Shaping, postprocess_mel
 from melisma.inference.request import Request
 from melisma.inference.voice import Voice
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.vocoders.harmonic import HarmonicSynthesiser
 from melisma.models.vocoders.source_filter import Excitation, SourceFilter
-from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.models.vocoders.weightless import Sources, WeightlessVocoder
 from melisma.modules.dryer import Dryer
 from melisma.modules.inputs import ModelInputs
 from melisma.modules.whisper import HOP, MAX_SAMPLES, encode
@@ -53,7 +54,7 @@ class AcousticGraph(nn.Module):
     def __init__(self, voice: Voice, request: Request) -> None:
         super().__init__()
         self.transform, self.generator = voice.extractor.mel, MelGenerator(voice.model, request.sampling)
-        self.request = request
+        self.shaping = Shaping.of(request)
         self.register_buffer("bandwidths", torch.tensor([float(each.bandwidth_hz) for each in voice.config.singers]))
 
     def forward(
@@ -72,7 +73,7 @@ class AcousticGraph(nn.Module):
         clip = features_of(audio.flatten(), Melody(pitch, voiced), content, self.transform, breath.flatten())
         bands = live_bands(mel, (self.bandwidths * (singer > 0)).max())
         inputs = ModelInputs.of_clip(clip, bands, self.generator.model.singer(singer[None]))
-        return postprocess_mel(self.generator(inputs, noise[None])[0], clip, rest, self.request, mel)
+        return postprocess_mel(self.generator(inputs, noise[None])[0], clip, rest, self.shaping, mel)
 
 
 class SynthesisGraph(nn.Module):
@@ -92,7 +93,7 @@ class SynthesisGraph(nn.Module):
         breath: Tensor,
     ) -> Tensor:
         """To audio [T, hop]."""
-        source = Excitation(shifted.flatten(), rest, bandwidth, True, ratio)
+        source = Excitation(self.vocoder.transform.stft(shifted.flatten()), rest, bandwidth, True, ratio)
         return _synthesized(self.filter, mel, Melody(pitch, voiced), source, breath)
 
 
@@ -115,7 +116,7 @@ class HarmonicGraph(nn.Module):
         phase: Tensor,
     ) -> Tensor:
         """To audio [T, hop]."""
-        source = Excitation(shifted.flatten(), rest, bandwidth, True, ratio, dry)
+        source = Excitation(self.vocoder.transform.stft(shifted.flatten()), rest, bandwidth, True, ratio, dry)
         return _synthesized(self.synthesiser, mel, Melody(pitch, voiced), source, breath, phase)
 
 
@@ -128,8 +129,10 @@ def _synthesized(
     phase: float | Tensor = 0.0,
 ) -> Tensor:
     """Audio [T, hop]. The two graphs spell out their own arguments, since those are their inputs in ONNX."""
-    sources = torch.stack([pulse_train(melody.pitch, synthesiser.vocoder.mel, phase), breath.flatten()])
-    return synthesiser.synthesize(mel, melody, sources, source).view_as(breath)
+    transform = synthesiser.transform
+    pulses = transform.stft(pulse_train(melody.pitch, transform.config, phase))
+    spectrum = synthesiser.spectrum(mel, melody, Sources(pulses, transform.stft(breath.flatten()), breath), source)
+    return transform.istft(spectrum).view_as(breath)
 
 
 def conversion_graphs(voice: Voice, request: Request) -> dict[str, Graph]:
@@ -164,3 +167,13 @@ def conversion_graphs(voice: Voice, request: Request) -> dict[str, Graph]:
         synthesis = synthesis | inputs(dry=curve, phase=())
         graphs["harmonic"] = Graph(HarmonicGraph(vocoder), synthesis, "audio", frames, ("bandwidth", "phase"))
     return graphs
+
+
+def live_graph(voice: Voice, settings: Settings) -> LiveGraph:
+    """The step of `Voice.stream`. It takes the source's waveform unless every singer has a memory."""
+    given = {key: value for key, value in vars(voice.compiler.economical(settings)).items() if key not in MIX_KEYS}
+    requests = [voice.request(**given | {"singer": name}) for name in voice.singers]
+    excitation = min(requests, key=lambda request: request.has_memory).live_excitation
+    step = voice.compiler.step(requests[0], excitation)
+    singers, block = [step.singer(request) for request in requests], step.timing.frames * step.timing.mel.hop
+    return LiveGraph(step.graph, singers, excitation, block, step.timing.late)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from melisma.dsp.blocks import at_samples
 from melisma.dsp.filters import running_max, running_min
 from melisma.dsp.levels import REST_MARGIN
 from melisma.features.profile import REST_DB
@@ -52,14 +53,14 @@ class Steps:
 class LoudnessStage(WindowedStage):
     """The last stage. It works in steps of `step` samples, which keep their place in the song."""
 
-    makes, past_per_lookahead = "output", 6
+    makes = "output"
 
     def __init__(self, timing: Timing, run: Map = map) -> None:
         self.step = round(STEP_SECONDS * timing.mel.sample_rate)
         super().__init__(timing, math.ceil(CONTEXT * self.step / timing.mel.hop), run)
 
     def process(self, window: Block) -> np.ndarray:
-        window = window.dried()
+        window = window.dried("audio")
         size, before, active = window.audio.size, window.start * self.mel.hop % self.step, window.singing_rms + 1e-12
         audio, source = (
             np.pad(each.ravel(), (before, -(before + size) % self.step), "symmetric").reshape(-1, self.step) / active
@@ -88,7 +89,7 @@ def _with_loudness(
     ceiling = np.minimum(REST_MARGIN * outline / (running_max(made.scaled(gain).outline(), 3) + 1e-15), 1)
     if gate_db is not None:
         gain *= _gating(wanted, gate_db)
-    capped = _scaled(audio, gain * running_min(ceiling**quiet, 3))
+    capped = audio * at_samples(gain * running_min(ceiling**quiet, 3), audio.shape[1])
     # A click between two rests would be lost under their ceilings.
     is_click = (quiet < 1) & ~running_max(running_min(quiet < 1, LONGEST_CLICK), LONGEST_CLICK)
     capped[is_click] = (audio[is_click].T * np.minimum(gain, wanted.power**0.5 / (made.power**0.5 + 1e-15))[is_click]).T
@@ -116,11 +117,3 @@ def _smoothed(values: np.ndarray, window: int) -> np.ndarray:
 def _hann(window: int) -> np.ndarray:
     weights = np.hanning(window + 2)[1:-1]
     return weights / weights.sum()
-
-
-def _scaled(audio: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    """[steps, samples in a step], with the gain gliding from the middle of one step to the middle of the next."""
-    offset = (np.arange(audio.shape[1]) + 0.5) / audio.shape[1] - 0.5
-    shares = np.stack([np.maximum(-offset, 0), 1 - np.abs(offset), np.maximum(offset, 0)])
-    neighbours = gain[(np.arange(len(gain))[:, None] + np.arange(-1, 2)).clip(0, len(gain) - 1)]
-    return audio * np.einsum("sn,nt->st", neighbours.astype(np.float32), shares.astype(np.float32))

@@ -147,7 +147,7 @@ class Plan:
             reason = f"a shift of {shift:+g} is too large for its own waveform"
         elif not (reason := " and ".join(each.finding for each in self.song.problems if each.kind in POLLUTION)):
             return excitation
-        log.info(f"Synthesising {self._name} from pulses, since {reason}.")
+        log.warning(f"Synthesising {self._name} from pulses, since {reason}.")
         return "pulses"
 
     def _harmony(self, harmony: Harmony, number: int) -> list[Take]:

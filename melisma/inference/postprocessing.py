@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,16 +25,28 @@ CHUNK_FRAMES, LEAST_LOG_WEIGHT = 32, -60.0  # more frames fall out of the cache,
 FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian
 
 
-def postprocess_mel(mel: Tensor, source: Features, rest: Tensor, request: Request, config: MelConfig) -> Tensor:
+class Shaping(NamedTuple):
+    """The amounts of the post-filters. A stream's last two are tensors, since they change while it runs."""
+
+    contrast: float
+    sharpen: float | Tensor
+    formant: float | Tensor
+
+    @classmethod
+    def of(cls, request: Request) -> "Shaping":
+        return cls(request.sampling.contrast or 0, request.settings.sharpen or 0, request.settings.formant)
+
+
+def postprocess_mel(mel: Tensor, source: Features, rest: Tensor, shaping: Shaping, config: MelConfig) -> Tensor:
     """A generated log-mel [T, M] as it is to be sung. `rest` [T] is from 0 to 1."""
-    contrast, sharpen, formant = request.sampling.contrast, request.settings.sharpen, request.settings.formant
+    contrast, sharpen, formant = shaping
     mel = contrasted(mel, source, contrast, config) if contrast else mel
-    mel = sharpened(mel, sharpen, config) if sharpen else mel
-    mel = shift_formants(mel, source.pitch, formant, config) if formant else mel
+    mel = sharpened(mel, sharpen, config) if isinstance(sharpen, Tensor) or sharpen else mel
+    mel = shift_formants(mel, source.pitch, formant, config) if isinstance(formant, Tensor) or formant else mel
     return level_frames(mel, source.mel, rest, config)
 
 
-def sharpened(mel: Tensor, amount: float, config: MelConfig) -> Tensor:
+def sharpened(mel: Tensor, amount: float | Tensor, config: MelConfig) -> Tensor:
     """[T, M] with the peaks and valleys between those widths deeper by `amount`. Empty bands stay empty.
 
     Each broad stretch keeps its power, or the loudest peaks would take over and change the timbre.
@@ -64,7 +77,7 @@ def contrasted(mel: Tensor, features: Features, amount: float, config: MelConfig
     return torch.where(mel > LOG_FLOOR + 1e-3, mel + amount * (quick - slow), mel)
 
 
-def shift_formants(mel: Tensor, pitch: Tensor, semitones: float, config: MelConfig) -> Tensor:
+def shift_formants(mel: Tensor, pitch: Tensor, semitones: float | Tensor, config: MelConfig) -> Tensor:
     """[T, M] with its envelope scaled along frequency. Empty bands stay empty."""
     edges = band_edges_hz(config).to(mel.device)
     centres, widths = edges[1:-1], edges[2:] - edges[:-2]

@@ -1,11 +1,11 @@
 """A conversion's settings, with what they name looked up in the voice."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, SupportsFloat
+from typing import TYPE_CHECKING, Literal, SupportsFloat
 
 import numpy as np
 import torch
@@ -23,6 +23,9 @@ from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders.interface import Vocoder
 from melisma.modules.singers import SingerRecord
 from melisma.music.tuning import Tuning
+
+if TYPE_CHECKING:
+    from melisma.inference.live.compiling import Compiler
 
 SingerChoice = str | Mapping[str, float] | None
 Reference = str | Path | tuple[np.ndarray, int]  # a file, or samples with their rate
@@ -50,6 +53,11 @@ class Request:
         """For a clean source."""
         return "singer" if self.has_memory else "pulses" if abs(shift) > MAX_SOURCE_SHIFT else "source"
 
+    @property
+    def live_excitation(self) -> Excited:
+        chosen = self.settings.excitation
+        return self.automatic_excitation(self.settings.offset) if chosen == "auto" else chosen
+
     def gate_db(self, profile: Profile) -> float | None:
         """In dBFS."""
         gate = self.settings.gate
@@ -65,6 +73,7 @@ class Performer:
     vocoder: Vocoder = field(repr=False)
     takes_source: bool  # whether its vocoder filters the song's own sound by default
     knows_only_speech: bool
+    compiler: Callable[[], "Compiler"] = field(repr=False)  # of its voice's live step
 
 
 def singer_shares(choice: SingerChoice, singers: Sequence[Singer]) -> Tensor:

@@ -22,7 +22,7 @@ from melisma.inference.chain import (
     WindowedStage,
 )
 from melisma.inference.loudness import LoudnessStage
-from melisma.inference.singing import windows_at_once, with_songs_length
+from melisma.inference.singing import counter, windows_at_once, with_songs_length
 from melisma.inference.stages import SynthesisStage
 from melisma.io.ownership import mark_written
 from melisma.io.paths import nearest_folder
@@ -54,7 +54,7 @@ class Resynthesizer:
     def __call__(self, source: Path, output: Path, progress: Progress = no_progress) -> None:
         audio, timing = open_audio(source), Timing.of_file(self.config.mel)
         song = analyse_song(audio, self.config, self.tracker, progress, nearest_folder(output))
-        run = windows_at_once(1, WINDOWED_STAGES * len(song.melody), progress)
+        run = windows_at_once(1, counter(WINDOWED_STAGES * len(song.melody), progress))
         chain = Chain(
             timing,
             [RumbleStage(timing.mel), PhaseStage(timing.mel)],

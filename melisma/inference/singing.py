@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from melisma.audio.spool import SpooledSource
-from melisma.dsp.blocks import BlockReader, Blocks, resampled, summed, true_runs
+from melisma.dsp.blocks import BlockReader, Blocks, at_samples, resampled, summed, true_runs
 from melisma.dsp.delay import delayed
 from melisma.dsp.dynamics import limited
 from melisma.dsp.filters import running_max
@@ -15,7 +15,7 @@ from melisma.features.extractor import FeatureExtractor
 from melisma.inference.analysis import FIRST_PASS_SHARE, Progress, Song
 from melisma.inference.chain import Block, Chain, Map, RumbleStage, Timing
 from melisma.inference.planning import Plan, Take
-from melisma.inference.stages import StoredContentStage, content_stage, conversion_chain
+from melisma.inference.stages import ContentStage, StoredContentStage, conversion_chain
 from melisma.io.workers import side_by_side
 
 VOCAL_CEILING = 0.99
@@ -41,7 +41,8 @@ class Performance:
         self._rate, self._scratch, takes = rate, scratch, [take for part in plan.parts.values() for take in part]
         self._shares_content = len(takes) > 1  # a single take is the lead, from end to end
         frames = sum((TAKE_STAGES + bool(t.performer.model.dryer)) * (b - a) for t in takes for a, b in self._spans(t))
-        self._run = windows_at_once(workers, len(self.song.melody) + frames, progress)
+        self._advance = counter(len(self.song.melody) + frames, progress)
+        self._run = windows_at_once(workers, self._advance)
 
     def part(self, name: str) -> Blocks:
         """Mono, at the mel's rate."""
@@ -55,7 +56,7 @@ class Performance:
     @cached_property
     def _content(self) -> SpooledSource:
         chain = Chain(
-            self.timing, [RumbleStage(self.timing.mel)], [content_stage(self.extractor, self.timing, self._run)]
+            self.timing, [RumbleStage(self.timing.mel)], [ContentStage(self.extractor, self.timing, self._run)]
         )
         return SpooledSource(chain.over(self.song.block(), self.song.audio()), "content", 0, self._scratch)
 
@@ -76,21 +77,26 @@ class Performance:
             yield from BlockReader([]).until(start * mel.hop, done)
             # Singers who hand over on one note then have their pulses together, and do not cancel.
             cycles, done = float(song.pitch[:start].sum(dtype=float) / mel.frame_rate % 1), start * mel.hop
-            heard = stored or content_stage(self.extractor, self.timing, self._run)
-            chain = conversion_chain(
-                self.extractor, heard, take.performer, self._rate, self.timing, shifts, self._run, cycles
-            )
-            sung = chain.over(song.cut(start, stop), audio.until(stop * mel.hop, done))
-            for block in BlockReader(sung).until((stop - start) * mel.hop):  # short blocks, so that a copy costs little
-                yield block * _at_samples(take.gain, done, len(block), mel.hop)
+            span, source = song.cut(start, stop), audio.until(stop * mel.hop, done)
+            if (request := take.performer.request).settings.is_live:
+                step = take.performer.compiler().step(request, song.excitation)
+                sung = step.over(span, source, lambda frames: self._advance((TAKE_STAGES + 1) * frames))
+            else:
+                heard = stored or ContentStage(self.extractor, self.timing, self._run)
+                chain = conversion_chain(
+                    self.extractor, heard, take.performer, self._rate, self.timing, shifts, self._run, cycles
+                )
+                sung = chain.over(span, source)
+            for block in filter(len, sung):
+                yield block * _gain_at(take.gain, done, len(block), mel.hop)
                 done += len(block)
 
 
-def _at_samples(curve: np.ndarray, start: int, count: int, hop: int) -> np.ndarray | np.float32:
+def _gain_at(curve: np.ndarray, start: int, count: int, hop: int) -> np.ndarray | np.float32:
     frames = np.arange(max(start // hop - 1, 0), min((start + count) // hop + 1, len(curve)))
     if not np.ptp(curve[frames]):
         return np.float32(curve[frames[0]])
-    return np.interp(np.arange(start, start + count), (frames + 0.5) * hop - 0.5, curve[frames]).astype(np.float32)
+    return at_samples(curve[frames], hop).ravel()[start - frames[0] * hop :][:count]
 
 
 def with_songs_length(blocks: Iterable[np.ndarray], song: Song, rate: int) -> Blocks:
@@ -98,16 +104,25 @@ def with_songs_length(blocks: Iterable[np.ndarray], song: Song, rate: int) -> Bl
     return BlockReader(resampled(blocks, song.config.mel.sample_rate, rate)).until(song.meta.length_at(rate))
 
 
-def windows_at_once(workers: int, frames: int, progress: Progress) -> Map:
-    """Works on several windows at once, which changes only the last bits. All the stages together have `frames`."""
+def counter(frames: int, progress: Progress) -> Callable[[int], None]:
+    """It is told of frames as a stage finishes them. All the stages together have `frames`."""
     done = 0
 
-    def run(process: Callable[[Block], np.ndarray], windows: Sequence[Block]) -> Iterator[np.ndarray]:
+    def advance(more: int) -> None:
         nonlocal done
+        done += more
+        progress(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * min(done / frames, 1))
+
+    return advance
+
+
+def windows_at_once(workers: int, advance: Callable[[int], None]) -> Map:
+    """Works on several windows at once, which changes only the last bits."""
+
+    def run(process: Callable[[Block], np.ndarray], windows: Sequence[Block]) -> Iterator[np.ndarray]:
         jobs = (partial(process, window) for window in windows)
         for window, made in zip(windows, side_by_side(jobs, min(len(windows), workers)), strict=True):
-            done += len(window)
-            progress(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * min(done / frames, 1))
+            advance(len(window))
             yield made
 
     return run

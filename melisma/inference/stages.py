@@ -14,7 +14,6 @@ from melisma.audio.melody import Melody
 from melisma.dsp.bandwidth import RESAMPLER_PASSBAND
 from melisma.dsp.blocks import BlockReader
 from melisma.dsp.mel import MelTransform, live_bands
-from melisma.features.content_stream import ContentStream
 from melisma.features.extractor import FeatureExtractor, features_of, loudness
 from melisma.inference.chain import (
     FADE_FRAMES,
@@ -30,10 +29,9 @@ from melisma.inference.chain import (
 )
 from melisma.inference.generation import generate_mel
 from melisma.inference.loudness import LoudnessStage
-from melisma.inference.postprocessing import postprocess_mel
+from melisma.inference.postprocessing import Shaping, postprocess_mel
 from melisma.inference.request import Performer, Request
 from melisma.io.devices import upload
-from melisma.models.svc.centring import RunningCentring
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders.harmonic import HarmonicSynthesiser
@@ -41,7 +39,7 @@ from melisma.models.vocoders.interface import Position, Vocoder
 from melisma.models.vocoders.source_filter import Excitation, SourceFilter
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.dryer import Dryer
-from melisma.modules.inputs import Features, ModelInputs
+from melisma.modules.inputs import ModelInputs
 
 
 def conversion_chain(
@@ -70,10 +68,6 @@ def conversion_chain(
     )
 
 
-def content_stage(extractor: FeatureExtractor, timing: Timing, run: Map = map) -> Stage:
-    return CachedContentStage(extractor, timing) if timing.is_live else ContentStage(extractor, timing, run)
-
-
 class ContentStage(WindowedStage):
     makes = "content"
 
@@ -83,21 +77,6 @@ class ContentStage(WindowedStage):
 
     def process(self, window: Block) -> np.ndarray:
         return self.extractor.content(window.levelled).cpu().numpy()
-
-
-class CachedContentStage(Stage):
-    """For short blocks: Whisper sees the past through its cached keys and values."""
-
-    makes = "content"
-
-    def __init__(self, extractor: FeatureExtractor, timing: Timing) -> None:
-        self._stream, self._heard = ContentStream(extractor.encoders[0], timing.frames + timing.lookahead), 0
-
-    @torch.no_grad()
-    def __call__(self, block: Block) -> np.ndarray:
-        self._stream.add(block.filtered[self._heard - block.start :].ravel(), float(block.gain))
-        self._heard = block.start + len(block)
-        return self._stream.on_frames(block.start, self._heard)
 
 
 class StoredContentStage(Stage):
@@ -137,30 +116,17 @@ class AcousticStage(WindowedStage):
     ) -> None:
         super().__init__(timing, timing.model_context, run)
         self.transform, self.device = transform, transform.window.device
-        # The model centres the content on its window's own mean, and a short window has none to speak of.
-        self._centring = RunningCentring(timing.mel.frame_rate, self.device) if timing.is_live else None
-        self._new = slice(-timing.frames - timing.lookahead, -timing.lookahead)  # of a short window's frames
-        self.generator = MelGenerator(
-            model, replace(request.sampling, centring=0) if timing.is_live else request.sampling
-        )
+        self.generator = MelGenerator(model, request.sampling)
 
     @torch.no_grad()
     def process(self, window: Block) -> np.ndarray:
-        request, window = window.request, window.dried()
+        request, window = window.request, window.dried("filtered")
         assert request is not None
         audio, content, rest = _on(self.device, window.levelled, window.content, window.rest)
         clip = features_of(audio, _melody(window).to(self.device), content, self.transform)
-        clip = self._centred(clip, request)
         inputs = ModelInputs.of_clip(clip, live_bands(self.mel, request.singer.bandwidth_hz), request.record)
         mel = generate_mel(self.generator, inputs, [request.settings.seed], window.start)[0]
-        return postprocess_mel(mel, clip, rest, request, self.mel).cpu().numpy()
-
-    def _centred(self, clip: Features, request: Request) -> Features:
-        if not self._centring:
-            return clip
-        self._centring.add(clip.map(lambda value: value[self._new]))
-        offset = self._centring.offset(request.record.mean_content, request.sampling.centring)
-        return replace(clip, content=clip.content + offset)
+        return postprocess_mel(mel, clip, rest, Shaping.of(request), self.mel).cpu().numpy()
 
 
 class SynthesisStage(WindowedStage):
@@ -179,15 +145,16 @@ class SynthesisStage(WindowedStage):
 
     @torch.no_grad()
     def process(self, window: Block) -> np.ndarray:
-        request, device, window = window.request, self.vocoder.device, window.dried()
+        window = (window if len(window.shifted) else replace(window, shifted=window.filtered)).dried("shifted")
+        request, device = window.request, self.vocoder.device
         position = Position(window.start, float(window.phase[0]), request.settings.seed if request else 0)
         (mel,) = _on(device, window.mel)
-        if window.excitation in self.filters and request:
-            shifted = (window.shifted if len(window.shifted) else window.filtered).ravel() * window.gain
+        if (synthesiser := self.filters.get(window.excitation)) and request:
+            shifted = window.shifted.ravel() * window.gain
             audio, rest, ratio, dry = _on(device, shifted, window.rest, window.ratio.astype(np.float32), window.dry)
             fills = window.bandwidth_hz < min(request.singer.bandwidth_hz, self.passband_hz)
-            source = Excitation(audio, rest, window.bandwidth_hz, fills, ratio, dry)
-            sung = self.filters[window.excitation](mel, _melody(window), position, source)
+            source = Excitation(synthesiser.transform.stft(audio), rest, window.bandwidth_hz, fills, ratio, dry)
+            sung = synthesiser(mel, _melody(window), position, source)
         else:
             sung = self.vocoder(mel, _melody(window), position)
         return sung.cpu().numpy().reshape(len(window), -1) / window.gain

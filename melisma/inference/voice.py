@@ -17,7 +17,7 @@ from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_and_keep
 from melisma.audio.reading import ArraySource, Source, open_audio
 from melisma.config import WEIGHTLESS, SamplingConfig, VocoderConfig
-from melisma.config.conversion import LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS, MIX_KEYS, SONG_KEYS, Settings
+from melisma.config.conversion import MIX_KEYS, SONG_KEYS, Settings
 from melisma.config.validation import build
 from melisma.data.singers import Singer
 from melisma.errors import AudioError, MelismaError
@@ -37,7 +37,6 @@ from melisma.inference.planning import Conversion as Conversion
 from melisma.inference.reference import analyse_reference
 from melisma.inference.request import Performer, Reference, Request, SingerChoice, blended, singer_shares
 from melisma.inference.singing import Performance
-from melisma.inference.stages import content_stage, conversion_chain
 from melisma.io.console import log
 from melisma.io.devices import pick_device
 from melisma.io.text import composed
@@ -48,6 +47,7 @@ from melisma.music.ranges import octave_shift
 from melisma.music.tuning import Tuning
 
 if TYPE_CHECKING:
+    from melisma.inference.live.compiling import Compiler
     from melisma.inference.live.stream import Stream
 
 SHARPEN, SHARPEN_WITH_MEMORY = 0.5, 0.8  # more gains naturalness, and loses likeness
@@ -182,15 +182,20 @@ class Voice:
         from melisma.inference.live.stream import Stream
 
         rate = ArraySource(np.zeros(1), sample_rate, "the stream").sample_rate
-        costly = ["steps"] if self.model.encoder.recall else ["steps", "guidance"]  # which then runs the encoder twice
-        options |= {name: options.get(name) or 0 for name in costly}
-        options["block_ms"] = LIVE_BLOCK_MS if options.get("block_ms") is None else options["block_ms"]
         settings = Settings.of({"singer": singer, "shift": shift, **options}, without=(*MIX_KEYS, *SONG_KEYS))
-        timing, weightless = self._timing(settings), copy.copy(self)
-        weightless.vocoder = WeightlessVocoder(timing.mel, 0).to(self.device)
-        performer = weightless._performer(settings)
-        chain = conversion_chain(self.extractor, content_stage(self.extractor, timing), performer, rate, timing)
-        return Stream(chain, self.extractor, weightless._resolve, performer.request, rate)
+        settings = self.compiler.economical(settings)
+        weightless = copy.copy(self)
+        weightless.vocoder = WeightlessVocoder(self.config.features.mel, 0)
+        return Stream(self.compiler, weightless._resolve, weightless._resolve(settings), rate)
+
+    @cached_property
+    def compiler(self) -> "Compiler":
+        """Of the step that a stream runs."""
+        from melisma.inference.live.compiling import Compiler
+
+        if reason := self.unusual_features():
+            raise MelismaError(f"This voice cannot sing live, since {reason}. Train one with the default features.")
+        return Compiler(self.extractor, self.model, self.exact)
 
     def request(
         self, singer: SingerChoice | SingerRecord = None, shift: float | str = "auto", **options: Any
@@ -214,7 +219,8 @@ class Voice:
                 raise MelismaError(f"The base model has no singer {name!r}. Name a clip, or a trained voice's folder.")
         who: dict[str, Any] = {"reference" if self.config.model.is_base else "singer": name} if name else {}
         request = self._resolve(replace(settings, **who))
-        return Performer(request, self.model, self.vocoder, self._is_native, self._knows_only_speech(request))
+        is_speech = self._knows_only_speech(request)
+        return Performer(request, self.model, self.vocoder, self._is_native, is_speech, lambda: self.compiler)
 
     def _guest(self, folder: str) -> "Voice":
         """Another voice, which sings a part from this one's analysis of the song."""
@@ -248,14 +254,6 @@ class Voice:
         self.config.check_has_singers()
         shares = singer_shares(settings.singer, self.config.singers)
         return blended(shares, self.config.singers), self.singer_record(settings.singer), shares
-
-    def _timing(self, settings: Settings) -> Timing:
-        mel = self.config.features.mel
-        if not (settings.block_ms or settings.lookahead_ms):
-            return Timing.of_file(mel)
-        if reason := self.unusual_features():
-            raise MelismaError(f"This voice cannot sing live, since {reason}. Train one with the default features.")
-        return Timing.of_ms(mel, settings.block_ms or LIVE_BLOCK_MS, settings.lookahead_ms or LIVE_LOOKAHEAD_MS)
 
     @torch.no_grad()
     def singer_record(self, singer: SingerChoice = None, reference: Reference | None = None) -> SingerRecord:
@@ -326,11 +324,11 @@ class Voice:
         progress: Progress,
         scratch: Path | None = None,
     ) -> Performance:
-        timing = self._timing(arrangement.settings)
+        timing = Timing.of_file(self.config.features.mel)
         plan = Plan(
             analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch), arrangement, band
         )
-        extractor = self.extractor if self.exact or timing.is_live else self._quantised
+        extractor = self.extractor if self.exact else self._quantised
         return Performance(plan, extractor, timing, rate, WINDOWS_AT_ONCE if self._is_small else 1, progress, scratch)
 
     @property

@@ -13,6 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from melisma.dsp.streaming import filtered, is_streaming
+
 ACTIVATIONS: dict[str, type[nn.Module]] = {"silu": nn.SiLU, "relu": nn.ReLU, "gelu": nn.GELU}
 
 
@@ -45,25 +47,28 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
 class DepthwiseConvolution(nn.Module):
     """Along time, on [B, T, width]. As an image of height one that is channels-last memory, which needs no copy."""
 
-    def __init__(self, width: int, kernel: int) -> None:
+    def __init__(self, width: int, kernel: int, causal: bool = False) -> None:
         super().__init__()
+        self.ahead = 0 if causal else (kernel - 1) // 2
         self.weight = drawn((width, kernel), lambda weight: weight.uniform_(-1, 1) / math.sqrt(kernel))
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, hidden: Tensor) -> Tensor:
         width, kernel = self.weight.shape
+        if is_streaming():
+            return filtered(hidden, self.weight.T, self.ahead) + self.bias
         image, weight = hidden[:, None].permute(0, 3, 1, 2), self.weight.view(width, 1, 1, kernel)
-        mixed = F.conv2d(image, weight, self.bias, padding=(0, kernel // 2), groups=width)
+        mixed = F.conv2d(image, weight, self.bias, padding=(0, kernel - 1 - self.ahead), groups=width)
         return mixed.permute(0, 2, 3, 1)[:, 0, : hidden.shape[1]]
 
 
 class GatedBlock(nn.Module):
     """A depthwise convolution, a layer norm modulated by `style` [B, width], and a gated MLP."""
 
-    def __init__(self, width: int, kernel: int) -> None:
+    def __init__(self, width: int, kernel: int, causal: bool = False, style_width: int | None = None) -> None:
         super().__init__()
-        self.mix = DepthwiseConvolution(width, kernel)
-        self.modulation = zeroed(nn.Linear(width, 2 * width))
+        self.mix = DepthwiseConvolution(width, kernel, causal)
+        self.modulation = zeroed(nn.Linear(style_width or width, 2 * width))
         self.gate = nn.Linear(width, 2 * width)
         self.value = nn.Linear(width, 2 * width)
         self.output = nn.Linear(2 * width, width)

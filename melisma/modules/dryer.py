@@ -45,16 +45,20 @@ class Dryer(nn.Module):
         Both are exactly 1 where it hears next to no room, so that a dry recording keeps its dynamics and its notes.
         """
         room = self(content[None], loudness[None], torch.ones_like(loudness, dtype=torch.bool)[None, :, None])
-        wetness = room.wetness[0].clamp(0.0, MOST_WETNESS)
-        sure = _sureness(wetness)
-        steady = smoothed((loudness - wetness)[:, None], STEADY_FRAMES)[:, 0]
-        dry = (sure * (steady - loudness).clamp(max=0)).exp()
-        return torch.stack([dry, 1 - sure * (-room.voicing[0]).sigmoid()], 1)
+        voicing = 1 - _sureness(room.wetness[0]) * (-room.voicing[0]).sigmoid()
+        return torch.stack([dry_share(room.wetness[0], loudness), voicing], 1)
 
     def presence(self, inputs: ModelInputs) -> Tensor:
         """[B, T, 1] from 0 to 1: whether the content around each frame was heard in a room."""
-        wetness = self(inputs.features.content, inputs.features.loudness, inputs.mask).wetness
-        return smoothed((_sureness(wetness) * inputs.mask[..., 0]).T, PRESENCE_FRAMES).T[..., None]
+        features, mask = inputs.features, inputs.mask
+        wetness = self(features.content, features.loudness, mask).wetness if inputs.wetness is None else inputs.wetness
+        return smoothed((_sureness(wetness) * mask[..., 0]).T, PRESENCE_FRAMES).T[..., None]
+
+
+def dry_share(wetness: Tensor, loudness: Tensor) -> Tensor:
+    """[T] of the amplitude."""
+    steady = smoothed((loudness - wetness.clamp(0.0, MOST_WETNESS))[:, None], STEADY_FRAMES)[:, 0]
+    return (_sureness(wetness) * (steady - loudness).clamp(max=0)).exp()
 
 
 def _sureness(wetness: Tensor) -> Tensor:

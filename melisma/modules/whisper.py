@@ -64,23 +64,6 @@ class WhisperSizes:
         return sizes
 
 
-class KeyValueCache:
-    """One layer's keys and values for the last `frames` of a stream, each [1, heads, frames, width of a head]."""
-
-    def __init__(self, frames: int) -> None:
-        self.frames = frames
-        self.held: list[Tensor] = []
-
-    def extended(self, keys: Tensor, values: Tensor) -> list[Tensor]:
-        new = [keys, values]
-        self.held = [torch.cat(pair, 2) for pair in zip(self.held, new, strict=True)] if self.held else new
-        return self.held
-
-    def rewind(self, frames: int) -> None:
-        """Forget the newest `frames`, which are going to be encoded again, and what has grown too old."""
-        self.held = [each[:, :, : max(each.shape[2] - frames, 0)][:, :, -self.frames :] for each in self.held]
-
-
 class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -88,11 +71,9 @@ class SelfAttention(nn.Module):
         self.k_proj, self.v_proj = nn.Linear(width, width, bias=False), nn.Linear(width, width)
         self.q_proj, self.out_proj = nn.Linear(width, width), nn.Linear(width, width)
 
-    def forward(self, hidden: Tensor, mask: Tensor | None, cache: KeyValueCache | None) -> Tensor:
+    def forward(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
         projected = self.q_proj(hidden) * self.scale, self.k_proj(hidden), self.v_proj(hidden)
         queries, keys, values = (each.unflatten(2, (self.heads, -1)).transpose(1, 2) for each in projected)
-        if cache:
-            keys, values = cache.extended(keys, values)
         mixed = F.scaled_dot_product_attention(queries, keys, values, mask, scale=1.0)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
@@ -106,15 +87,15 @@ class EncoderLayer(nn.Module):
         self.fc1, self.fc2 = nn.Linear(width, sizes.encoder_ffn_dim), nn.Linear(sizes.encoder_ffn_dim, width)
         self.final_layer_norm = nn.LayerNorm(width)
 
-    def forward(self, hidden: Tensor, mask: Tensor | None, cache: KeyValueCache | None = None) -> Tensor:
-        hidden = hidden + self.self_attn(self.self_attn_layer_norm(hidden), mask, cache)
+    def forward(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
+        hidden = hidden + self.self_attn(self.self_attn_layer_norm(hidden), mask)
         return hidden + self.fc2(F.gelu(self.fc1(self.final_layer_norm(hidden))))
 
 
 class WhisperEncoder(nn.Module):
     """The layers that `encode` runs, under the names of the published weights.
 
-    Those of `transformers` take seconds to import, and cannot keep their keys and values for a stream.
+    Those of `transformers` take seconds to import.
     """
 
     def __init__(self, sizes: WhisperSizes) -> None:
@@ -127,16 +108,11 @@ class WhisperEncoder(nn.Module):
         self.layer_norm = nn.LayerNorm(width)
 
 
-def convolved(encoder: Any, mel: Tensor) -> Tensor:
-    """[B, 2 * frames, bands] to [B, frames, width]."""
-    return F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel.mT)))).mT
-
-
 def encode(encoder: Any, mel: Tensor, mask: Tensor | None = None) -> Tensor:
     """[B, 2 * frames, bands] through the layers to [B, frames, width], before the last norm.
 
     `mask` [B, frames] is true on real frames, and `mel` is zero beyond them.
     """
-    hidden = convolved(encoder, mel)
+    hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel.mT)))).mT
     hidden = hidden + encoder.embed_positions.weight[: hidden.shape[1]]
     return encoder.layers(hidden, None if mask is None else mask[:, None, None])

@@ -7,7 +7,7 @@ import numpy as np
 
 from melisma.errors import MelismaError
 from melisma.music.keys import Key
-from melisma.music.notes import Note, find_notes, spread
+from melisma.music.notes import Note, find_notes
 from melisma.music.transcription import Transcription
 
 MEANT_SEMITONES = 0.35  # a note that is this near to one outside the scale may have been meant
@@ -37,12 +37,14 @@ class Tuning:
             [self.strength * (to + song.reference - note.centre) for to, note in zip(targets, song.notes, strict=True)]
         )
 
-    def corrections(self, hz: np.ndarray, frame_rate: float) -> np.ndarray:
-        """[T] in semitones, for a stream's last few notes, which are too few to tell a key or a concert pitch."""
+    def correction(self, hz: np.ndarray, frame_rate: float) -> float:
+        """In semitones, for the note that a stream is singing. Its last few are too few to tell a concert pitch."""
         assert self.key is not None
-        notes = find_notes(hz, frame_rate)
-        moves = [self._target(note, note.centre, self.key, frame_rate) - note.centre for note in notes]
-        return self.strength * np.nan_to_num(spread(notes, moves, hz, frame_rate))
+        notes = find_notes(hz, frame_rate) if hz[-1] else []
+        if not notes or not hz[notes[-1].stop :].all():
+            return 0.0
+        note = notes[-1]
+        return self.strength * (self._target(note, note.centre, self.key, frame_rate) - note.centre)
 
     def _target(self, note: Note, pitch: float, found: Key, frame_rate: float) -> int:
         """A key that the user names is obeyed. One that was found may be wrong, or the song may step outside it."""

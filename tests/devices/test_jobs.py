@@ -119,7 +119,7 @@ def streamed(run, device):
 def test_a_stream_sings(there, runs):
     on_cpu, on_device = (there(streamed, runs[1], device) for device in ("cpu", "auto"))
     assert db(on_cpu) > -40
-    assert db(on_cpu - on_device) < db(on_cpu) - 25  # a CPU's stream has its weights in half precision
+    assert db(on_cpu - on_device) < db(on_cpu) - 60
 
 
 def test_a_voice_is_evaluated(on_both, runs, song):

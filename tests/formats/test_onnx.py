@@ -1,9 +1,11 @@
 """The exported folder, run by ONNX Runtime."""
 
 import importlib.util
+import re
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
 import soundfile
 import soxr
@@ -76,6 +78,31 @@ def test_the_example_converts_a_file_where_there_is_no_torch(exported, sing, tmp
     assert own < other / 2
 
 
+@pytest.mark.parametrize("rate", [RATE, 48_000])
+def test_the_streaming_example_sings_as_a_stream_where_there_is_no_torch(rate, exported, voice, tmp_path):
+    song = phrase(4, 2) + noise(2, 0.0003)
+    program = f"{NO_TORCH}; sys.path[0] = '.'; runpy.run_path('stream.py', run_name='__main__')"
+    stereo = write(tmp_path / "song.wav", np.outer(soxr.resample(song, RATE, rate), [1, -1]), rate, subtype="FLOAT")
+    arguments = [stereo, tmp_path / "out.wav", "--singer", "baritone", "--shift", "5"]
+    finish(start([sys.executable, "-c", program, *arguments], exported, PYTHONPATH="", PYTHONDONTWRITEBYTECODE=1))
+    made = soxr.resample(soundfile.read(tmp_path / "out.wav", dtype="float32")[0], rate, RATE)
+    stream = voice.stream(RATE, "baritone", 5, contrast=0.3, steps=2)
+    wanted = stream.process(np.pad(song, (0, stream.latency)))[stream.latency :]
+    assert db(made - wanted) < db(wanted) - (30 if rate == RATE else 15) < db(song - wanted) - 12
+    assert f"the latency is {stream.latency} samples" in (exported / "STREAMING.md").read_text()
+
+
+def test_the_page_on_streaming_names_every_input_and_output(exported):
+    step, page = onnxruntime.InferenceSession(exported / "step.onnx"), (exported / "STREAMING.md").read_text()
+    names = {re.sub(r"\..*", ".*", port.name) for port in step.get_inputs() + step.get_outputs()}
+    assert names == set(re.findall(r"^\| `(.+?)` \|", page, re.MULTILINE))
+
+
+def test_the_example_keeps_a_voice_in_opposite_phase(example):
+    song = phrase(4, 1)
+    assert example.mono(np.outer(song, [1, -1])) == pytest.approx(song, abs=1e-6)
+
+
 def test_the_example_gives_the_waveform_of_a_file_conversion(example, run):
     song = phrase(4, 14) + noise(14, 0.0003)  # two windows
     made = example.convert(song, RATE, np.array([1.0, 0]), 5)
@@ -122,7 +149,8 @@ def test_the_example_runs_on_its_requirements_alone(exported, tmp_path):
     assert "torch" not in finish(start([python, "-m", "pip", "list"], tmp_path, PYTHONPATH=""))
     song = write(tmp_path / "song.wav", phrase(4, 2), 48_000)
     finish(start([python, exported / "convert.py", song, "out.wav", "--singer", "alto"], tmp_path, PYTHONPATH=""))
-    assert soundfile.info(tmp_path / "out.wav").frames == 2 * RATE
+    finish(start([python, exported / "stream.py", song, "live.wav", "--singer", "alto"], tmp_path, PYTHONPATH=""))
+    assert [soundfile.info(tmp_path / name).frames for name in ("out.wav", "live.wav")] == [2 * RATE] * 2
 
 
 @pytest.mark.slow

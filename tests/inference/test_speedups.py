@@ -14,8 +14,8 @@ from melisma.features.content import ContentEncoder
 from melisma.inference import chain
 from melisma.inference.stages import AcousticStage
 from melisma.models.vocoders import Position
-from melisma.modules.packed import QuantisedLinear
 from melisma.modules.patches import PatchConv1d
+from melisma.modules.quantised import QuantisedLinear
 
 on_x86 = pytest.mark.skipif(torch.backends.quantized.engine not in {"x86", "fbgemm"}, reason="needs an x86 processor")
 
@@ -44,9 +44,9 @@ def test_a_banded_product_is_the_whole_one(bands):
 
 def test_looped_noise_goes_by_its_seed_and_place_and_is_a_real_signal_across_its_seam(voice):
     vocoder = voice.vocoder
-    whole = vocoder.looped_noise(600, Position(), 0)
-    assert vocoder.looped_noise(20, Position(250), 700).equal(whole[250:270, 700:])
-    assert not vocoder.looped_noise(600, Position(seed=1), 0).allclose(whole)
+    whole = vocoder.noise_loop(0)(torch.arange(600))[0]
+    assert vocoder.noise_loop(0)(Position(250).frames(20, vocoder.device))[0].equal(whole[250:270])
+    assert not vocoder.noise_loop(1)(torch.arange(600))[0].allclose(whole)
     again = vocoder.transform.stft(vocoder.transform.istft(whole))
     torch.testing.assert_close(again[4:-4], whole[4:-4], atol=1e-3, rtol=0)
 

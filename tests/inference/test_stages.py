@@ -8,9 +8,8 @@ import soundfile
 import torch
 from helpers import RATE, db, phrase, write
 
-from melisma import MelismaError, Voice
+from melisma import MelismaError
 from melisma.audio import reading
-from melisma.formats.voice import load_bundle
 from melisma.inference.analysis import analyse_song
 from melisma.inference.chain import Chain, PhaseStage, RumbleStage, ShiftStage, Timing
 from melisma.inference.loudness import LoudnessStage
@@ -54,18 +53,13 @@ def test_with_enough_lookahead_the_chain_gives_the_same_however_it_is_cut(voice,
 
 
 @pytest.mark.parametrize(("block_ms", "lookahead_ms"), [(70, 46), (200, 400)])
-def test_a_stream_equals_a_file_at_equal_lookahead_however_its_blocks_are_cut(run, block_ms, lookahead_ms):
-    """With a voice that takes audio at its own level, since only a file can know the level of the whole song.
-
-    The phase of a singer's own pulses sums up every small difference in pitch, so this takes the source's.
-    """
-    song, bundle = phrase(3, 3), load_bundle(run)
-    config = replace(bundle.config, features=replace(bundle.config.features, level=None))
-    voice = Voice(replace(bundle, config=config))
-    options = {"block_ms": block_ms, "lookahead_ms": lookahead_ms, "steps": 0, "excitation": "source"}
-    stream = voice.stream(RATE, "alto", 0, **options)
-    lead = stream.latency - round(stream.block_size)  # the silence with which a stream starts
-    file = voice.convert(np.pad(song, (lead, 0)), RATE, "alto", 0, **options)[lead:]
+def test_a_stream_equals_a_file_at_equal_lookahead_however_its_blocks_are_cut(voice, block_ms, lookahead_ms):
+    """The phase of a singer's own pulses sums up every small difference in pitch, so this takes the source's."""
+    song, options = (
+        phrase(3, 3),
+        {"block_ms": block_ms, "lookahead_ms": lookahead_ms, "steps": 0, "excitation": "source"},
+    )
+    stream, file = voice.stream(RATE, "alto", 0, **options), voice.convert(song, RATE, "alto", 0, **options)
     blocks = np.split(song, np.sort(np.random.default_rng(0).integers(len(song), size=40)))
     streamed = np.concatenate([stream.process(block) for block in blocks])[stream.latency :]
     file, song = file[: len(streamed)], song[: len(streamed)]

@@ -4,27 +4,23 @@ pip install -r requirements.txt
 python convert.py song.wav converted.wav --singer NAME --shift 12
 """
 
-import argparse
-import hashlib
-import io
 import json
-import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
-import soundfile
 import soxr
 from swift_f0 import SwiftF0
 
 from melisma.config import MelConfig, PitchConfig
 from melisma.dsp.blocks import overlapped
+from melisma.dsp.downmix import solo_weights
 from melisma.dsp.levels import active_rms, frame_levels
-from melisma.dsp.seeds import Stream, noise_at
+from melisma.dsp.seeds import LOOP_FRAMES, Stream, noise_at
 from melisma.features.pitch_track import BLOCK_SECONDS, CONTEXT_SECONDS, held_pitch, swift_track
 from melisma.features.profile import Profiler
+from melisma.formats.onnx_template.command import convert_file, parser_for
 from melisma.inference.chain import (
     MODEL_CONTEXT_SECONDS,
     Block,
@@ -40,7 +36,7 @@ from melisma.inference.loudness import LoudnessStage
 HERE = Path(__file__).parent
 VOICE = json.loads((HERE / "voice.json").read_bytes())
 MEL, PITCH = MelConfig(**VOICE["mel"]), PitchConfig(**VOICE["pitch"])
-GRAPHS = {path.stem: onnxruntime.InferenceSession(path) for path in HERE.glob("*.onnx")}
+GRAPHS = {path.stem: onnxruntime.InferenceSession(path) for path in HERE.glob("*.onnx") if path.stem != "step"}
 SPEECH_RATE, SPEECH_HOP, SPEECH_FRAMES = 16_000, 320, 1500  # Whisper's
 SYNTHESIS_CONTEXT_SECONDS = 0.7
 EXCITATIONS = {name: graph for name, graph in {"singer": "harmonic", "source": "synthesis"}.items() if graph in GRAPHS}
@@ -72,7 +68,7 @@ def room_of(window: Block) -> np.ndarray:
 
 
 def mel_of(window: Block, singer: np.ndarray) -> np.ndarray:
-    window = window.dried()
+    window = window.dried("filtered")
     breath = noise_at(0, Stream.TEMPLATE, 0, window.audio.size).reshape(window.audio.shape)
     noise = noise_at(0, Stream.SAMPLING, window.start * MEL.bands, len(window) * MEL.bands).reshape(len(window), -1)
     inputs = {"audio": window.filtered * window.gain, "content": window.content, "singer": singer, "noise": noise}
@@ -80,8 +76,9 @@ def mel_of(window: Block, singer: np.ndarray) -> np.ndarray:
 
 
 def audio_of(window: Block, graph: str) -> np.ndarray:
-    window = window.dried()
-    breath = noise_at(0, Stream.VOCODER, window.start * MEL.hop, window.audio.size).reshape(window.audio.shape)
+    window = window.dried("shifted")
+    loop = noise_at(0, Stream.VOCODER, 0, LOOP_FRAMES * MEL.hop).reshape(LOOP_FRAMES, -1)
+    breath = loop[(window.start + np.arange(len(window))) % LOOP_FRAMES]
     inputs = {"mel": window.mel, "shifted": window.shifted * window.gain, "ratio": window.ratio, "breath": breath}
     curves = {"pitch": window.pitch, "voiced": window.voiced, "rest": window.rest}
     if graph == "harmonic":
@@ -140,45 +137,21 @@ def convert(
     return np.pad(soxr.resample(sung, MEL.sample_rate, rate), (0, 1))[: len(samples)]
 
 
-def comment_for(samples: np.ndarray) -> str:
-    """With a checksum, by which an output that nobody has changed is known again."""
-    checksum = hashlib.sha256(samples.astype("<f4").tobytes()).hexdigest()[:16]
-    return f"A converted voice, made with Melisma. Not a real performance. {checksum}"
-
-
-def is_unchanged_output(path: Path) -> bool:
-    try:
-        with soundfile.SoundFile(path) as sound:
-            return "Melisma" in sound.comment and sound.comment == comment_for(sound.read(dtype="float32"))
-    except soundfile.LibsndfileError:
-        return False
+def mono(samples: np.ndarray) -> np.ndarray:
+    """From [samples, channels]."""
+    if len(samples) < 2:
+        return samples[:, 0]
+    power = np.stack([block.var(0) for block in np.array_split(samples, len(samples) // MEL.fft_size + 1)])
+    return samples @ solo_weights(np.atleast_2d(np.cov(samples.T)), power)
 
 
 def main() -> None:
     names = [singer["name"] for singer in VOICE["singers"]]
-    parser = argparse.ArgumentParser(description="Sing a dry solo vocal in this voice.")
-    parser.add_argument("input", type=Path)
-    parser.add_argument("output", type=Path, help="a .wav")
-    parser.add_argument("--singer", choices=names, default=names[0], required=len(names) > 1)
-    parser.add_argument("--shift", type=float, default=0, help="semitones")
+    parser = parser_for("Sing a dry solo vocal in this voice.", names)
     parser.add_argument("--excitation", choices=list(EXCITATIONS), default=EXCITATION, help="whose pulses are heard")
-    parser.add_argument("--overwrite", action="store_true", help="replace a file that this script did not make")
     args = parser.parse_args()
-    try:
-        samples, rate = soundfile.read(args.input, dtype="float32", always_2d=True)
-        if args.output.exists() and args.output.samefile(args.input):
-            sys.exit("Error: The output is also the input, which would be lost.")
-        if args.output.exists() and not (args.overwrite or is_unchanged_output(args.output)):
-            sys.exit(f"Error: {args.output} would be lost. Choose another name, or add --overwrite.")
-        sung = convert(samples.mean(1), rate, np.eye(len(names))[names.index(args.singer)], args.shift, args.excitation)
-        with soundfile.SoundFile(data := io.BytesIO(), "w", rate, 1, "FLOAT", format="WAV") as sound:
-            sound.comment = comment_for(sung)
-            sound.write(sung.astype(np.float32))
-        with tempfile.TemporaryDirectory(dir=args.output.parent) as folder:
-            (whole := Path(folder, "whole")).write_bytes(data.getbuffer())
-            whole.replace(args.output)
-    except (soundfile.LibsndfileError, OSError) as error:
-        sys.exit(f"Error: {error}")
+    shares = np.eye(len(names))[names.index(args.singer)]
+    convert_file(args, lambda samples, rate: convert(mono(samples), rate, shares, args.shift, args.excitation))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
 """Running a stream between two audio devices, or two pipes."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
-import torch
 
 from melisma.audio.devices import Device, opened
 from melisma.errors import MelismaError
@@ -15,7 +16,7 @@ from melisma.inference.live.relay import Relay, Status
 from melisma.inference.live.stream import Stream
 from melisma.io.console import log
 
-DEVICE_BLOCK_SECONDS = 0.005
+DEVICE_BLOCK_SECONDS = 0.006  # at most; a whole number of them make a step, so that none waits for the next
 IDLE_SECONDS, STATUS_SECONDS = 0.001, 0.25
 GONE_SECONDS = 3.0  # without a callback
 HIGH_LOAD, SETTLED_SECONDS, ADVICE_DROPOUTS = 0.9, 2.0, 5
@@ -25,11 +26,14 @@ Report = Callable[[Status, float], None]  # also given the whole latency, in sec
 
 
 def run_devices(
-    stream: Stream, source: Device, sink: Device, channel: int, buffer_seconds: float, report: Report
+    stream: Stream, source: Device, sink: Device, channel: int, buffer_seconds: float | None, report: Report
 ) -> None:
     """Until it is interrupted. The input's `channel` counts from 0, and the output is the same on left and right."""
     relay, stop = Relay(stream, sink.sample_rate, buffer_seconds), threading.Event()
     calls, lost = {source: time.monotonic(), sink: time.monotonic()}, {source: 0, sink: 0}
+    step_seconds = stream.block_size / stream.sample_rate
+    seconds = step_seconds / math.ceil(step_seconds / DEVICE_BLOCK_SECONDS)
+    mono = np.zeros(round(seconds * sink.sample_rate), np.float32)
 
     def capture(block: np.ndarray, has_lost: bool) -> None:
         calls[source], lost[source] = time.monotonic(), lost[source] + has_lost
@@ -37,21 +41,21 @@ def run_devices(
 
     def play(block: np.ndarray, has_lost: bool) -> None:
         calls[sink], lost[sink] = time.monotonic(), lost[sink] + has_lost
-        block[:] = relay.play(len(block))[:, None]
+        relay.play(mono[: len(block)])
+        block[:] = mono[: len(block), None]
 
     def convert() -> None:
-        torch.set_num_threads(1)
         while not stop.is_set():
             if not relay.work():
                 time.sleep(IDLE_SECONDS)
 
     with (
         ThreadPoolExecutor(1) as pool,
-        opened(sink, min(sink.channels, 2), DEVICE_BLOCK_SECONDS, play) as output,
-        opened(source, channel + 1, DEVICE_BLOCK_SECONDS, capture) as microphone,
+        opened(sink, min(sink.channels, 2), seconds, play) as output,
+        opened(source, channel + 1, seconds, capture) as microphone,
     ):
         worker, began, has_advised = pool.submit(convert), time.monotonic(), False
-        latency = stream.latency / stream.sample_rate + relay.buffer_seconds + microphone.latency + output.latency
+        latency = stream.latency / stream.sample_rate + microphone.latency + output.latency
         try:
             while not worker.done():
                 time.sleep(STATUS_SECONDS)
@@ -59,7 +63,7 @@ def run_devices(
                     if not running.active or time.monotonic() - calls[device] > GONE_SECONDS:
                         raise MelismaError(f"The {device.kind} device {device.name} went away. Connect it again.")
                 status = relay.status()
-                report(Status(status.level_db, status.load, status.dropouts + sum(lost.values())), latency)
+                report(replace(status, dropouts=status.dropouts + sum(lost.values())), latency + status.buffer_seconds)
                 if (
                     not has_advised
                     and time.monotonic() - began > SETTLED_SECONDS
@@ -80,7 +84,7 @@ def advice_on(status: Status, stream: Stream) -> str | None:
             f"leave out --steps and --guidance, or use --block-ms {block_ms * max(2 * status.load, 2):.0f}."
         )
     if status.dropouts >= ADVICE_DROPOUTS:
-        return f"Blocks are often late. Close other programs, or use --buffer-ms {2 * block_ms:.0f}."
+        return f"Blocks are often late. Close other programs, or use --buffer-ms {2000 * status.buffer_seconds:.0f}."
     return None
 
 

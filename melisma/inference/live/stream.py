@@ -2,91 +2,128 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
+from melisma.audio.limits import MAX_CHANNELS
 from melisma.config.conversion import Settings
+from melisma.dsp.downmix import RunningDownmix
 from melisma.dsp.resampler import Resampler
 from melisma.errors import MelismaError
-from melisma.features.extractor import FeatureExtractor
-from melisma.inference.chain import Chain
-from melisma.inference.live.listener import Listener
+from melisma.inference.live.compiling import CompiledStep, Compiler
+from melisma.inference.live.runner import Runner
+from melisma.inference.live.steering import RunningBandwidth, RunningOctave, RunningTuner
 from melisma.inference.request import Request
 
 LOUDEST = 100.0  # times full scale; a sample beyond it is garbage
 CHANGEABLE = ("singer", "reference", "shift", "tune", "formant", "sharpen", "excitation", "gate")
 
 
+class Cue(NamedTuple):
+    """All that a change of settings brings. It is made ready outside `process`, which then only takes it up."""
+
+    request: Request
+    runner: Runner
+    singer: dict[str, np.ndarray]
+
+
 class Stream:
     """Made by `Voice.stream`. Its output is the same however its input is cut into blocks."""
 
     def __init__(
-        self,
-        chain: Chain,
-        extractor: FeatureExtractor,
-        resolve: Callable[[Settings], Request],
-        request: Request,
-        sample_rate: int,
+        self, compiler: Compiler, resolve: Callable[[Settings], Request], request: Request, sample_rate: int
     ) -> None:
-        mel, frames, lookahead = chain.timing.mel, chain.timing.frames, chain.timing.lookahead
-        self._chain, self._listener = chain, Listener(extractor.config, extractor.pitch, sample_rate, chain.timing)
-        self._resolve, self._request = resolve, _streamable(request)
-        self._listener.semitones = request.settings.offset
+        self._compiler, self._resolve, self._timing = compiler, resolve, compiler.timing(request.settings)
+        self._runners: dict[str, tuple[CompiledStep, Runner]] = {}  # by excitation
+        mel, scale = self._timing.mel, sample_rate / self._timing.mel.sample_rate
+        self._octave, self._tuner = RunningOctave(mel.frame_rate), RunningTuner(mel.frame_rate)
+        self._bandwidth, self._downmix = RunningBandwidth(mel, sample_rate), RunningDownmix()
+        self._cue = self._next_cue = self._prepared(request)
+        self._cue.runner.sing_as(self._cue.singer)
         self._to_mel, self._from_mel = Resampler(sample_rate, mel.sample_rate), Resampler(mel.sample_rate, sample_rate)
-        self._size, self._steps, self._taken = frames * mel.hop, 0, 0
-        scale = sample_rate / mel.sample_rate
+        self._size, self._steps, self._taken = self._timing.frames * mel.hop, 0, 0
         self.sample_rate = sample_rate
         self.block_size = self._size * scale  # samples that are converted at a time
         wait = math.ceil(self.block_size + self._from_mel.held * scale) + self._to_mel.held
-        self.latency = wait + round(lookahead * mel.hop * scale)  # samples
+        self.latency = wait + round(self._timing.late * scale)  # samples
         self.bad_samples = 0  # NaN or infinite, and taken as silence
-        self._input = self._resampled = np.zeros(0, np.float32)
+        self._input, self._resampled = np.zeros((0, 1), np.float32), np.zeros(0, np.float32)
         self._output = np.zeros(wait, np.float32)
 
     @property
     def shift(self) -> float:
         """In semitones, as it is now. With "auto" it is 0 until the first note."""
-        return self._listener.semitones
+        settings = self._cue.request.settings
+        return settings.offset + self._octave.semitones * settings.is_shift_automatic
 
     def set(self, **changes: Any) -> None:
-        """Glide to another `singer`, `reference`, `shift`, `tune`, `formant`, `sharpen`, `excitation` or `gate`.
+        """Go over to another `singer`, `reference`, `shift`, `tune`, `formant`, `sharpen`, `excitation` or `gate`.
 
         It may be called from another thread than `process`. If it refuses, nothing has changed.
         """
         if fixed := sorted(set(changes) - set(CHANGEABLE)):
             raise MelismaError(f"A stream cannot change its {fixed[0]}, only its {', '.join(CHANGEABLE)}.")
-        self._request = _streamable(self._resolve(Settings.of(vars(self._request.settings) | changes)))
+        self._next_cue = self._prepared(self._resolve(Settings.of(vars(self._next_cue.request.settings) | changes)))
 
-    @torch.inference_mode()
     def process(self, block: np.ndarray) -> np.ndarray:
         """Any number of samples, mono or [samples, channels], to as many mono float32, `latency` samples late."""
-        block = self._mono(block)
-        waiting, made = np.concatenate([self._input, block]), [self._output]
+        block, made = self._checked(block), [self._output]
+        if self._input.shape[1] != block.shape[1]:
+            self._input = self._downmix(self._input)[:, None].repeat(block.shape[1], 1)
+        waiting = np.concatenate([self._input, block])
         # The resampler is fed at the same samples whatever the blocks, so that even its rounding is the same.
         while (due := math.ceil((self._steps + 1) * self.block_size) + self._to_mel.held - self._taken) <= len(waiting):
-            audio, waiting = np.concatenate([self._resampled, self._to_mel(waiting[:due])]), waiting[due:]
-            made.append(self._from_mel(self._chain(self._listener(audio[: self._size], self._request))))
+            audio, waiting = (
+                np.concatenate([self._resampled, self._to_mel(self._downmix(waiting[:due]))]),
+                waiting[due:],
+            )
+            made.append(self._from_mel(self._step(audio[: self._size])))
             self._resampled, self._steps, self._taken = audio[self._size :], self._steps + 1, self._taken + due
         output = np.concatenate(made)
         self._input, self._output = waiting.copy(), output[len(block) :].copy()
         return output[: len(block)]
 
-    def _mono(self, block: np.ndarray) -> np.ndarray:
+    def _step(self, audio: np.ndarray) -> np.ndarray:
+        """A change needs no fade of its own, since the windows of the frames before and after it overlap."""
+        if (cue := self._next_cue) is not self._cue:
+            cue.runner.take_over(self._cue.runner)
+            cue.runner.sing_as(cue.singer)
+            self._cue = cue
+        request, runner, _ = cue
+        runner.audio[:], runner.shift[:], runner.bandwidth[:] = (
+            audio,
+            self.shift + self._tuner.semitones,
+            self._bandwidth.hz,
+        )
+        runner()
+        self._octave.add(runner.pitch)
+        self._tuner.add(runner.pitch, request.tuning)
+        self._bandwidth.add(audio, bool(runner.pitch[-1]))
+        if request.settings.is_shift_automatic:
+            self._octave.shift_for(request.singer)
+        return runner.output.copy()
+
+    def _prepared(self, request: Request) -> Cue:
+        if request.curve or (request.tuning and not request.tuning.key):
+            raise MelismaError("A stream cannot follow a pitch file or find a key. Name the key, as in A-minor.")
+        if (excitation := request.live_excitation) not in self._runners:
+            step = self._compiler.step(request, excitation)
+            self._runners[excitation] = step, Runner(step.graph)
+        step, runner = self._runners[excitation]
+        return Cue(request, runner, step.singer(request))
+
+    def _checked(self, block: np.ndarray) -> np.ndarray:
+        """As float32 [samples, channels]."""
         block = np.asarray(block)
         if block.ndim not in {1, 2} or 0 in block.shape[1:] or (block.dtype.kind != "f" and block.dtype != np.int16):
             raise MelismaError(
                 f"A block is {block.dtype} of shape {block.shape}. Give floats or int16, mono or [samples, channels]."
             )
+        if block.ndim == 2 and block.shape[1] > MAX_CHANNELS:
+            raise MelismaError(f"A block has the shape {block.shape}. Give it as [samples, channels].")
         block = block / 2**15 if block.dtype == np.int16 else block
         is_sound = np.abs(block) <= LOUDEST
         self.bad_samples += int(block.size - is_sound.sum())
         block = np.where(is_sound, block, 0).astype(np.float32)
-        return block.mean(1) if block.ndim == 2 else block
-
-
-def _streamable(request: Request) -> Request:
-    if request.curve or (request.tuning and not request.tuning.key):
-        raise MelismaError("A stream cannot follow a pitch file or find a key. Name the key, as in A-minor.")
-    return request
+        return block if block.ndim == 2 else block[:, None]

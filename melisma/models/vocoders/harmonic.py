@@ -5,21 +5,25 @@ Its spectrum is flattened harmonic by harmonic first, which leaves nothing of it
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from melisma.audio.melody import Melody
 from melisma.dsp.envelope import UNVOICED_HZ, Envelope
 from melisma.dsp.mel import LOG_FLOOR, power_of
-from melisma.dsp.smoothing import smoothed
+from melisma.dsp.pulse import pulse_train
+from melisma.dsp.smoothing import moving_mean, smoothed, without_peaks
+from melisma.dsp.streaming import is_streaming
+from melisma.io.devices import upload
 from melisma.models.vocoders.interface import Position
 from melisma.models.vocoders.source_filter import Excitation, Periodicity, ramp
-from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.models.vocoders.weightless import Sources, WeightlessVocoder
 
 WANDER_HZ = 3000.0  # a harmonic's amplitude and phase vary more the higher it lies, and from here on are all chance
 FITS = 2
+ALL_SUNG = 1 - 1e-6  # of a frame's power
 FLATTENED_HZ = 200.0  # the width over which an unvoiced frame is flattened; less would smear the pulses of fry
 MOST_GAIN = 30.0  # on the recording; what would need more is its rounding noise or the window's leakage
 ROUGH = (0.03, 0.06)  # 1 less the correlation of one period with the next, from where breath is added to where all is
@@ -46,60 +50,69 @@ class HarmonicSynthesiser:
 
     def __call__(self, mel: Tensor, melody: Melody, position: Position, source: Excitation) -> Tensor:
         """A log-mel [T, M] to [T * hop] samples."""
-        return self.synthesize(mel, melody.to(mel.device), self.vocoder.sources(melody.pitch, position), source)
+        pulses = self.transform.stft(
+            upload(pulse_train(melody.pitch.cpu(), self.vocoder.mel, position.phase), mel.device)
+        )
+        sources = Sources(pulses, *self.vocoder.noise_loop(position.seed)(position.frames(len(mel), mel.device)))
+        return self.transform.istft(self.spectrum(mel, melody.to(mel.device), sources, source))
 
-    def synthesize(self, mel: Tensor, melody: Melody, sources: Tensor, source: Excitation) -> Tensor:
-        """The same from tensors alone, for export: the vocoder's `sources` are the pulses and the noise."""
-        wanted, (pulses, noise) = mel.exp() * (mel > LOG_FLOOR + 1e-3), sources.unbind()
-        envelope = self.envelope.mean_around(mel.exp(), torch.where(melody.voiced, melody.pitch, UNVOICED_HZ))
-        hiss, heard = self.transform.stft(noise), self.transform.stft(source.audio)
-        voice = self._voice(pulses, noise.view(mel.shape[0], -1), hiss, envelope, melody.pitch)
-        for _ in range(FITS):
-            voice = self.vocoder.fit(voice, wanted)
-        power = power_of(heard)
-        texture = self._texture(heard, power, hiss, melody, source, wanted)
-        voice = self._roughened(voice, texture, hiss, self._breath_share(power, melody, source), melody.pitch)
-        voiced = smoothed(melody.voiced[:, None].float(), VOICING_SECONDS * self.frame_rate)
-        return self.transform.istft(voice * voiced.sqrt() + texture * (1 - voiced).clamp(min=0).sqrt())
+    def spectrum(self, mel: Tensor, melody: Melody, sources: Sources, source: Excitation) -> Tensor:
+        """Its STFT from tensors alone, for a graph."""
+        wanted, power = mel.exp() * (mel > LOG_FLOOR + 1e-3), power_of(source.spectrum)
+        pitch, voiced = melody.pitch, melody.voiced
+        sung = smoothed(voiced[:, None].float(), VOICING_SECONDS * self.frame_rate)
+        share = self._breath_share(power, melody, source)
+        is_rough = smoothed(share[:, None], BREATH_SECONDS * self.frame_rate) > 0
+        voice = _where_needed(sung > 0, self._voice, *sources, mel, wanted, pitch, voiced)
+        heard = (source.spectrum, power, sources.hiss, torch.where(voiced, pitch, FLATTENED_HZ), source.rest, wanted)
+        texture = _where_needed(
+            (sung < ALL_SUNG) | is_rough, partial(self._texture, source.beyond_bandwidth(self.hz)), *heard
+        )
+        voice = _where_needed(is_rough, self._roughened, voice, texture, sources.hiss, share, pitch, otherwise=voice)
+        return voice * sung.sqrt() + texture * (1 - sung).clamp(min=0).sqrt()
 
-    def _voice(self, pulses: Tensor, draws: Tensor, hiss: Tensor, envelope: Tensor, pitch: Tensor) -> Tensor:
+    def _voice(
+        self, pulses: Tensor, hiss: Tensor, draws: Tensor, mel: Tensor, wanted: Tensor, pitch: Tensor, voiced: Tensor
+    ) -> Tensor:
         """Complex [T, bins]. Harmonics that keep perfect step buzz, so each gets two of a frame's normal `draws`.
 
         The pulses point down, as a glottis's do when it closes.
         """
-        harmonic = (self.hz / pitch[:, None] + 0.5).long()
-        along, across = (each.gather(1, harmonic % each.shape[1]) for each in draws.chunk(2, 1))
+        halves = draws.chunk(2, 1)
+        harmonic = (self.hz / pitch[:, None] + 0.5).long() % halves[1].shape[1]
+        along, across = (each.gather(1, harmonic) for each in halves)
         spread, share = self.wander / math.sqrt(2), self.vocoder.noise_share
-        wander = torch.complex((1 - self.wander.square()).sqrt() + spread * along, spread * across)
-        ringing = self.vocoder.phases(envelope.log(), pitch)
-        return self.transform.stft(pulses) * wander * ringing * -(1 - share).sqrt() + hiss * share.sqrt()
+        depth = -(1 - share).sqrt()
+        wander = torch.complex(
+            depth * (1 - self.wander.square()).sqrt() + depth * spread * along, depth * spread * across
+        )
+        envelope = self.envelope.mean_around(mel.exp(), torch.where(voiced, pitch, UNVOICED_HZ))
+        voice = pulses * wander * self.vocoder.phases(envelope.log(), pitch) + hiss * share.sqrt()
+        power, gain = power_of(voice), torch.ones(1, device=mel.device)
+        for _ in range(FITS):
+            gain = gain * self.vocoder.to_bins(wanted / self.transform.bands_of_power(power * gain.square()))
+        return voice * gain
 
     def _texture(
-        self, heard: Tensor, power: Tensor, hiss: Tensor, melody: Melody, source: Excitation, wanted: Tensor
+        self, empty: Tensor, heard: Tensor, power: Tensor, hiss: Tensor, width: Tensor, rest: Tensor, wanted: Tensor
     ) -> Tensor:
-        """Complex [T, bins]: the recording under the wanted envelope, and noise where it has too little."""
-        width = torch.where(melody.voiced, melody.pitch, FLATTENED_HZ)
-        present, empty = self.transform.bands_of_power(power), source.beyond_bandwidth(self.hz)
+        """Complex [T, bins]: the recording under the wanted envelope, and noise where it is faint or `empty`."""
+        present = self.transform.bands_of_power(power)
         envelope, own = self.envelope.mean_around(torch.stack([wanted, present]), width)
         envelope = envelope * (wanted > 0)
         gain = (envelope / own).clamp(max=MOST_GAIN)
         fill = (envelope.square() - (gain * own).square()).clamp(min=0).sqrt()
-        gain = gain.lerp(gain.minimum(wanted / present), source.rest[:, None])  # where the mel is a ceiling
+        gain = gain.lerp(gain.minimum(wanted / present), rest[:, None])  # where the mel is a ceiling
         size = self.vocoder.to_bins(gain) * (1 - empty).sqrt()
         some, whole = self.vocoder.to_bins(torch.stack([fill, envelope]) * self.noise_scale).unbind()
         return heard * size + hiss * some.lerp(whole, empty.sqrt())
 
     def _breath_share(self, power: Tensor, melody: Melody, source: Excitation) -> Tensor:
         """[T]: the power that lies between the recording's harmonics, against theirs, where it is breathy or rough."""
-
-        def pooled(pool: Callable[..., Tensor], values: Tensor, seconds: float) -> Tensor:
-            reach = round(seconds * self.frame_rate / 2)
-            return pool(values[None, None, None], (1, 2 * reach + 1), 1, (0, reach))[0, 0, 0]
-
         noise = (1 - self.periodicity([power], melody.pitch)[0]) * source.hidden_noise * melody.voiced
-        noise = pooled(F.max_pool2d, -pooled(F.max_pool2d, -noise, ROUGH_SECONDS), ROUGH_SECONDS)  # no shorter peak
+        noise = without_peaks(noise, round(ROUGH_SECONDS * self.frame_rate / 2))
         pauses = (torch.ones_like(noise) * source.dry < WET_PAUSE).float()
-        noise = noise * (1 - ramp(pooled(F.avg_pool2d, pauses, ROOM_SECONDS), *WET_PAUSE_SHARES))
+        noise = noise * (1 - ramp(moving_mean(pauses, round(ROOM_SECONDS * self.frame_rate / 2)), *WET_PAUSE_SHARES))
         return BREATH_EXCESS * noise.clamp(0.0, MOST_NOISE) * ramp(noise, *ROUGH).square()
 
     def _roughened(self, voice: Tensor, texture: Tensor, hiss: Tensor, share: Tensor, pitch: Tensor) -> Tensor:
@@ -118,3 +131,16 @@ class HarmonicSynthesiser:
         gain = (share * power_of(voice).sum(1) / (power_of(breath).sum(1) + 1e-12)).sqrt().clamp(max=MOST_BREATH_GAIN)
         rough = voice + breath * smoothed(gain[:, None], BREATH_SECONDS * self.frame_rate)
         return rough * self.vocoder.to_bins(envelope(voice) / envelope(rough))
+
+
+def _where_needed(
+    is_needed: Tensor, function: Callable[..., Tensor], *frames: Tensor, otherwise: Tensor | None = None
+) -> Tensor:
+    """`function` of the rows of `frames` where `is_needed` [T, 1]. What it makes of the others must not be heard.
+
+    Only a CPU gains by leaving them out, and a graph cannot.
+    """
+    if not is_needed.is_cpu or is_streaming() or torch.compiler.is_compiling():
+        return function(*frames)
+    rows, rest = is_needed[:, 0].nonzero()[:, 0], torch.zeros_like(frames[0]) if otherwise is None else otherwise
+    return rest.index_copy_(0, rows, function(*(each.index_select(0, rows) for each in frames))) if len(rows) else rest

@@ -15,7 +15,7 @@ from melisma.dsp.envelope import Envelope
 from melisma.dsp.mel import LOG_FLOOR, MelTransform, band_edges_hz, power_of
 from melisma.dsp.smoothing import REACH, smoothed
 from melisma.models.vocoders.interface import Position
-from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.models.vocoders.weightless import Sources, WeightlessVocoder
 
 # The widths of two Gaussians over time. A gain that changes from frame to frame roughens the voice, so it is smoothed
 # by the first. That lowers the spectrum's peaks, and so the likeness, which a correction over the second brings back.
@@ -34,7 +34,7 @@ PHASE_RANGE = 4.0  # nats of gain, either way, that shape the filter's phase
 class Excitation(NamedTuple):
     """A block of the recording."""
 
-    audio: Tensor  # [T * hop], already at the wanted pitch
+    spectrum: Tensor  # complex [T, bins], already at the wanted pitch
     rest: Tensor  # [T] from 0 to 1
     bandwidth_hz: float | Tensor
     fill: bool  # with pulses and noise, above the bandwidth
@@ -83,11 +83,11 @@ class SourceFilter:
         spectrum = self.filtered(wanted, melody.to(mel.device), position, source)
         return self.transform.istft(self.vocoder.refit(spectrum, wanted).last)
 
-    def synthesize(self, mel: Tensor, melody: Melody, sources: Tensor, source: Excitation) -> Tensor:
-        """The same from tensors alone, for export. It makes the fill in every band, from the vocoder's `sources`."""
+    def spectrum(self, mel: Tensor, melody: Melody, sources: Sources, source: Excitation) -> Tensor:
+        """Its STFT from tensors alone, for a graph. It makes the fill in every band."""
         wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)
-        fill = self._fill(self.vocoder.excitation(melody, sources), wanted, source, 0)
-        return self.transform.istft(self._below_bandwidth(wanted, melody, source) + fill)
+        fill = self._fill(self.vocoder.mixed(melody, sources.pulses, sources.hiss), wanted, source, 0)
+        return self._below_bandwidth(wanted, melody, source) + fill
 
     def filtered(self, wanted: Tensor, melody: Melody, position: Position, source: Excitation) -> Tensor:
         """Complex [T, bins], from mel magnitudes [T, M]."""
@@ -96,15 +96,16 @@ class SourceFilter:
             last = int((self.centres <= source.bandwidth_hz).sum()) - 1
             first = int((self.hz < self.centres[max(last - FILL_MARGIN, 0)]).sum())
             if self.hz[first] > ONLY_NOISE_HZ:
-                synthetic = vocoder.looped_noise(len(melody), position, first)
+                synthetic = vocoder.noise_loop(position.seed)(position.frames(len(melody), vocoder.device))[0][
+                    :, first:
+                ]
             else:
                 synthetic = vocoder.excitation(melody, vocoder.sources(melody.pitch, position), first)
             spectrum[:, first:] += self._fill(synthetic, wanted, source, first)
         return spectrum
 
     def _below_bandwidth(self, wanted: Tensor, melody: Melody, source: Excitation) -> Tensor:
-        spectrum = self.transform.stft(source.audio)
-        power = power_of(spectrum)
+        power = power_of(source.spectrum)
         present = self.transform.bands_of_power(power)
         target = self._target(wanted, present, melody, power, source.hidden_noise)
         gain = self._log_gain(target, present, melody.voiced, source.rest[:, None])
@@ -115,7 +116,7 @@ class SourceFilter:
         size = (
             self.vocoder.to_bins(gain / math.log(2)).exp2_().mul_(self.covered * (1 - self._fill_share(source)).sqrt())
         )
-        return spectrum * torch.complex(angle.cos().mul_(size), angle.sin().mul_(size))
+        return source.spectrum * torch.complex(angle.cos().mul_(size), angle.sin().mul_(size))
 
     def _fill_share(self, source: Excitation) -> Tensor:
         """[bins], of the power."""

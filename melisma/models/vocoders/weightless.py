@@ -10,12 +10,11 @@ from melisma.audio.melody import Melody
 from melisma.config import MelConfig
 from melisma.dsp.mel import LOG_FLOOR, BandedMatrix, MelTransform
 from melisma.dsp.pulse import pulse_train
-from melisma.dsp.seeds import Stream, noise_at
+from melisma.dsp.seeds import LOOP_FRAMES, Stream, noise_at
 from melisma.io.devices import upload
 from melisma.models.vocoders.interface import Position, Vocoder
 
 FITS = 3
-LOOP_FRAMES = 256  # about 3 s
 MOMENTUM = 0.9
 # The noise's share of a voiced frame's power, by frequency in Hz.
 NOISE_CURVE = ((0, 0.0001), (2000, 0.001), (5000, 0.02), (9000, 0.25), (14_000, 0.8))
@@ -32,6 +31,26 @@ class Spectra(NamedTuple):
     last: Tensor
 
 
+class Sources(NamedTuple):
+    """What the synthesisers make a voice of, beside the recording."""
+
+    pulses: Tensor  # complex [T, bins]
+    hiss: Tensor  # complex [T, bins] of white noise
+    draws: Tensor  # [T, hop] standard normal
+
+
+class NoiseLoop:
+    """Noise that repeats, and so is drawn and transformed only once."""
+
+    def __init__(self, transform: MelTransform, noise: Tensor) -> None:
+        self._hiss = transform.stft(noise.repeat(3))[LOOP_FRAMES:-LOOP_FRAMES].clone()
+        self._draws = noise.view(LOOP_FRAMES, -1)
+
+    def __call__(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """The `hiss` and `draws` of `Sources`, for these frames [T] of a song."""
+        return self._hiss[frames % LOOP_FRAMES], self._draws[frames % LOOP_FRAMES]
+
+
 class WeightlessVocoder(Vocoder):
     """A source-filter synthesiser. Each of the `rounds` is a Griffin-Lim iteration, which helps true mels most."""
 
@@ -45,7 +64,7 @@ class WeightlessVocoder(Vocoder):
         super().__init__(mel)
         self.transform, self.rounds = MelTransform(mel), rounds
         self.context_frames = 16 + min(rounds, 32)
-        self._loop: tuple[int | None, Tensor] = None, torch.empty(0)  # of the last seed
+        self._loop: tuple[int, NoiseLoop] | None = None  # of the last seed
         filters = self.transform.filters
         self.register_buffer(
             "spread", (filters / filters.sum(1, keepdim=True).clamp(min=1e-12)).T.contiguous(), persistent=False
@@ -74,19 +93,18 @@ class WeightlessVocoder(Vocoder):
         noise = noise_at(position.seed, Stream.VOCODER, position.frame * self.mel.hop, frames * self.mel.hop)
         return upload(torch.from_numpy(noise), self.device)
 
-    def looped_noise(self, frames: int, position: Position, first_bin: int) -> Tensor:
-        """Complex [T, bins from `first_bin`]: the STFT of a noise that repeats, and so is transformed only once."""
-        seed, spectrum = self._loop
-        if seed != position.seed:
-            thrice = self.noise(LOOP_FRAMES, Position(seed=position.seed)).repeat(3)
-            spectrum = self.transform.stft(thrice)[LOOP_FRAMES:-LOOP_FRAMES].clone()
-            self._loop = position.seed, spectrum
-        return spectrum[(position.frame + torch.arange(frames, device=self.device)) % LOOP_FRAMES, first_bin:]
+    def noise_loop(self, seed: int) -> "NoiseLoop":
+        if not self._loop or self._loop[0] != seed:
+            self._loop = seed, NoiseLoop(self.transform, self.noise(LOOP_FRAMES, Position(seed=seed)))
+        return self._loop[1]
 
     def spectra(self, mel: Tensor, melody: Melody, sources: Tensor) -> Spectra:
         """The STFT of the `sources`, fitted to the mel. Any batch dimensions may come in front."""
+        return self.shaped(self.excitation(melody, sources), mel, melody)
+
+    def shaped(self, excitation: Tensor, mel: Tensor, melody: Melody) -> Spectra:
         wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)  # the floor stands for nothing at all
-        spectrum = self.excitation(melody, sources) * self.phases(mel, melody.pitch.to(self.device))
+        spectrum = excitation * self.phases(mel, melody.pitch.to(self.device))
         for _ in range(FITS):
             spectrum = self.fit(spectrum, wanted)
         return self.refit(spectrum, wanted)
@@ -94,6 +112,10 @@ class WeightlessVocoder(Vocoder):
     def excitation(self, melody: Melody, sources: Tensor, first_bin: int = 0) -> Tensor:
         """Complex [T, bins from `first_bin`]: the pulses and the noise, mixed."""
         pulses, noise = (self.transform.stft(each)[..., first_bin:] for each in sources.unbind(-2))
+        return self.mixed(melody, pulses, noise, first_bin)
+
+    def mixed(self, melody: Melody, pulses: Tensor, noise: Tensor, first_bin: int = 0) -> Tensor:
+        """The same from their spectra."""
         share = torch.where(melody.voiced.to(self.device)[..., None], self.noise_share[first_bin:], 1.0)
         return pulses * (1 - share).sqrt() + noise * share.sqrt()
 

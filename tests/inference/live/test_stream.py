@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,9 +26,6 @@ from throats import band_levels_db, glottis, mains, rumble, throat, vibrato
 
 from melisma import MelismaError, Voice
 from melisma.dsp import seeds
-from melisma.features import content_stream
-from melisma.features.content_stream import ContentStream
-from melisma.modules.packed import packed
 
 
 def live(voice, audio, singer="alto", shift=0, rate=RATE, **options):
@@ -53,10 +51,10 @@ def test_the_audio_is_the_same_whatever_the_cut(rate, voice):
 
 @pytest.mark.parametrize("rate", [8000, 16_000, RATE, 48_000, 96_000])
 def test_a_click_comes_as_late_as_stated(rate, voice):
-    stream, click = voice.stream(rate, "alto"), np.zeros(rate // 2, np.float32)
+    stream, click = voice.stream(rate, "alto", block_ms=12), np.zeros(rate // 2, np.float32)
     click[rate // 4] = 0.5
     assert np.abs(stream.process(click)).argmax() - rate // 4 == pytest.approx(stream.latency, abs=rate / 4000)
-    assert stream.latency < 0.12 * rate or rate < 16_000
+    assert stream.latency < 0.04 * rate or rate < 16_000
 
 
 @pytest.mark.parametrize(("excitation", "gain"), [("auto", 1), ("auto", 0.02), ("pulses", 1)])
@@ -88,8 +86,8 @@ def test_the_room_is_never_raised_or_sung(room, voice):
 def test_a_hum_is_remembered_through_a_long_phrase(voice):
     stream, song = voice.stream(RATE, "alto", 12), np.concatenate([silence(1), vowel(260, 3), silence(0.6)])
     after = stream.process(song + mains(100, 4.6, harmonics=8))[4 * RATE + stream.latency + 2000 :][: RATE // 4]
-    fundamental, octave = band_levels_db(after, (75, 150, 250))
-    assert fundamental > octave - 10  # sung an octave up, it would have nothing at 100 Hz
+    second, third = band_levels_db(after, (150, 250, 350))
+    assert third > second - 10  # sung an octave up, it would have nothing at 300 Hz
 
 
 def test_feedback_dies_away(voice):
@@ -111,7 +109,9 @@ def test_it_recovers_from_nan(voice):
     assert pitch_accuracy(song[RATE : -stream.latency], sung[RATE + stream.latency :]) > 0.9
 
 
-@pytest.mark.parametrize("change", [{"singer": "baritone"}, {"shift": 7}, {"formant": 4}])
+@pytest.mark.parametrize(
+    "change", [{"singer": "baritone"}, {"shift": 7}, {"formant": 4}, {"excitation": "source", "shift": 7}]
+)
 def test_a_change_takes_effect_without_a_click(change, voice):
     note, settings = throat(glottis(vibrato(220, 2.2), 2.2)), {"singer": "alto", "shift": 0}
     stream = voice.stream(RATE, **settings)
@@ -181,25 +181,6 @@ def test_a_released_voice_streams():
     assert np.linalg.norm(spectrum(sung) - spectrum(file)) < np.linalg.norm(spectrum(song) - spectrum(file)) / 3
 
 
-def test_streamed_content_is_the_files_as_its_positions_go_round(voice, monkeypatch):
-    monkeypatch.setattr(content_stream, "LAST_POSITION", 90)
-    audio, (encoder,) = phrase(seconds=4)[: 320 * 512], voice.extractor.encoders
-    stream, parts = ContentStream(encoder, 12), []
-    for index, block in enumerate(audio.reshape(-1, 2048), 1):
-        stream.add(block, 1.0)
-        parts.append(torch.from_numpy(stream.on_frames(4 * index - 12, 4 * index - 8)))
-    streamed, whole = torch.cat(parts)[8:], encoder(audio)[:-8]
-    early, similarity, late = (torch.cosine_similarity(streamed, whole.roll(lag, 0))[20:-2] for lag in (-2, 0, 2))
-    assert similarity.mean() > max(early.mean(), late.mean(), 0.7)
-    assert similarity.min() > 0.5
-    assert max(cache.held[0].shape[2] for cache in stream.caches) < content_stream.PAST_FRAMES + 12
-
-
-def test_a_packed_network_gives_the_same(voice):
-    network, speech = voice.extractor.encoders[0].network, torch.from_numpy(phrase(seconds=0.2))
-    assert torch.allclose(packed(network)(speech), network(speech), atol=1e-3)
-
-
 @pytest.mark.slow
 def test_nothing_grows_in_a_long_stream(voice):
     stream, song, sizes = voice.stream(48_000, "alto", "auto", block_ms=200), phrase(seconds=10), []
@@ -227,3 +208,48 @@ def test_a_flat_note_is_tuned_as_in_a_file(voice, sing):
     note = vowel(220 * 2 ** (-0.4 / 12), 1.5)
     for sung in (live(voice, note, tune="A-minor"), sing(note, tune="A-minor")):
         assert median_hz(sung) == pytest.approx(220, rel=0.003)
+
+
+def test_a_wide_vibrato_that_is_in_tune_is_left_as_in_a_file(voice, sing):
+    note = throat(glottis(vibrato(220, 2, semitones=1), 2))
+    for sung in (live(voice, note, tune="A-minor"), sing(note, tune="A-minor")):
+        semitones = 12 * np.log2(praat_pitch(sung)[10:-10] / praat_pitch(note)[10:-10])
+        assert abs(semitones.mean()) < 0.05
+        assert np.percentile(np.abs(semitones), 90) < 0.25
+
+
+@pytest.mark.parametrize("onset", [vowel(143, 1), throat(glottis(143, 1, alternation=0.3)), throat(glottis(143, 1))])
+def test_a_first_note_an_octave_below_the_singer_starts_an_octave_up(onset, voice):
+    singer = voice.singer_record("alto")
+    singer = replace(singer, range_hz=torch.tensor([[220, 299, 400, 20_000]], dtype=torch.float64))
+    stream = voice.stream(RATE, singer, "auto")
+    shifts = set()
+    for block in np.concatenate([silence(0.2), onset]).reshape(-1, 441):
+        stream.process(block)
+        shifts.add(stream.shift)
+    assert shifts == {0, 12}
+    assert stream.shift == 12
+
+
+@pytest.mark.parametrize("sides", [(1, -1), (0, 1)])
+def test_the_voice_survives_opposite_phase_and_a_silent_side(sides, voice):
+    song = phrase(seconds=1)
+    mono, stereo = (voice.stream(RATE, "alto").process(each) for each in (song, np.outer(song, sides)))
+    assert db(stereo - mono) < db(mono) - 60
+
+
+def test_channels_may_come_and_go_but_not_lie_along_time(voice):
+    song, stream = phrase(seconds=1), voice.stream(RATE, "alto")
+    parts = [each if index % 2 else np.stack([each, each], 1) for index, each in enumerate(np.array_split(song, 9))]
+    sung = np.concatenate([*map(stream.process, parts)])
+    assert np.array_equal(sung, voice.stream(RATE, "alto").process(song))
+    with pytest.raises(MelismaError, match=r"as \[samples, channels\]"):
+        stream.process(np.stack([song, song]))
+
+
+def test_a_blend_lies_between_its_singers(voice):
+    song, stream = phrase(3, 2), voice.stream(RATE, "alto", 7)
+    stream.set(singer="alto:0.5,baritone:0.5")
+    both = spectrum(stream.process(np.pad(song, (0, stream.latency)))[stream.latency :])
+    alto, baritone = (spectrum(live(voice, song, name, 7)) for name in voice.singers)
+    assert np.linalg.norm(both - (alto + baritone) / 2) < np.linalg.norm(alto - baritone) / 4

@@ -1,9 +1,8 @@
-"""Quicker copies of a network for inference on x86 processors, with its weights in fewer bits."""
+"""A quicker copy of a network for inference on x86 processors, in 8-bit integers."""
 
 import copy
 import math
 import platform
-from collections.abc import Callable
 from typing import TypeVar
 
 import torch
@@ -12,24 +11,9 @@ from torch import Tensor, nn
 from melisma.modules.patches import patches
 
 Module = TypeVar("Module", bound=nn.Module)
-Kind = Callable[[Tensor, Tensor | None], nn.Module]  # a linear layer, from its weight and bias
 
 WEIGHT_LEVELS = 127  # either way from zero
 INPUT_LEVELS = 127  # in all; with 8 bits, the sums of two products would overflow on processors without VNNI
-
-
-class PackedLinear(nn.Module):
-    """Weights in half precision, which Whisper's were published in, laid out for FBGEMM. The sums stay in float32.
-
-    For a few frames at a time, where reading the weights takes longer than multiplying by them.
-    """
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        self.packed = torch.ops.quantized.linear_prepack_fp16(weight.clone(), bias)
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        return torch.ops.quantized.linear_dynamic_fp16(hidden, self.packed)
 
 
 class QuantisedLinear(nn.Module):
@@ -53,28 +37,28 @@ class QuantisedLinear(nn.Module):
         )
 
 
-class PackedConv1d(nn.Module):
-    """A convolution as a linear layer of this `kind` on its patches."""
+class QuantisedConv1d(nn.Module):
+    """A convolution as a linear layer on its patches."""
 
-    def __init__(self, layer: nn.Conv1d, kind: Kind = PackedLinear) -> None:
+    def __init__(self, layer: nn.Conv1d) -> None:
         super().__init__()
-        self.linear = kind(layer.weight.flatten(1), layer.bias)
+        self.linear = QuantisedLinear(layer.weight.flatten(1), layer.bias)
         self.kernel, self.stride, self.padding = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
 
     def forward(self, hidden: Tensor) -> Tensor:
         return self.linear(patches(hidden, self.kernel, self.stride, self.padding)).mT
 
 
-def packed(network: Module, kind: Kind = PackedLinear) -> Module:
-    """A copy whose linear layers and plain convolutions are of this `kind`. On other hardware, `network` itself."""
+def quantised(network: Module) -> Module:
+    """A copy whose linear layers and plain convolutions are quantised. On other hardware, `network` itself."""
     if not next(network.parameters()).is_cpu or not _has_kernels():
         return network
     copies: dict[int, nn.Module] = {}
     for layer in network.modules():
         if isinstance(layer, nn.Linear):
-            copies[id(layer)] = kind(layer.weight, layer.bias)
+            copies[id(layer)] = QuantisedLinear(layer.weight, layer.bias)
         elif isinstance(layer, nn.Conv1d) and (layer.dilation, layer.groups) == ((1,), 1):
-            copies[id(layer)] = PackedConv1d(layer, kind)
+            copies[id(layer)] = QuantisedConv1d(layer)
     return copy.deepcopy(network, copies)
 
 

@@ -1,12 +1,9 @@
-"""How the channels of a recording become one: a single voice, or two singers who are panned apart."""
+"""How the channels of a recording become one, if two singers are panned apart in them."""
 
 import numpy as np
 from scipy import fft
 from scipy.ndimage import convolve1d
 
-COHERENT = 0.9  # channels that correlate less would comb-filter each other when added
-SOLO_POWER_RATIO = 10.0
-SOLO_SHARE = 0.05
 HIGHEST_HZ = 4000.0
 IN_PHASE = 0.98  # a panned voice differs between the channels in level alone; a room or a delay changes its phase too
 TOLERANCE_DEGREES = 3
@@ -37,21 +34,3 @@ def duet_weights(histogram: np.ndarray) -> np.ndarray | None:
     angles = np.radians([first, second])
     pans = np.stack([np.cos(angles), np.sin(angles)], 1)
     return np.linalg.solve(pans, pans.max(1)).astype(np.float32)
-
-
-def solo_weights(covariance: np.ndarray, power: np.ndarray) -> np.ndarray:
-    """Average the channels that carry the loudest one's signal, in its polarity, and add any that sings alone."""
-    variance = np.maximum(np.diag(covariance), 1e-30)
-    main = int(np.argmax(variance > 0.99 * variance.max()))
-    correlation = covariance[main] / np.sqrt(variance * variance[main])
-    correlation[main] = 1
-    weights = np.where(np.abs(correlation) >= COHERENT, np.sign(correlation) * np.sqrt(variance), 0)
-    weights /= np.abs(weights).sum()
-    covered = power[:, main].copy()
-    for channel in np.flatnonzero(weights == 0):
-        alone = power[:, channel] > SOLO_POWER_RATIO * covered
-        loud = power[:, channel] > power[:, main].max() / 100
-        if power[alone & loud, channel].sum() > SOLO_SHARE * power[:, main].sum():
-            weights[channel] = 1
-            covered += power[:, channel]
-    return weights.astype(np.float32)

@@ -1,0 +1,282 @@
+"""torch's operations as ONNX nodes, for `Trace`. One that is not here is broken up by torch into ones that are.
+
+Each of `OPERATORS` is given the trace, the tensor that the operation made, and its arguments. It returns the name of
+that tensor in the graph, or None if it is a constant after all.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.nn.functional as F
+from onnx import TensorProto
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from melisma.formats.tracing import Trace
+
+Parts = tuple[Tensor, Tensor]  # real and imaginary
+
+QUANTISED_WEIGHTS = 30_000  # from which a layer gains by it
+WEIGHT_LEVELS = 63  # either way from zero; with more, the sum of two products overflows on processors without VNNI
+
+ARITHMETIC = {
+    **{name: name.title() for name in "abs add cos div exp floor log mul neg pow relu round sigmoid sin".split()},
+    **{name: name.title() for name in "sqrt sub tanh reciprocal gelu".split()},
+    "maximum": "Max",
+    "minimum": "Min",
+    "clamp_min": "Max",
+    "matmul": "MatMul",
+    "bitwise_not": "Not",
+    "bitwise_and": "And",
+    "bitwise_or": "Or",
+    "remainder": "Mod",
+}
+COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual", "eq": "Equal"}
+REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax", "amin": "ReduceMin"}
+
+
+def arithmetic(kind: str, trace: "Trace", made: Tensor, *operands: Any) -> str:
+    return trace.node(kind, *(trace.value(each, made.dtype) for each in operands))
+
+
+def comparison(kind: str, trace: "Trace", made: Tensor, *operands: Any) -> str:
+    return trace.node(kind, *(trace.value(each, torch.result_type(*operands)) for each in operands))
+
+
+def reduction(kind: str, trace: "Trace", made: Tensor, values: Tensor, axes: Any = None, keep: bool = False) -> str:
+    return trace.node(kind, trace.value(values, made.dtype), *[axes] * bool(axes), keepdims=keep)
+
+
+def reshaped(trace: "Trace", made: Tensor, values: Tensor, *how: Any, **options: Any) -> str:
+    name = trace.value(values, made.dtype)
+    return name if made.shape == values.shape else trace.node("Reshape", name, trace.value(made.shape, torch.long))
+
+
+def expanded(trace: "Trace", made: Tensor, values: Tensor, *how: Any, **options: Any) -> str:
+    """Only the axes that grow are named, so that the others may have any size."""
+    before = [0] * (made.ndim - values.ndim) + list(values.shape)
+    grown = [1 if old == new else new for old, new in zip(before, made.shape, strict=True)]
+    return trace.value(values) if made.shape == values.shape else trace.node("Expand", values, grown)
+
+
+def sliced(
+    trace: "Trace", made: Tensor, values: Tensor, axis: int = 0, start: Any = None, stop: Any = None, step: int = 1
+) -> str:
+    start, stop, _ = slice(start, stop).indices(values.shape[axis])
+    is_whole = made.shape == values.shape
+    return trace.value(values) if is_whole else trace.node("Slice", values, [start], [stop], [axis], [step])
+
+
+def transposed(trace: "Trace", made: Tensor, values: Tensor, first: int, second: int) -> str:
+    order = list(range(values.ndim))
+    order[first], order[second] = order[second], order[first]
+    return trace.node("Transpose", values, perm=order)
+
+
+def joined(trace: "Trace", made: Tensor, parts: Sequence[Tensor], axis: int = 0) -> str:
+    first, *others = (trace.value(each, made.dtype) for each in parts)
+    return trace.node("Concat", first, *others, axis=axis) if others else first
+
+
+def indexed(trace: "Trace", made: Tensor, values: Tensor, indices: Sequence[Tensor | None]) -> str:
+    ((axis, rows),) = ((axis, each) for axis, each in enumerate(indices) if each is not None)
+    return trace.node("Gather", values, rows, axis=axis)
+
+
+def unfolded(trace: "Trace", made: Tensor, values: Tensor, axis: int, size: int, step: int) -> str:
+    places = torch.arange(values.shape[axis]).unfold(0, size, step)
+    if len(places) == 1 and axis % values.ndim == values.ndim - 1:
+        return trace.node("Reshape", sliced(trace, made[..., 0, :], values, axis, 0, size), made.shape)
+    order = [each for each in range(made.ndim) if each != axis % values.ndim + 1] + [axis % values.ndim + 1]
+    return trace.node("Transpose", trace.node("Gather", values, places, axis=axis), perm=order)
+
+
+def padded(trace: "Trace", made: Tensor, values: Tensor, sizes: list[int], mode: str = "constant", *_: None) -> str:
+    assert (len(sizes), mode) == (2, "constant")
+    pads = [each for size in sizes for each in [*[0] * (values.ndim - 1), size]]  # ONNX Runtime mishandles `axes`
+    return trace.node("Pad", values, pads) if any(sizes) else trace.value(values)
+
+
+def summed_along(trace: "Trace", made: Tensor, values: Tensor, axis: int) -> str:
+    name = trace.value(values, made.dtype)
+    return name if values.shape[axis] == 1 else trace.node("CumSum", name, axis)
+
+
+def clamped(trace: "Trace", made: Tensor, values: Tensor, low: Any = None, high: Any = None) -> str:
+    name = trace.value(values, made.dtype)
+    if isinstance(low, Tensor) or isinstance(high, Tensor):
+        return trace.node("Min", trace.node("Max", name, low), high)
+    return trace.node("Clip", name, *("" if each is None else trace.value(each, made.dtype) for each in (low, high)))
+
+
+def linear(trace: "Trace", made: Tensor, values: Tensor, weight: Tensor, bias: Tensor | None = None) -> str:
+    if trace.quantises and weight.numel() >= QUANTISED_WEIGHTS:
+        product = _quantised_product(trace, values, weight)
+    else:
+        product = trace.node("MatMul", values, weight.T)
+    return product if bias is None else trace.node("Add", product, bias)
+
+
+def _quantised_product(trace: "Trace", values: Tensor, weight: Tensor) -> str:
+    """In 8-bit integers, since a step spends longer reading its weights than multiplying by them."""
+    scales = weight.detach().abs().amax(1) / WEIGHT_LEVELS + 1e-30
+    levels = trace.node("DynamicQuantizeLinear", values, outputs=3)
+    product = trace.node("MatMulInteger", levels, (weight.T / scales).round().to(torch.int8), f"{levels}.2")
+    return trace.node(
+        "Mul", trace.node("Cast", product, to=TensorProto.FLOAT), trace.node("Mul", f"{levels}.1", scales)
+    )
+
+
+def normalised(
+    trace: "Trace",
+    made: Tensor,
+    values: Tensor,
+    shape: list[int],
+    weight: Any = None,
+    bias: Any = None,
+    epsilon: float = 1e-5,
+    *_: bool,
+) -> str:
+    scale = [torch.ones(shape) if weight is None else weight, *[bias] * (bias is not None)]
+    return trace.node("LayerNormalization", values, *scale, axis=-len(shape), epsilon=epsilon)
+
+
+def convolved(trace: "Trace", made: Tensor, values: Tensor, weight: Tensor, bias: Tensor, *how: list[int]) -> str:
+    usual = [[1], [0], [1]]
+    stride, padding, dilation = list(how) + usual[len(how) :]
+    return trace.node("Conv", values, weight, bias, strides=stride, pads=2 * padding, dilations=dilation)
+
+
+def pooled(trace: "Trace", made: Tensor, values: Tensor, size: list[int], *how: Any) -> str:
+    stride, padding, _, counts_padding = how
+    return trace.node(
+        "AveragePool", values, kernel_shape=size, strides=stride, pads=2 * padding, count_include_pad=counts_padding
+    )
+
+
+OPERATORS: dict[str, Callable[..., str | None]] = {
+    **{name: partial(arithmetic, kind) for name, kind in ARITHMETIC.items()},
+    **{name: partial(comparison, kind) for name, kind in COMPARISONS.items()},
+    **{name: partial(reduction, kind) for name, kind in REDUCTIONS.items()},
+    **dict.fromkeys("view reshape flatten unflatten view_as squeeze clone contiguous detach detach_".split(), reshaped),
+    **dict.fromkeys("alias to _to_copy".split(), reshaped),
+    **dict.fromkeys("zeros_like ones_like full_like new_zeros new_ones new_full".split(), lambda *given, **how: None),
+    "logsumexp": partial(reduction, "ReduceLogSumExp"),
+    "expand": expanded,
+    "slice": sliced,
+    "transpose": transposed,
+    "index": indexed,
+    "unfold": unfolded,
+    "pad": padded,
+    "cumsum": summed_along,
+    "clamp": clamped,
+    "linear": linear,
+    "layer_norm": normalised,
+    "conv1d": convolved,
+    "avg_pool1d": pooled,
+    "unsqueeze": lambda trace, made, values, axis: trace.node("Unsqueeze", values, [axis]),
+    "select": lambda trace, made, values, axis, index: trace.node("Gather", values, index, axis=axis),
+    "index_select": lambda trace, made, values, axis, rows: trace.node("Gather", values, rows, axis=axis),
+    "embedding": lambda trace, made, table, rows, *how: trace.node("Gather", table, rows),
+    "gather": lambda trace, made, values, axis, rows: trace.node("GatherElements", values, rows, axis=axis),
+    "flip": lambda trace, made, values, axes: trace.node("Slice", values, [-1], [-(2**62)], axes, [-1]),
+    "cat": joined,
+    "where": lambda trace, made, flags, *values: trace.node(
+        "Where", flags, *(trace.value(each, made.dtype) for each in values)
+    ),
+    "softmax": lambda trace, made, values, axis: trace.node("Softmax", values, axis=axis),
+    "argmax": lambda trace, made, values, axis: trace.node("ArgMax", values, axis=axis, keepdims=0),
+    "randn": lambda trace, made, shape, **how: trace.node("RandomNormal", shape=shape, seed=float(made.flatten()[0])),
+}
+
+
+def _split(values: Tensor, sizes: int | list[int], axis: int = 0) -> list[Tensor]:
+    total = values.shape[axis]
+    sizes = sizes if isinstance(sizes, list) else [min(sizes, total - start) for start in range(0, total, sizes)]
+    return [values.narrow(axis, sum(sizes[:index]), size) for index, size in enumerate(sizes)]
+
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    return (queries @ keys.mT * scale).softmax(-1) @ values
+
+
+# Operations that are spelt in others.
+REAL_FORMS: dict[str, Callable[..., Any]] = {
+    "rsub": lambda values, other: torch.tensor(other) - values,
+    "square": lambda values: values * values,
+    "log2": lambda values: values.log() / math.log(2),
+    "exp2": lambda values: (values * math.log(2)).exp(),
+    "silu": lambda values: values * values.sigmoid(),
+    "lerp": lambda start, end, share: start + (end - start) * share,
+    "addcmul": lambda start, first, second: start + first * second,
+    "linalg_vector_norm": lambda values, order, *axes: values.square().sum(*axes).sqrt(),
+    "stack": lambda parts, axis=0: torch.cat([each.unsqueeze(axis) for each in parts], axis),
+    "unbind": lambda values, axis=0: [values.select(axis, index) for index in range(values.shape[axis])],
+    "numpy_T": lambda values: values.transpose(0, 1),
+    "split": _split,
+    "split_with_sizes": _split,
+    "scaled_dot_product_attention": _attention,
+}
+
+
+def _dft(
+    parts: Sequence[Tensor], size: int, sign: int, outputs: Callable[[Tensor], Tensor], count: int
+) -> list[Tensor]:
+    """A Fourier transform in two matrix products, which is three times as quick as ONNX Runtime's own.
+
+    The `parts` [T, N] are real, or real and imaginary. It gives the first `count` of each part that `outputs` stacks.
+    """
+
+    def turns(first: int, second: int, period: int) -> Tensor:
+        return (torch.arange(first).double().outer(torch.arange(second)) * (sign * math.tau * 1j / period)).exp()
+
+    across = next(factor for factor in range(math.isqrt(size), size + 1) if size % factor == 0)
+    down, rows = size // across, -(-parts[0].shape[-1] // across)
+    grid = torch.cat([F.pad(each, (0, -each.shape[-1] % across)) for each in parts], -1).view(
+        -1, len(parts) * rows, across
+    )
+    first = torch.cat([turns(down, rows, down) * unit for unit in (1, 1j)[: len(parts)]], 1)
+    columns = (
+        torch.stack([torch.stack([each, each], 1) for each in (first.real, first.imag)]).flatten(0, 2).float() @ grid
+    )
+    twiddles = torch.stack([torch.view_as_real(turns(down, across, size) * unit).mT.flatten(1) for unit in (1, 1j)])
+    turned = (columns.view(-1, *twiddles.shape) * twiddles.float()).sum(1)
+    second = outputs(torch.cat([turns(across, -(-count // down), across) * unit for unit in (1, 1j)])).float()
+    made = (second.mT.flatten(0, 1) @ turned.mT).view(len(grid), len(second), -1)
+    return [each[:, :count] for each in made.unbind(1)]
+
+
+def _rfft(values: Tensor, size: int | None = None) -> Parts:
+    size = size or values.shape[-1]
+    real, imaginary = _dft([values], size, -1, lambda each: torch.stack([each.real, each.imag]), size // 2 + 1)
+    return real, imaginary
+
+
+def _irfft(spectrum: Parts, size: int) -> Tensor:
+    twice = torch.tensor([1.0] + [2.0] * (size // 2 - 1) + [1.0]) / size
+    return _dft([each * twice for each in spectrum], size, 1, lambda each: each.real[None], size)[0]
+
+
+def _product(first: Any, second: Any) -> Parts:
+    if not isinstance(second, tuple):
+        return first[0] * second, first[1] * second
+    (a, b), (c, d) = first, second
+    return a * c - b * d, a * d + b * c
+
+
+# These take and give complex tensors as their `Parts`.
+COMPLEX_FORMS: dict[str, Callable[..., Any]] = {
+    "complex": lambda real, imaginary: (real, imaginary),
+    "real": lambda parts: parts[0],
+    "imag": lambda parts: parts[1],
+    "add": lambda first, second: (first[0] + second[0], first[1] + second[1]),
+    "mul": _product,
+    "alias": lambda parts: parts,
+    "index": lambda parts, rows: tuple(each[tuple(rows)] for each in parts),
+    "slice": lambda parts, *how: tuple(torch.ops.aten.slice(each, *how) for each in parts),
+    "fft_rfft": _rfft,
+    "fft_irfft": _irfft,
+}

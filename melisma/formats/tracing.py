@@ -1,0 +1,145 @@
+"""From a function of tensors of fixed shapes to ONNX graphs, by recording the operations of one call.
+
+torch's exporter takes most of a minute over a stream's step, which is compiled whenever a stream starts. This takes
+under a second. Whatever does not depend on an input is computed once, and stored as a constant.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from melisma.errors import MelismaError
+from melisma.formats.operators import COMPLEX_FORMS, OPERATORS, REAL_FORMS
+
+OPSET, IR_VERSION = 20, 9
+TYPES = {
+    torch.float32: onnx.TensorProto.FLOAT,
+    torch.int64: onnx.TensorProto.INT64,
+    torch.bool: onnx.TensorProto.BOOL,
+}
+
+
+class Trace(TorchDispatchMode):
+    """A complex tensor is kept as two real ones, which ONNX Runtime is far quicker with than with a last axis of 2."""
+
+    def __init__(self, quantises: bool = False) -> None:
+        """If it `quantises`, the large linear layers are stored and run in 8-bit integers."""
+        super().__init__()
+        self.quantises = quantises
+        self._inputs: dict[str, onnx.ValueInfoProto] = {}
+        self._nodes: dict[str, onnx.NodeProto] = {}  # by their first output
+        self._constants: dict[str, onnx.TensorProto] = {}
+        self._made: dict[object, str] = {}  # so that nothing is stored or computed twice
+        self._traced: dict[int, tuple[Tensor, Any]] = {}  # by id: the tensor itself, and its name or its two parts
+        self._views: set[int] = set()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch would import its compiler, which takes seconds
+
+    def input(self, name: str, example: Tensor, free_axis: int | None = None) -> Tensor:
+        shape = [f"{name}_size" if axis == free_axis else size for axis, size in enumerate(example.shape)]
+        self._inputs[name] = helper.make_tensor_value_info(name, TYPES[example.dtype], shape)
+        self._traced[id(example := example.clone())] = example, name
+        return example
+
+    def record(self, function: Callable[[], Mapping[str, Tensor]]) -> Mapping[str, Tensor]:
+        with torch.inference_mode(), self:  # which keeps `linear`, `matmul` and `layer_norm` whole
+            return function()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        if name != "randn" and not any(id(each) in self._traced for each in tensors):
+            return func(*args, **kwargs)
+        if name.endswith("_") and not name.endswith("__") and id(args[0]) not in self._views:
+            with self:
+                changed = getattr(torch.ops.aten, name[:-1])(*args, **kwargs)
+            self._traced[id(args[0])] = args[0].copy_(changed), self._traced[id(changed)][1]
+            return args[0]
+        if name in {"complex", "real", "imag", "fft_rfft", "fft_irfft"} or any(each.is_complex() for each in tensors):
+            return self._on_parts(name, func(*args, **kwargs), args)
+        if name not in OPERATORS:
+            with self:
+                made = (REAL_FORMS.get(name) or func.decompose)(*args, **kwargs)
+            if made is NotImplemented:
+                raise MelismaError(f"This model cannot be compiled for a stream, since it uses {func}.")
+            return made
+        made = func(*args, **kwargs)
+        if (value := OPERATORS[name](self, made, *args, **kwargs)) is not None:
+            self._traced[id(made)] = made, value
+            self._views |= {id(made)} if func.is_view and made is not args[0] else set()
+        return made
+
+    def _on_parts(self, name: str, made: Tensor, args: Sequence[Any]) -> Tensor:
+        parts = [self._parts(each) if isinstance(each, Tensor) and each.is_complex() else each for each in args]
+        with self:
+            found = COMPLEX_FORMS[name](*parts)
+        if made.is_complex():
+            self._traced[id(made)] = made, found
+        return made if made.is_complex() else found
+
+    def _parts(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
+        return self._traced[id(tensor)][1] if id(tensor) in self._traced else (tensor.real, tensor.imag)
+
+    def value(self, given: Any, dtype: torch.dtype | None = None) -> str:
+        """The name of a tensor, a number or a list of them, as that type."""
+        if isinstance(given, str):
+            return given
+        if id(given) in self._traced:
+            name = self._traced[id(given)][1]
+            return name if dtype in {None, given.dtype} else self.node("Cast", name, to=TYPES[dtype or given.dtype])
+        array = torch.as_tensor(given, dtype=dtype).detach().numpy()
+        name = self._made.setdefault((array.dtype, array.shape, array.tobytes()), f"c{len(self._made)}")
+        if name not in self._constants:
+            self._constants[name] = numpy_helper.from_array(array, name)
+        return name
+
+    def node(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
+        """The name of its first output. The others have that name with ".1" and so on."""
+        names = [self.value(each) for each in inputs]
+        name = self._made.setdefault((kind, *names, repr(attributes)), f"v{len(self._made)}")
+        if name not in self._nodes:
+            self._nodes[name] = helper.make_node(
+                kind, names, [name, *(f"{name}.{n}" for n in range(1, outputs))], **attributes
+            )
+        return name
+
+    def graphs(self, outputs: Mapping[str, Tensor], steady: Collection[str], prefix: str) -> tuple[bytes, bytes]:
+        """Two models. The first has all that follows from the `steady` inputs alone, and feeds the second.
+
+        What it hands over is numbered after the `prefix`.
+        """
+        ends = [helper.make_node("Identity", [self.value(each)], [name]) for name, each in outputs.items()]
+        wanted, nodes = {node.input[0] for node in ends}, []
+        for node in reversed(self._nodes.values()):
+            if node.output[0] in wanted:
+                wanted.update(node.input)
+                nodes.append(node)
+        settled, early, late = {"", *steady, *self._constants}, list[onnx.NodeProto](), list[onnx.NodeProto]()
+        for node in [*reversed(nodes), *ends]:
+            is_settled = bool(node.input) and settled.issuperset(node.input) and node.output[0] not in outputs
+            (early if is_settled else late).append(node)
+            settled.update(node.output if is_settled else ())
+        handed = sorted({name for node in late for name in node.input} & (settled - {"", *self._constants}))
+        names = {old: f"{prefix}{index}" for index, old in enumerate(handed)}
+        early += [helper.make_node("Identity", [old], [new]) for old, new in names.items()]
+        for node in late:
+            node.input[:] = [names.get(name, name) for name in node.input]
+        untyped = [*map(helper.make_empty_tensor_value_info, names.values())]
+        first = onnx.shape_inference.infer_shapes(self._model(early, [self._inputs[name] for name in steady], untyped))
+        inputs = [each for name, each in self._inputs.items() if name not in steady] + list(first.graph.output)
+        described = [helper.make_tensor_value_info(k, TYPES[v.dtype], v.shape) for k, v in outputs.items()]
+        return first.SerializeToString(), self._model(late, inputs, described).SerializeToString()
+
+    def _model(self, nodes: list[onnx.NodeProto], inputs: list[Any], outputs: list[Any]) -> onnx.ModelProto:
+        used = {name for node in nodes for name in node.input}
+        constants = [each for name, each in self._constants.items() if name in used]
+        graph = helper.make_graph(nodes, "melisma", inputs, outputs, constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
