@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from matplotlib.image import imsave
 
@@ -82,9 +83,7 @@ class Converter:
                 found = scan_audio(open_audio(path))
                 lufs = loudness_lufs(found.mono(), found.source.sample_rate)
                 tracks.append(Track(name, named(path), lufs, _notes(melody, rate) if melody else []))
-        low, high = (
-            round(float(each)) for each in to_midi(torch.tensor([done.singer.low_hz, done.singer.high_hz]).numpy())
-        )
+        low, high = map(int, to_midi(np.array([done.singer.low_hz, done.singer.high_hz])).round())
         return Result(
             title=f"{singer}, {moved}",
             tracks=tracks,

@@ -1,45 +1,39 @@
 """The tab that keeps songs and converts them: from the song, by the voice, to the results."""
 
-import hashlib
-import logging
 import secrets
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
 from melisma.app import options
+from melisma.app.batch import Batch, Notes
 from melisma.app.controls import FILE_HEIGHT, Controls, note, voice_settings
-from melisma.app.converter import Converter, Decorator, overheard, with_roles
+from melisma.app.converter import Decorator
 from melisma.app.messages import MISTAKES, paragraphs, warning
 from melisma.app.songs import Song
 from melisma.app.studio import PRIVATE, QUEUED, QUIET, Studio, step
 from melisma.audio.reading import open_audio, refuse_longer
-from melisma.config.conversion import Settings
 from melisma.data.synthetic import write_example, write_example_reference
-from melisma.errors import MelismaError
 from melisma.formats.preset import load_preset
-from melisma.io.atomic import atomic
-from melisma.io.hub import DOWNLOADING
-from melisma.io.paths import file_digest, remove
+from melisma.io.paths import remove
 from melisma.io.text import write_text
 
 MAX_FILES = 20
 Updates = dict[Any, Any]  # by component
 
 
-class CancelledError(Exception):
-    pass
-
-
 class ConvertTab:
     def __init__(self, studio: Studio, on_gpu: Decorator | None) -> None:
         self.studio, self.library = studio, studio.library
-        self._sing = on_gpu(self._converted) if on_gpu else self._converted
+
+        def sing(batch: Batch, progress: gr.Progress) -> Notes:
+            return batch.sung(studio, lambda share, words: progress(share, words))
+
+        self._sing = on_gpu(sing) if on_gpu else sing
         first = next(iter(self.library.singing()))
         self.controls = Controls(own := voice_settings(self.library.entry(first).config()))
         with gr.Row():
@@ -53,21 +47,14 @@ class ConvertTab:
             with gr.Column(scale=3, min_width=320):
                 step(3, "Result")
                 with gr.Row():
-                    button, self.cancel = (
-                        gr.Button("Convert", variant="primary", scale=3),
-                        gr.Button("Cancel", visible=False),
-                    )
+                    button = gr.Button("Convert", variant="primary", scale=3)
+                    self.cancel = gr.Button("Cancel", visible=False)
                 self.status, self.results = gr.HTML(elem_id="status", elem_classes="note"), gr.HTML(elem_id="results")
                 self._lay_out_removal()
         self.controls["voice"], self._depending = self.voice, list(own)
-        self.shown = [self.songs, self.results, self.removal, self.question, self.confirmation, self.status]
-        self.outputs = [
-            *self.shown,
-            self.song_note,
-            self.voice_note,
-            *self.controls.notes.values(),
-            *self.controls.values(),
-        ]
+        shown = [self.songs, self.results, self.removal, self.question, self.confirmation, self.status]
+        notes = [self.song_note, self.voice_note, *self.controls.notes.values()]
+        self.outputs = [*shown, *notes, *self.controls.values()]
         self._listen(button)
 
     def _lay_out_song(self) -> None:
@@ -85,10 +72,8 @@ class ConvertTab:
         self.songs = gr.Dropdown([], multiselect=True, label="Songs", info=kept, visible=False, elem_id="songs")
 
     def _lay_out_removal(self) -> None:
-        self.removal, self.question = (
-            gr.Button("Remove…", size="sm", visible=False, elem_id="remove-songs"),
-            note("removal"),
-        )
+        self.removal = gr.Button("Remove…", size="sm", visible=False, elem_id="remove-songs")
+        self.question = note("removal")
         with gr.Row(visible=False) as self.confirmation:
             self.remove, self.keep = gr.Button("Remove for good", variant="stop"), gr.Button("Keep")
 
@@ -131,10 +116,8 @@ class ConvertTab:
         if len(songs) == 1 and (values := songs[0].settings()):
             values |= {name: self._as_upload(each) for name, each in values.items() if isinstance(each, Path)}
             if (voice := values.pop("voice")) not in self.library.singing():
-                values, voice = (
-                    {k: v for k, v in values.items() if k not in self._depending},
-                    next(iter(self.library.singing())),
-                )
+                voice = next(iter(self.library.singing()))
+                values = {name: value for name, value in values.items() if name not in self._depending}
             updates |= self._voice_with(voice, values)
         return updates
 
@@ -193,21 +176,16 @@ class ConvertTab:
     def convert(self, data: Updates, request: gr.Request, progress: gr.Progress = gr.Progress()) -> Updates:  # noqa: B008
         values = {name: data[control] for name, control in self.controls.items() if name != "preset"}
         values |= {name: Path(values[name]) for name in options.FILES if values[name]}
-        cleared = dict.fromkeys(
-            [self.song_note, *(self.controls.notes[name] for name in [*options.FILES, "sections"])], ""
-        )
         if not 0 < len(songs := self._chosen(data[self.songs], request)) <= MAX_FILES:
-            return {
-                self.song_note: (words := warning(f"Upload, record or choose from 1 to {MAX_FILES} songs.")),
-                self.status: words,
-            }
+            words = warning(f"Upload, record or choose from 1 to {MAX_FILES} songs.")
+            return {self.song_note: words, self.status: words}
         progress(0, "Converting")
-        before, notes = (
-            [song.results() for song in songs],
-            self._sing(values, songs, self._cancelled(request), progress),
-        )
+        before = [song.results() for song in songs]
+        notes = dict.fromkeys([*options.FILES, "sections"], "")
+        notes |= self._sing(Batch(values, songs, self._cancelled(request)), progress)
         shown = {} if before == [song.results() for song in songs] else self._showing(data[self.songs], request)
-        return cleared | shown | {self.controls.notes.get(name, self.status): words for name, words in notes.items()}
+        placed = {self.controls.notes.get(name, self.status): words for name, words in notes.items()}
+        return shown | placed | {self.song_note: ""}
 
     def convert_example(self, data: Updates, request: gr.Request, progress: gr.Progress = gr.Progress()) -> Updates:  # noqa: B008
         """Both the phrase and the reference are synthesised, and nobody's voice."""
@@ -218,59 +196,6 @@ class ConvertTab:
         if data[self.voice] == self.library.REFERENCE and not data[reference]:
             added[reference] = data[reference] = str(write_example_reference(home / "synthesised alto.wav"))
         return added | self.convert(data | {self.songs: added[self.songs]["value"]}, request, progress)
-
-    def _converted(
-        self, values: dict[str, Any], songs: list[Song], cancelled: Path, progress: gr.Progress
-    ) -> dict[str, str]:
-        """What to say, as HTML, by the control that it is about. The results are left in the songs."""
-        notes, made, chosen = {"status": ""}, 0, dict[str, Any]()
-        try:
-            with overheard(logging.INFO, lambda words: progress(0, words), DOWNLOADING):
-                entry = self.library.entry(values["voice"])
-                if entry.config().model.is_base and not values["reference"]:
-                    return dict.fromkeys(["reference", "status"], warning("Upload a reference clip first."))
-                chosen = options.options_of(values, entry.config())
-                if values["sections"].strip():
-                    write_text(sections := cancelled.with_name("sections.txt"), values["sections"])
-                    chosen["sections"] = sections
-                converter = Converter(self.library.voice(entry.key), self.studio.limits, entry.own_title)
-                chosen = _with_shared_octave(converter, chosen, songs)
-                label, inputs = f"{entry.title}; {options.in_words(chosen)}", _digest(values, chosen, entry.changed)
-                for number, song in enumerate(songs):
-
-                    def report(share: float, number: int = number) -> None:
-                        if cancelled.exists():
-                            raise CancelledError
-                        progress((number + share) / len(songs), "Converting")
-
-                    song.keep_settings(values)
-                    if inputs not in {each.inputs for each in song.results().values()}:  # as after a double tap
-                        try:
-                            report(0)
-                            with atomic(song.new_result()) as folder:
-                                result = converter(song, folder, chosen, report, values["suffix"])
-                                replace(result, settings=label, inputs=inputs).save(folder)
-                            made += 1
-                        except MISTAKES as error:
-                            self._place(notes, error, song, chosen, values)
-        except CancelledError:
-            return {"status": paragraphs("Cancelled. Earlier results stay.")}
-        except MISTAKES as error:
-            self._place(notes, error, songs[0], chosen, values)
-        if made or not notes["status"]:
-            notes["status"] = paragraphs("Done." if made else "Done. That result is here already.") + notes["status"]
-        return notes
-
-    def _place(
-        self, notes: dict[str, str], error: Exception, song: Song, chosen: Mapping[str, Any], values: Mapping[str, Any]
-    ) -> None:
-        """Under the button, and beside the file that caused it."""
-        files = {name: values[name] for name in options.FILES} | {"sections": chosen.get("sections")}
-        cause = next((name for name, file in files.items() if file and str(file) in str(error)), None)
-        is_plain = type(error) is MelismaError
-        words = self.studio.warning(MelismaError(with_roles(str(error), song, chosen)) if is_plain else error)
-        notes["status"] += words * (words not in notes["status"])
-        notes |= {cause: words} if cause else {}
 
     def _added(self, uploads: Mapping[Path, str | None], request: gr.Request, restores: bool = True) -> Updates:
         keys, problems = [], ""
@@ -288,16 +213,13 @@ class ConvertTab:
     def _showing(self, keys: list[str], request: gr.Request) -> Updates:
         songs, chosen = self.studio.shelf(request).songs(), self._chosen(keys, request)
         choices, value = [(song.source.name, key) for key, song in songs.items()], [song.folder.name for song in chosen]
-        listing = gr.update(choices=choices, value=value, visible=bool(songs))
-        updates = [
-            listing,
-            self.studio.views.songs(chosen),
-            gr.update(visible=bool(chosen)),
-            "",
-            gr.update(visible=False),
-            "",
-        ]
-        return dict(zip(self.shown, updates, strict=True))
+        return {
+            self.songs: gr.update(choices=choices, value=value, visible=bool(songs)),
+            self.results: self.studio.views.songs(chosen),
+            self.removal: gr.update(visible=bool(chosen)),
+            self.confirmation: gr.update(visible=False),
+            **dict.fromkeys([self.question, self.status], ""),
+        }
 
     def _voice_with(self, key: str, values: Mapping[str, Any]) -> Updates:
         entry = self.library.entry(key)
@@ -314,16 +236,3 @@ class ConvertTab:
 
     def _cancelled(self, request: gr.Request) -> Path:
         return self.studio.visit(request) / "cancelled"
-
-
-def _with_shared_octave(converter: Converter, chosen: dict[str, Any], songs: Sequence[Song]) -> dict[str, Any]:
-    if not (settings := Settings.of({key: chosen[key] for key in chosen.keys() - {"backing"}})).is_shift_shared:
-        return chosen
-    files = [song.audio for song in songs]
-    octave = converter.voice.shared_shift(files, settings.singer, settings.reference, settings.separate)
-    return chosen | {"shift": octave + settings.offset}
-
-
-def _digest(values: Mapping[str, Any], chosen: Mapping[str, Any], weights_changed: int) -> str:
-    named = {name: file_digest(value) if isinstance(value, Path) else value for name, value in values.items()}
-    return hashlib.sha256(ascii([sorted(named.items()), chosen["shift"], weights_changed]).encode()).hexdigest()

@@ -56,10 +56,9 @@ class Entry:
 
     def status(self) -> JobStatus:
         """A run from a terminal that was finished without a record of its progress counts as finished."""
-        job = self.job
-        return (
-            job.status() if job and (job.is_studios or job.has_progress or not self.folder) else JobStatus("finished")
-        )
+        if (job := self.job) and (job.is_studios or job.has_progress or not self.folder):
+            return job.status()
+        return JobStatus("finished")
 
     def state(self) -> str:
         if (state := self.status().state) != "finished":
@@ -90,11 +89,8 @@ class Library:
 
         Unless it `is_private`, it has of those only the ones that were made or imported through it.
         """
-        self.given, self.root, self.is_private = (
-            {f"named/{name}": each for name, each in given.items()},
-            root,
-            is_private,
-        )
+        self.given = {f"named/{name}": each for name, each in given.items()}
+        self.root, self.is_private = root, is_private
         self._own, self._lock = set[Path](), threading.Lock()
         self._load = lru_cache(LOADED_VOICES)(lambda folder, changed: load(folder))
 

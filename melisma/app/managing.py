@@ -52,17 +52,9 @@ class VoicesTab:
                     self.stop, self.resume = (gr.Button(title, visible=False) for title in ("Stop", "Resume"))
                     self.sample = gr.Button("Hear a sample", visible=False)
                 self.note, self.card = note("voices"), gr.HTML(elem_id="card")
-                self.outputs: list[Any] = [
-                    self.voice,
-                    self.state,
-                    self.stop,
-                    self.resume,
-                    self.sample,
-                    self.note,
-                    self.card,
-                ]
                 self.seen = gr.State({})
-                self.outputs.append(self.seen)
+                self._watched = [self.voice, self.state, self.stop, self.resume, self.sample, self.card, self.seen]
+                self.outputs: list[Any] = [*self._watched, self.note]
                 if studio.can_manage:
                     self._lay_out_changes()
         self.voice.input(self.show, self.voice, self.outputs, **QUIET)
@@ -85,19 +77,13 @@ class VoicesTab:
             self.change_note = note("changes")
             with gr.Row(visible=False) as self.confirmation:
                 self.remove_button, self.keep = gr.Button("Remove it for good", variant="stop"), gr.Button("Keep it")
-        self.outputs += [
-            self.archive,
-            self.import_note,
-            self.training_on,
-            self.takes.files,
-            self.singer,
-            self.train_note,
-        ]
+        self.outputs += [self.archive, self.import_note]
+        self.outputs += [self.training_on, self.takes.files, self.singer, self.train_note]
         self.outputs += [self.changes, self.naming, self.title, self.removal, self.change_note, self.confirmation]
 
     def _listen(self) -> None:
         voice, outputs = self.voice, self.outputs
-        gr.Timer(POLL_SECONDS).tick(self.watch, [voice, self.seen], outputs[:8], **QUIET)
+        gr.Timer(POLL_SECONDS).tick(self.watch, [voice, self.seen], self._watched, **QUIET)
         self.stop.click(self.stop_training, voice, outputs, **QUIET)
         self.resume.click(self.resume_training, voice, outputs, **QUIET)
         self.archive.upload(self.unpack, self.archive, outputs, **QUIET)
@@ -177,9 +163,8 @@ class VoicesTab:
             entry, takes = self.library.entry(key), list(map(Path, files or []))
             seconds = usable_seconds([*entry.takes, *takes])
             named = {} if entry.takes else {"data": {"singer": singer}}
-            return self.library.train_on(
-                key, takes, named | {"train": {"max_minutes": minutes or tuning_minutes(seconds / 60)}}
-            )
+            length = {"max_minutes": minutes or tuning_minutes(seconds / 60)}
+            return self.library.train_on(key, takes, named | {"train": length})
 
         return self._tried(start, self.train_note)
 
@@ -188,9 +173,8 @@ class VoicesTab:
 
     def pack(self, key: str) -> Updates:
         try:
-            archive = (
-                self.studio.scratch / secrets.token_hex(20) / f"{plain_file_name(self.library.entry(key).title)}.zip"
-            )
+            name = plain_file_name(self.library.entry(key).title)
+            archive = self.studio.scratch / secrets.token_hex(20) / f"{name}.zip"
             pack_voice(self.library.weights(key), archive)
         except MISTAKES as error:
             return {self.change_note: self.studio.warning(error)}

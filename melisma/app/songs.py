@@ -101,9 +101,8 @@ class Song:
                     shutil.copyfile(given[name], scratch)
         controls = {name: value for name, value in values.items() if name not in files}
         write_json(self.folder / SETTINGS, FORMAT.stamped({"controls": controls, "files": files}))
-        for old in set(self.folder.glob("files/*")) - {
-            (self.folder / "files" / file).parent for file in files.values()
-        }:
+        kept = {(self.folder / "files" / file).parent for file in files.values()}
+        for old in set(self.folder.glob("files/*")) - kept:
             remove(old)
 
 

@@ -74,12 +74,10 @@ class Stream:
         waiting = np.concatenate([self._input, block])
         # The resampler is fed at the same samples whatever the blocks, so that even its rounding is the same.
         while (due := math.ceil((self._steps + 1) * self.block_size) + self._to_mel.held - self._taken) <= len(waiting):
-            audio, waiting = (
-                np.concatenate([self._resampled, self._to_mel(self._downmix(waiting[:due]))]),
-                waiting[due:],
-            )
+            audio = np.concatenate([self._resampled, self._to_mel(self._downmix(waiting[:due]))])
             made.append(self._from_mel(self._step(audio[: self._size])))
-            self._resampled, self._steps, self._taken = audio[self._size :], self._steps + 1, self._taken + due
+            waiting, self._resampled = waiting[due:], audio[self._size :]
+            self._steps, self._taken = self._steps + 1, self._taken + due
         output = np.concatenate(made)
         self._input, self._output = waiting.copy(), output[len(block) :].copy()
         return output[: len(block)]
@@ -91,11 +89,8 @@ class Stream:
             cue.runner.sing_as(cue.singer)
             self._cue = cue
         request, runner, _ = cue
-        runner.audio[:], runner.shift[:], runner.bandwidth[:] = (
-            audio,
-            self.shift + self._tuner.semitones,
-            self._bandwidth.hz,
-        )
+        runner.audio[:], runner.bandwidth[:] = audio, self._bandwidth.hz
+        runner.shift[:] = self.shift + self._tuner.semitones
         runner()
         self._octave.add(runner.pitch)
         self._tuner.add(runner.pitch, request.tuning)
