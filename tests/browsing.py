@@ -54,17 +54,14 @@ def visiting(address, viewport, **settings):
         expect(page.locator("#results .song, #results .empty").first).to_be_visible()
         yield page
         assert errors == []
-        assert (page.title(), page.locator("img[src=x]").count()) == ("Melisma", 0)
+        expect(page).to_have_title("Melisma", timeout=5000)
+        assert page.locator("img[src=x]").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
 
 
 def press(page, name, role="button"):
-    page.get_by_role(
-        role,
-        name=name,
-        exact=role != "button"
-        or name in {"Convert", "Train", "Train on", "Rename", "Stop", "Play", "Cancel", "Resume"},
-    ).click()
+    is_prefix_of_others = name in {"Convert", "Train", "Train on", "Rename", "Stop", "Play", "Cancel", "Resume"}
+    page.get_by_role(role, name=name, exact=role != "button" or is_prefix_of_others).click()
 
 
 def choose(page, label, option):

@@ -33,6 +33,7 @@ def build_page(studio: Studio, on_gpu: Decorator | None = None) -> gr.Blocks:
     `on_gpu` wraps a conversion, for a host that lends a GPU call by call.
     """
     with UploadsOnly(title="Melisma", analytics_enabled=False) as page:
+        _add_endpoint(studio, on_gpu)  # first, or an event of the page would take its name
         gr.HTML(MASTHEAD)
         with gr.Tabs() as tabs:
             with gr.Tab("Songs") as songs_tab:
@@ -48,7 +49,6 @@ def build_page(studio: Studio, on_gpu: Decorator | None = None) -> gr.Blocks:
                     [tabs, *voices.outputs],
                     **QUIET,
                 )
-        _add_endpoint(studio, on_gpu)
         page.load(songs.load, None, songs.outputs, **QUIET)
         songs_tab.select(songs.revisit, songs.voice, songs.outputs, preprocess=False, **QUIET)
         voices_tab.select(voices.show, voices.voice, voices.outputs, preprocess=False, **QUIET)

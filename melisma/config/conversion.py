@@ -13,7 +13,7 @@ from melisma.errors import MelismaError
 
 AUTOMATIC = re.compile(r"(?:auto|shared)([+-]\d+(?:\.\d+)?)?")
 MAX_SHIFT = 48.0  # semitones
-LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS = 12.0, 23.0
+LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS = 23.0, 23.0
 MAX_HARMONIES = MAX_DOUBLES = 8
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 MIDI_NAME = rf".*?(?:{'|'.join(map(re.escape, MIDI_SUFFIXES))})"

@@ -39,11 +39,11 @@ class Envelope(nn.Module):
         """Positive [..., T, M] to their mean over the stretch of `width_hz` [..., T] around each band."""
         step = ((width_hz / NARROWEST_HZ).log2().clamp(0, OCTAVES) * STEPS_PER_OCTAVE + 0.5).long()
         amount, ends = values * self.widths, F.embedding(step, self.ends)
-        if is_streaming():  # for a few frames, a matrix takes fewer operations
-            low, high = (
-                (each[..., None, :] - torch.arange(len(self.widths))[:, None]).clamp(0, 1) for each in ends.chunk(2, -1)
-            )
-            return ((amount[..., None, :] @ (high - low))[..., 0, :] + 1e-30) / F.embedding(step, self.spans)
+        if is_streaming():  # one sum in double precision takes fewer operations, but not every GPU has that
+            whole = ends.floor()
+            band, amount = whole.long().expand(*amount.shape[:-1], -1), amount.double()
+            low, high = (amount.cumsum(-1).gather(-1, band) + (ends - whole - 1) * amount.gather(-1, band)).chunk(2, -1)
+            return ((high - low).maximum(amount / 2).float() + 1e-30) / F.embedding(step, self.spans)
         band = ends.long().expand(*amount.shape[:-1], -1)
         part = (ends - ends.floor()) * amount.gather(-1, band)
         # Summed from whichever end holds less, or rounding would lose the faint bands.

@@ -109,10 +109,8 @@ class MelTransform(nn.Module):
         first, middle = self.config.fft_size - size, self.config.fft_size // 2
         window = torch.cat([torch.hann_window(2 * (middle - first))[: middle - first], self.window[middle:]])
         summed = F.pad(window * self.window[first:], (0, -size % hop)).view(-1, hop).sum(0).repeat(size // hop + 1)
-        audio, tail = (
-            torch.fft.irfft(spectrum, self.config.fft_size)[:, first:] * (window / summed[:size]),
-            Carried(size - hop),
-        )
+        audio = torch.fft.irfft(spectrum, self.config.fft_size)[:, first:] * (window / summed[:size])
+        tail = Carried(size - hop)
         placed = (F.pad(audio[index], (index * hop, (frames - 1 - index) * hop)) for index in range(frames))
         tail.keep_final(total := sum(placed, F.pad(tail.value, (0, frames * hop))))
         return total[: frames * hop]

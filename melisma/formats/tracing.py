@@ -20,6 +20,7 @@ from melisma.formats.operators import COMPLEX_FORMS, OPERATORS, REAL_FORMS
 OPSET, IR_VERSION = 20, 9
 TYPES = {
     torch.float32: onnx.TensorProto.FLOAT,
+    torch.float64: onnx.TensorProto.DOUBLE,
     torch.int64: onnx.TensorProto.INT64,
     torch.bool: onnx.TensorProto.BOOL,
 }
@@ -43,8 +44,8 @@ class Trace(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # or torch would import its compiler, which takes seconds
 
-    def input(self, name: str, example: Tensor, free_axis: int | None = None) -> Tensor:
-        shape = [f"{name}_size" if axis == free_axis else size for axis, size in enumerate(example.shape)]
+    def input(self, name: str, example: Tensor, free_axes: Collection[int] = ()) -> Tensor:
+        shape = [f"{name}_{axis}" if axis in free_axes else size for axis, size in enumerate(example.shape)]
         self._inputs[name] = helper.make_tensor_value_info(name, TYPES[example.dtype], shape)
         self._traced[id(example := example.clone())] = example, name
         return example

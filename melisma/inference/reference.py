@@ -22,7 +22,7 @@ from melisma.io.console import log
 from melisma.io.devices import upload
 from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import Features
-from melisma.modules.memory import evenly
+from melisma.modules.memory import evenly, padded
 from melisma.modules.reference import ReferenceFrames
 from melisma.modules.singers import SingerRecord
 
@@ -45,8 +45,10 @@ def frames_of(clips: Sequence[Features], bandwidths: Sequence[float], mel: MelCo
 def record_of(model: SVCModel, clips: Sequence[Features], bandwidths: Sequence[float], mel: MelConfig) -> SingerRecord:
     """What a base model makes of them. Its memory has one size, however long they are."""
     record = model.singer_from(frames_of(clips, bandwidths, mel))
-    slots = model.config.memory.slots
-    return replace(record, memory=evenly(record.memory[0, 0], slots)[None, None]) if slots else record
+    if not (slots := model.config.memory.slots):
+        return record
+    frames = record.memory[0, 0]
+    return replace(record, memory=padded(evenly(frames, min(len(frames), slots)), slots)[None, None])
 
 
 def analyse_reference(source: Source, extractor: FeatureExtractor, model: SVCModel) -> tuple[Singer, SingerRecord]:

@@ -42,6 +42,7 @@ from melisma.io.devices import pick_device
 from melisma.io.text import composed
 from melisma.models.objectives import check_steps
 from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.modules.memory import without_empty
 from melisma.modules.singers import SingerRecord
 from melisma.music.ranges import octave_shift
 from melisma.music.tuning import Tuning
@@ -239,7 +240,9 @@ class Voice:
         if settings.excitation in {"singer", "source"} and not isinstance(self.vocoder, WeightlessVocoder):
             remedy = f"For the {settings.excitation}'s, add --vocoder {WEIGHTLESS}."
             raise MelismaError(f"A neural vocoder makes its own excitation. {remedy}")
-        request = Request(settings, *self._singer_of(settings), sampling, tuning, curve)
+        singer, record, shares = self._singer_of(settings)
+        record = replace(record, memory=without_empty(record.memory))
+        request = Request(settings, singer, record, shares, sampling, tuning, curve)
         if settings.sharpen is not None:
             return request
         sharpen = (SHARPEN_WITH_MEMORY if request.has_memory else SHARPEN) * self._is_native

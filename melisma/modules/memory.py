@@ -142,9 +142,23 @@ def sampled(frames: Tensor, slots: int) -> Tensor:
     starts = torch.arange(0, max(len(frames) - SLOT_FRAMES + 1, 1), SLOT_PERIOD, device=frames.device)
     starts = evenly(starts, min(len(starts), slots))
     rows = (starts[:, None] + torch.arange(SLOT_FRAMES, device=frames.device)).clamp(max=len(frames) - 1)
-    moments, empty = frames[rows].mean(1), frames.new_zeros(slots - len(starts), frames.shape[1])
+    moments = frames[rows].mean(1)
+    return padded(moments[moments[:, -1].argsort()], slots)
+
+
+def padded(used: Tensor, slots: int) -> Tensor:
+    """[R, W] to [K, W], with empty slots after them."""
+    empty = used.new_zeros(slots - len(used), used.shape[1])
     empty[:, 0] = EMPTY
-    return torch.cat([moments[moments[:, -1].argsort()], empty])
+    return torch.cat([used, empty])
+
+
+def without_empty(memory: Tensor) -> Tensor:
+    """[B, G, K, W] without the slots that hold nothing for any singer, which would only take time to read."""
+    if not memory.numel():
+        return memory
+    log_weights = memory[..., 0].amax((0, 1))
+    return memory[:, :, log_weights > log_weights.max() + EMPTY / 2]
 
 
 def evenly(rows: Tensor, count: int) -> Tensor:

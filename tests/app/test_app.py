@@ -33,18 +33,8 @@ def app(run, tmp_path_factory):
     config["singers"][1]["name"] = MARKUP
     (voice / "config.json").write_text(json.dumps(config))
     (voice / "README.md").write_text(card.replace("Consent: not stated", f"Consent: {MARKUP}"))
-    command = [
-        BIN / "melisma",
-        "app",
-        voice,
-        "--port",
-        port,
-        "--max-minutes",
-        0.2,
-        "--max-megabytes",
-        2,
-        *["--allow-host", "proxy.example"],
-    ]
+    limits = ["--max-minutes", 0.2, "--max-megabytes", 2]
+    command = [BIN / "melisma", "app", voice, "--port", port, *limits, "--allow-host", "proxy.example"]
     with serving(command, port, home / "scratch", SPACE_HOST="a-b.hf.space,own.example") as served:
         yield *served, home / "scratch"
 
@@ -139,10 +129,8 @@ def test_an_app_that_only_converts_has_no_event_that_manages(app):
 def test_a_visitor_converts_on_a_phone_and_is_told_each_mistake_beside_its_cause(app, tmp_path):
     song = phrase(6)
     with av.open(tmp_path / "my song.webm", "w") as video:
-        frame, stream = (
-            av.AudioFrame.from_ndarray(song[None], "flt", "mono"),
-            video.add_stream("libopus", layout="mono"),
-        )
+        frame = av.AudioFrame.from_ndarray(song[None], "flt", "mono")
+        stream = video.add_stream("libopus", layout="mono")
         frame.sample_rate = RATE
         video.mux([*stream.encode(frame), *stream.encode(None)])
     (tmp_path / "lyrics.txt").write_text("la la")

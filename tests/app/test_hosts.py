@@ -8,7 +8,7 @@ from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
 from melisma.app.hosts import KnownHostsOnly
-from melisma.app.library import REFERENCE
+from melisma.app.library import Library
 
 RELEASED = ROOT / "tests/compat/released/run"
 
@@ -37,16 +37,12 @@ def test_only_the_names_that_it_was_started_for_are_answered(listening_on, names
 @pytest.mark.parametrize(
     ("options", "can_manage", "offered"),
     [
-        ([], True, ["alto, baritone (runs/private)", "alto, baritone (runs/public)", REFERENCE]),
-        (
-            ["--host", "::1", "--convert-only"],
-            False,
-            ["alto, baritone (runs/private)", "alto, baritone (runs/public)", REFERENCE],
-        ),
-        (["--host", "0.0.0.0"], False, [REFERENCE]),
-        (["--allow-host", "studio.example"], False, [REFERENCE]),
-        (["--host", "0.0.0.0", "runs/public"], False, ["runs/public"]),
-        (["--host", "0.0.0.0", "--manage", "runs/public"], True, ["runs/public", REFERENCE]),
+        ([], True, ["./runs/private", "./runs/public", Library.REFERENCE]),
+        (["--host", "::1", "--convert-only"], False, ["./runs/private", "./runs/public", Library.REFERENCE]),
+        (["--host", "0.0.0.0"], False, [Library.REFERENCE]),
+        (["--allow-host", "studio.example"], False, [Library.REFERENCE]),
+        (["--host", "0.0.0.0", "runs/public"], False, ["named/runs/public"]),
+        (["--host", "0.0.0.0", "--manage", "runs/public"], True, ["named/runs/public", Library.REFERENCE]),
     ],
 )
 def test_others_get_only_the_voices_that_were_named(cli, tmp_path, monkeypatch, options, can_manage, offered):
@@ -57,7 +53,7 @@ def test_others_get_only_the_voices_that_were_named(cli, tmp_path, monkeypatch, 
     monkeypatch.setattr("melisma.app.serve", lambda *arguments: served.extend(arguments[5:7]))
     cli("app", *options)
     library, manages = served
-    assert (manages, list(library.folders())) == (can_manage, offered)
+    assert (manages, list(library.entries())) == (can_manage, offered)
     if can_manage:
         cli("export-voice", RELEASED, "-o", "a.zip")
-        assert library.add(tmp_path / "a.zip") in library.folders()
+        assert library.add(tmp_path / "a.zip") in library.entries()

@@ -33,10 +33,12 @@ from melisma.models.vocoders.source_filter import Excitation, SourceFilter
 from melisma.models.vocoders.weightless import Sources, WeightlessVocoder
 from melisma.modules.dryer import dry_share
 from melisma.modules.inputs import Features, ModelInputs
+from melisma.modules.memory import evenly
 from melisma.modules.singers import SingerRecord
 
 RECORD = tuple(field.name for field in fields(SingerRecord) if field.name != "range_hz")
-BLENDED = ("memory", "shares")  # whose second axis has a row for each singer of a blend
+MOST_SLOTS = 512  # of a memory. Reading 2,048 takes a tenth more of the load, for 0.005 more of the target cosine.
+FREE_AXES = {"memory": (1, 2), "shares": (1,)}  # which count the singers of a blend, and their slots
 
 
 class Frames(NamedTuple):
@@ -76,6 +78,8 @@ def controls_of(request: Request) -> dict[str, Tensor]:
     }
     numbers |= {"gate": 0 if gate in {None, "auto"} else 10 ** (float(gate) / 20), "auto_gate": gate == "auto"}
     record = {name: getattr(request.record, name).detach().cpu().float() for name in RECORD}
+    slots = torch.arange(record["memory"].shape[2])
+    record["memory"] = record["memory"][:, :, evenly(slots, MOST_SLOTS) if len(slots) > MOST_SLOTS else slots]
     return record | {name: torch.tensor([float(value or 0)]) for name, value in numbers.items()}
 
 
@@ -185,7 +189,7 @@ class Step:
         examples = {"audio": audio, "shift": torch.zeros(1), "bandwidth": torch.ones(1), **controls}
         with torch.inference_mode():
             self(examples, first := State({}))
-        inputs = {name: trace.input(name, each, 1 if name in BLENDED else None) for name, each in examples.items()}
+        inputs = {name: trace.input(name, each, FREE_AXES.get(name, ())) for name, each in examples.items()}
         state = State({name: trace.input(f"state.{name}", each) for name, each in first.after.items()})
         outputs = trace.record(lambda: self(inputs, state) | {f"next.{k}": v for k, v in state.after.items()})
         return trace.graphs(outputs, list(controls), "singer.")
