@@ -86,15 +86,15 @@ def main() -> None:
         raw = ["--device=loop.monitor", "--format=float32le", f"--rate={RATE}", "--channels=2", "--raw"]
         with running(["parec", *raw, "--latency-msec=200", home / "heard"], env=env):
             subprocess.run(["paplay", "--device=song", home / "song.wav"], env=env, check=True)
-        status = re.findall(r"load +(\d+)% \| latency (\d+) ms \| dropouts (\d+)", (home / "log").read_text())
-        load, shown, dropouts = np.array(status, int).T
-        print(f"{hardware()}, {args.minutes:g} minutes beside {args.busy} busy processes")
-        print(
-            "in to out: median {:.0f} ms, from {:.0f} to {:.0f}".format(
-                *np.percentile(delays_ms(home / "heard"), [50, 0, 100])
-            )
+        status = re.findall(
+            r"load +(\d+)% \| latency (\d+) ms \| dropouts (\d+) \| buffer (\d+) ms", (home / "log").read_text()
         )
-        print(f"it showed a median of {np.median(shown):.0f} ms, at a load of {np.median(load):.0f}%")
+        load, shown, dropouts, buffer = np.array(status, int).T
+        print(f"{hardware()}, {args.minutes:g} minutes beside {args.busy} busy processes")
+        delays = np.percentile(delays_ms(home / "heard"), [50, 0, 100])
+        print("in to out: median {:.0f} ms, from {:.0f} to {:.0f}".format(*delays))
+        medians = np.median([shown, buffer, load], 1)
+        print("it showed {:.0f} ms with a buffer of {:.0f} ms, at a load of {:.0f}%".format(*medians))
         print(f"dropouts: {dropouts[-1] - dropouts[1]}, after {dropouts[1]} while it started")
 
 

@@ -118,5 +118,5 @@ def conversion_settings(args: Namespace, saved: Mapping[str, Any] | None = None)
 
 def add_timing(parser: Parser) -> None:
     """Of a stream."""
-    parser.option("--block-ms", type=float, metavar="MS", help="longer blocks take less of the processor", shown="12")
+    parser.option("--block-ms", type=float, metavar="MS", help="longer blocks take less of the processor", shown="23")
     parser.option("--lookahead-ms", type=float, metavar="MS", help="more sounds closer to a file", shown="23")

@@ -33,6 +33,10 @@ def live_bands(config: MelConfig, bandwidth_hz: float | Tensor) -> Tensor:
     return band_edges_hz(config)[1:-1] <= bandwidth_hz
 
 
+def log_mel(bands: Tensor) -> Tensor:
+    return bands.clamp(min=MEL_FLOOR).log()
+
+
 def power_of(spectrum: Tensor) -> Tensor:
     real, imaginary = spectrum.real, spectrum.imag
     return (real * real).addcmul_(imaginary, imaginary)
@@ -77,7 +81,7 @@ class MelTransform(nn.Module):
 
     def of_spectrum(self, spectrum: Tensor) -> Tensor:
         """A complex [T, bins] to the log-mel [T, M]."""
-        return self.bands(spectrum).clamp(min=MEL_FLOOR).log()
+        return log_mel(self.bands(spectrum))
 
     def bands(self, spectrum: Tensor, first_bin: int = 0) -> Tensor:
         """A complex [T, bins from `first_bin`] to mel magnitudes [T, M]."""

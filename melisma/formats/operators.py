@@ -89,9 +89,13 @@ def indexed(trace: "Trace", made: Tensor, values: Tensor, indices: Sequence[Tens
 
 def unfolded(trace: "Trace", made: Tensor, values: Tensor, axis: int, size: int, step: int) -> str:
     places = torch.arange(values.shape[axis]).unfold(0, size, step)
-    if len(places) <= FEW_WINDOWS and values.shape[axis] == values.numel() > LONG_WINDOW:  # Gather copies value by value
+    if (
+        len(places) <= FEW_WINDOWS and values.shape[axis] == values.numel() > LONG_WINDOW
+    ):  # Gather copies value by value
         windows = [sliced(trace, made[..., 0, :], values, axis, start, start + size) for start in places[:, 0].tolist()]
-        return trace.node("Reshape", trace.node("Concat", *windows, axis=axis) if windows[1:] else windows[0], made.shape)
+        return trace.node(
+            "Reshape", trace.node("Concat", *windows, axis=axis) if windows[1:] else windows[0], made.shape
+        )
     if len(places) == 1 and axis % values.ndim == values.ndim - 1:
         return trace.node("Reshape", sliced(trace, made[..., 0, :], values, axis, 0, size), made.shape)
     order = [each for each in range(made.ndim) if each != axis % values.ndim + 1] + [axis % values.ndim + 1]

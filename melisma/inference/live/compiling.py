@@ -71,8 +71,8 @@ class Compiler:
         return Timing.of_ms(self.config.mel, block_ms, settings.lookahead_ms or LIVE_LOOKAHEAD_MS)
 
     def step(self, request: Request, excitation: str) -> CompiledStep:
-        timing = self.timing(request.settings)
-        if (key := (timing, excitation, request.sampling, request.settings.seed)) not in self._steps:
+        timing, settings = self.timing(request.settings), request.settings
+        if (key := (timing, excitation, bool(settings.formant), request.sampling, settings.seed)) not in self._steps:
             step = Step(self.config, self._whisper, self._model, request, excitation, timing)
             self._steps = dict([*self._steps.items(), (key, CompiledStep(step, request, self._exact))][-KEPT_STEPS:])
         return self._steps[key]

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from melisma.audio.melody import Melody
 from melisma.config import FeatureConfig
-from melisma.dsp.mel import MelTransform, live_bands
+from melisma.dsp.mel import MelTransform, live_bands, log_mel
 from melisma.dsp.streaming import State, trailing, with_past
 from melisma.features.encoders import SpeechEncoder
 from melisma.features.extractor import TEMPLATE_NOISE, loudness, template_of
@@ -84,7 +84,7 @@ def controls_of(request: Request) -> dict[str, Tensor]:
 
 
 class Step:
-    """The sampling settings, the seed and the excitation are built in. Everything is on the CPU."""
+    """The sampling settings, the seed, the excitation and whether formants move are built in. It runs on the CPU."""
 
     def __init__(
         self,
@@ -100,6 +100,7 @@ class Step:
             TaughtContent(config.mel) if TaughtContent.serves(config) else WhisperContent(config.mel, whisper)
         )
         self.generator, self.contrast = MelGenerator(model, request.sampling), Shaping.of(request).contrast
+        self.shifts_formants = bool(request.settings.formant)
         self.excitation, self.vocoder = excitation, WeightlessVocoder(timing.mel, 0)
         self.listener, self.noise = Listener(config), self.vocoder.noise_loop(request.settings.seed)
         self.filter = (HarmonicSynthesiser if excitation == "singer" else SourceFilter)(self.vocoder)
@@ -129,7 +130,7 @@ class Step:
         windows = trailing(audio, mel.fft_size, mel.hop)
         heard, ratio = self.listener(audio, windows), (shift / 12).exp2().expand(len(windows))
         gain = (self.config.level or heard.singing_rms) / heard.singing_rms
-        (content, wetness), source = self.content(audio, gain), self._levelled(windows, gain)
+        (content, wetness), source = self.content(audio, gain), transform.bands(self._levelled(windows, gain))
         dry, wetness = self._room(content, wetness, source)
         pulses = transform.spectrum(pulse_frames(heard.hz * ratio, mel))
         shifted = self._levelled(shifted_frames(audio, Melody(heard.hz, heard.voiced), ratio, self.config), gain * dry)
@@ -147,7 +148,7 @@ class Step:
             dry=dry,
             wetness=wetness,
             content=content,
-            mel=transform.of_spectrum(source * dry[:, None]),
+            mel=log_mel(source * dry[:, None]),
             template=template_of(pulses * heard.voiced[:, None] + hiss * TEMPLATE_NOISE, transform),
             pulses=pulses,
             shifted=shifted,
@@ -159,11 +160,11 @@ class Step:
         """Their spectrum as the voice's networks hear it."""
         return self.transform.spectrum(frames) * (gain[:, None] * self.listener.without_rumble)
 
-    def _room(self, content: Tensor, wetness: Tensor | None, source: Tensor) -> tuple[Tensor, Tensor]:
+    def _room(self, content: Tensor, wetness: Tensor | None, bands: Tensor) -> tuple[Tensor, Tensor]:
         """The singer's share of the amplitude, and the wetness. A voice without a dryer takes the room as it is."""
         if not (dryer := self.generator.model.dryer):
             return torch.ones(len(content)), torch.zeros(len(content))
-        own = loudness(self.transform.of_spectrum(source))
+        own = loudness(log_mel(bands))
         if wetness is None:
             wetness = dryer(content[None], own[None], torch.ones(1, len(own), 1)).wetness[0]
         return dry_share(wetness, own), wetness
@@ -174,7 +175,7 @@ class Step:
         inputs = ModelInputs.of_clip(clip, live_bands(config, given["singer_bandwidth"]), record)
         noise = window.draws[:, torch.arange(config.bands) % config.hop]
         mel = self.generator(replace(inputs, wetness=window.wetness[None]), noise[None])[0]
-        shaping = Shaping(self.contrast, given["sharpen"], given["formant"])
+        shaping = Shaping(self.contrast, given["sharpen"], given["formant"] if self.shifts_formants else 0)
         return postprocess_mel(mel, clip, window.rest, shaping, config)
 
     def _sung(self, mel: Tensor, due: Frames, bandwidth_hz: Tensor) -> Tensor:

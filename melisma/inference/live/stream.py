@@ -35,7 +35,7 @@ class Stream:
         self, compiler: Compiler, resolve: Callable[[Settings], Request], request: Request, sample_rate: int
     ) -> None:
         self._compiler, self._resolve, self._timing = compiler, resolve, compiler.timing(request.settings)
-        self._runners: dict[str, tuple[CompiledStep, Runner]] = {}  # by excitation
+        self._runners: dict[object, tuple[CompiledStep, Runner]] = {}  # by what is built into the step
         mel, scale = self._timing.mel, sample_rate / self._timing.mel.sample_rate
         self._octave, self._tuner = RunningOctave(mel.frame_rate), RunningTuner(mel.frame_rate)
         self._bandwidth, self._downmix = RunningBandwidth(mel, sample_rate), RunningDownmix()
@@ -102,10 +102,10 @@ class Stream:
     def _prepared(self, request: Request) -> Cue:
         if request.curve or (request.tuning and not request.tuning.key):
             raise MelismaError("A stream cannot follow a pitch file or find a key. Name the key, as in A-minor.")
-        if (excitation := request.live_excitation) not in self._runners:
-            step = self._compiler.step(request, excitation)
-            self._runners[excitation] = step, Runner(step.graph)
-        step, runner = self._runners[excitation]
+        if (key := (request.live_excitation, bool(request.settings.formant))) not in self._runners:
+            step = self._compiler.step(request, request.live_excitation)
+            self._runners[key] = step, Runner(step.graph)
+        step, runner = self._runners[key]
         return Cue(request, runner, step.singer(request))
 
     def _checked(self, block: np.ndarray) -> np.ndarray:

@@ -103,9 +103,8 @@ class HarmonicSynthesiser:
         gain = (envelope / own).clamp(max=MOST_GAIN)
         fill = (envelope.square() - (gain * own).square()).clamp(min=0).sqrt()
         gain = gain.lerp(gain.minimum(wanted / present), rest[:, None])  # where the mel is a ceiling
-        size = self.vocoder.to_bins(gain) * (1 - empty).sqrt()
-        some, whole = self.vocoder.to_bins(torch.stack([fill, envelope]) * self.noise_scale).unbind()
-        return heard * size + hiss * some.lerp(whole, empty.sqrt())
+        size, some, whole = self.vocoder.to_bins(torch.stack([gain, fill, envelope])).unbind()
+        return heard * (size * (1 - empty).sqrt()) + hiss * (some.lerp(whole, empty.sqrt()) * self.noise_scale)
 
     def _breath_share(self, power: Tensor, melody: Melody, source: Excitation) -> Tensor:
         """[T]: the power that lies between the recording's harmonics, against theirs, where it is breathy or rough."""
@@ -121,16 +120,17 @@ class HarmonicSynthesiser:
         Noise of the same level goes on the harmonics too, or the breath would have a pitch an octave below them.
         """
 
-        def envelope(spectrum: Tensor) -> Tensor:
-            return self.envelope.mean_around(self.transform.bands(spectrum), pitch)
+        def envelope(power: Tensor) -> Tensor:
+            return self.envelope.mean_around(self.transform.bands_of_power(power), pitch)
 
         between = (1 - (self.hz * (2 * torch.pi / pitch[:, None])).cos()).clamp(max=1)
-        breath = texture * between
-        level = self.vocoder.to_bins(envelope(breath) * (ON_HARMONICS * self.noise_scale))
+        breath, power = texture * between, power_of(voice)
+        of_breath, of_voice = envelope(torch.stack([power_of(breath), power])).unbind()
+        level = self.vocoder.to_bins(of_breath * (ON_HARMONICS * self.noise_scale))
         breath = breath + hiss * (level * (1 - between.square()).sqrt())
-        gain = (share * power_of(voice).sum(1) / (power_of(breath).sum(1) + 1e-12)).sqrt().clamp(max=MOST_BREATH_GAIN)
+        gain = (share * power.sum(1) / (power_of(breath).sum(1) + 1e-12)).sqrt().clamp(max=MOST_BREATH_GAIN)
         rough = voice + breath * smoothed(gain[:, None], BREATH_SECONDS * self.frame_rate)
-        return rough * self.vocoder.to_bins(envelope(voice) / envelope(rough))
+        return rough * self.vocoder.to_bins(of_voice / envelope(power_of(rough)))
 
 
 def _where_needed(

@@ -18,7 +18,7 @@ from melisma.dsp.scales import to_hz
 from melisma.features.listener import Listener, TaughtContent, WhisperContent
 from melisma.formats.tracing import Trace
 from melisma.inference.live.runner import Runner, open_graph
-from melisma.inference.live.step import Step, controls_of
+from melisma.inference.live.step import MOST_SLOTS, Step, controls_of
 
 HOP, SHIFT = 512, 3.0
 
@@ -73,11 +73,27 @@ def test_the_compiled_step_gives_what_torch_does(options, base):
     assert db(np.ravel(made) - np.ravel(wanted)) < db(song) - 50 < db(np.ravel(made)) - 47
 
 
-def test_the_base_sings_within_40_ms_and_with_no_whisper(base):
-    stream = base.stream(RATE, reference=(phrase(1, 4, "alto"), RATE))
-    assert stream.latency == 1536
+def test_the_base_sings_within_50_ms_and_with_no_whisper(base):
+    assert base.stream(RATE, reference=(phrase(1, 4, "alto"), RATE)).latency == 2048
     assert TaughtContent.serves(base.config.features)
     assert not TaughtContent.serves(replace(base.config.features, level=None))
+
+
+def test_one_graph_takes_memories_of_any_size_and_reads_no_empty_slot(base):
+    short, long = (base.request(reference=(phrase(1, seconds, "alto"), RATE), steps=0) for seconds in (2, 9))
+    assert short.record.memory.shape[2] < 200 < MOST_SLOTS < long.record.memory.shape[2] < 800
+    assert controls_of(long)["memory"].shape[2] == MOST_SLOTS
+    whole = replace(short, record=base.singer_record(reference=(phrase(1, 2, "alto"), RATE)))
+    whole = replace(whole, record=replace(whole.record, memory=whole.record.memory[:, :, :MOST_SLOTS]))
+    compiled, made = base.compiler.step(long, "singer"), []
+    for request in (short, whole, long):
+        (runner := Runner(compiled.graph)).sing_as(compiled.singer(request))
+        runner.bandwidth[:] = 9000
+        for block in phrase(2, 1)[: 20 * len(runner.audio)].reshape(20, -1):
+            runner.audio[:] = block
+            runner()
+        made.append(runner.output.copy())
+    assert db(made[0] - made[1]) + 60 < db(made[0]) < db(made[0] - made[2]) + 40
 
 
 @pytest.mark.parametrize("size", [1024, 2048, 1200, 1102])
@@ -135,10 +151,12 @@ def test_a_streams_overlap_add_gives_the_audio_back(mel):
 
 @pytest.mark.parametrize("gain", [1, 0.01])
 @pytest.mark.parametrize(
-    "sound", [vowel, partial(vowel, harmonics=[1]), lambda hz, seconds: throat(glottis(hz, seconds))]
+    ("sound", "lowest"),
+    [(vowel, 36), (lambda hz, seconds: throat(glottis(hz, seconds)), 36), (partial(vowel, harmonics=[1]), 66)],
 )
-def test_the_causal_tracker_finds_every_note_from_c2_to_g6(sound, gain):
-    notes, frames = to_hz(np.arange(36, 92, 5.0)), 24
+def test_the_causal_tracker_finds_every_note_up_to_g6(sound, lowest, gain):
+    """Its teacher takes a lower pure tone for no note."""
+    notes, frames = to_hz(np.arange(lowest, 92, 5.0)), 24
     hz = tracked(gain * np.concatenate([at_level(sound(note, frames * HOP / RATE)) for note in notes]))
     assert np.abs(1200 * np.log2(hz.reshape(-1, frames)[:, 8:].clip(min=1) / notes[:, None])).max() < 25
 
