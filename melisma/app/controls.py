@@ -14,7 +14,7 @@ from melisma.formats.voice import VoiceConfig
 from melisma.music.keys import NAMES, SCALES
 
 KEYS = [f"{name}-{scale}" for scale in SCALES if scale != "chromatic" for name in NAMES]
-FILE_HEIGHT = 110
+FILE_HEIGHT = 100
 
 
 def voice_settings(config: VoiceConfig) -> dict[str, dict[str, Any]]:

@@ -46,10 +46,12 @@ class ConvertTab:
                 self.controls.add_folded()
             with gr.Column(scale=3, min_width=320):
                 step(3, "Result")
-                with gr.Row():
-                    button = gr.Button("Convert", variant="primary", scale=3)
-                    self.cancel = gr.Button("Cancel", visible=False)
-                self.status, self.results = gr.HTML(elem_id="status", elem_classes="note"), gr.HTML(elem_id="results")
+                with gr.Column(elem_id="actions"):
+                    with gr.Row():
+                        button = gr.Button("Convert", variant="primary", scale=3)
+                        self.cancel = gr.Button("Cancel", visible=False)
+                    self.status = gr.HTML(elem_id="status", elem_classes="note")
+                self.results = gr.HTML(elem_id="results")
                 self._lay_out_removal()
         self.controls["voice"], self._depending = self.voice, list(own)
         shown = [self.songs, self.results, self.removal, self.question, self.confirmation, self.status]
@@ -96,7 +98,7 @@ class ConvertTab:
         for name in ("reference", "backing"):
             controls[name].change(self.look_at, controls[name], controls.notes[name], **QUIET)
         self.removal.click(self.ask, self.songs, outputs, **QUIET)
-        self.keep.click(lambda: ("", gr.update(visible=False)), None, [self.question, self.confirmation], **QUIET)
+        self.keep.click(lambda: {self.question: ""} | self._asking(False), None, outputs, **QUIET)
         self.remove.click(self.remove_songs, self.songs, outputs, **QUIET)
 
     def load(self, request: gr.Request) -> Updates:
@@ -158,7 +160,7 @@ class ConvertTab:
     def ask(self, keys: list[str], request: gr.Request) -> Updates:
         what = [f"{song.source.name} with its results ({len(song.results())})" for song in self._chosen(keys, request)]
         words = f"This deletes the studio's copy of {', and '.join(what)}. It cannot be undone."
-        return {self.question: warning(words), self.confirmation: gr.update(visible=True)}
+        return {self.question: warning(words)} | self._asking(True)
 
     def remove_songs(self, keys: list[str], request: gr.Request) -> Updates:
         for song in self._chosen(keys, request):
@@ -196,6 +198,9 @@ class ConvertTab:
         if data[self.voice] == self.library.REFERENCE and not data[reference]:
             added[reference] = data[reference] = str(write_example_reference(home / "synthesised alto.wav"))
         return added | self.convert(data | {self.songs: added[self.songs]["value"]}, request, progress)
+
+    def _asking(self, is_asking: bool) -> Updates:
+        return {self.confirmation: gr.update(visible=is_asking), self.removal: gr.update(visible=not is_asking)}
 
     def _added(self, uploads: Mapping[Path, str | None], request: gr.Request, restores: bool = True) -> Updates:
         keys, problems = [], ""

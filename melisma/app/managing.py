@@ -31,7 +31,7 @@ STATES = {
         "Crashed at {share:.0%}: its process ended without a word, as when it is killed, memory runs out or the power "
         "fails. Resume goes on from its last save."
     ),
-    "failed": "Failed: {error} Mend that and press Resume, or add other takes.",
+    "failed": "Failed: {error}. Mend that and press Resume, or add other takes.",
     "finished": "{state}. Choose it under Songs.",
 }
 Updates = dict[Any, Any]  # by component
@@ -121,7 +121,7 @@ class VoicesTab:
         status, has_sample = entry.status(), self._sample(entry).exists()
         is_ours = self.studio.can_manage and bool(entry.job and entry.job.is_studios)
         left, state = duration_text(status.seconds_left or 0), entry.state().capitalize()
-        error = self.studio.sentence(MelismaError(status.error))
+        error = self.studio.sentence(MelismaError(status.error)).rstrip(".")
         words = STATES[status.state].format(share=status.share_done, left=left, error=error, state=state)
         is_running, is_finished = status.state in {"preparing", "training"}, status.state == "finished"
         words = paragraphs(entry.title, "title") + (paragraphs if is_running or is_finished else warning)(words)

@@ -13,6 +13,7 @@ CONTROLS = {
     "Leave out that or --backing": "Untick that, or remove the backing track",
     "give its vocal with --backing": "upload its vocal and its backing",
     "--separate": "“It is a full song”",
+    "--gate auto silences the rests": "In a song, you can tick “Silence the rests”",
     "--gate auto": "“Silence the rests”",
     "--reverb": "“Reverb”",
     "--keep-backing": "“Keep the backing's key”",

@@ -50,7 +50,7 @@ def newest_commit(name: str) -> str:
 
 def download(name: str, revision: str | None, patterns: Sequence[str], is_whole: Callable[[Path], bool]) -> Located:
     """Use the copy that an earlier download left if it is whole, so that nothing waits for the network twice."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import is_offline_mode, snapshot_download
 
     def snapshot(offline: bool) -> Located:
         folder = snapshot_download(name, revision=revision, allow_patterns=list(patterns), local_files_only=offline)
@@ -61,7 +61,8 @@ def download(name: str, revision: str | None, patterns: Sequence[str], is_whole:
             return cached
     except (OSError, ValueError):
         pass
-    log.info(f"Downloading {name}{SIZES.get(name, '')}. That happens only once.", extra={DOWNLOADING: True})
+    if not is_offline_mode():
+        log.info(f"Downloading {name}{SIZES.get(name, '')}. That happens only once.", extra={DOWNLOADING: True})
     try:
         return snapshot(offline=False)
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own

@@ -4,6 +4,7 @@ import _thread
 import os
 import signal
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,18 +25,20 @@ class Terminated(KeyboardInterrupt):
 def termination_raised() -> Iterator[None]:
     """SIGTERM and a hang-up unwind the stack, as Ctrl-C does. One that is ignored or handled already stays so."""
 
+    def terminated(number: int) -> Terminated:
+        weakref.finalize(error := Terminated(number), is_due.set)
+        return error
+
     def stop(number: int, frame: FrameType | None) -> None:
-        raise Terminated(number)
+        raise terminated(number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    numbers, done = (
-        [each for each in ENDINGS if is_main and signal.getsignal(each) == signal.SIG_DFL],
-        threading.Event(),
-    )
+    numbers = [each for each in ENDINGS if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    done, is_due = threading.Event(), threading.Event()
     for number in numbers:
         signal.signal(number, stop)
     if file := os.environ.get(STOP_FILE):
-        threading.Thread(target=_watch, args=[Path(file), done], daemon=True).start()
+        threading.Thread(target=_watch, args=[Path(file), done, is_due], daemon=True).start()
     try:
         yield
     finally:
@@ -44,8 +47,10 @@ def termination_raised() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _watch(file: Path, done: threading.Event) -> None:
+def _watch(file: Path, done: threading.Event, is_due: threading.Event) -> None:
+    """Some libraries swallow any exception while they are imported. So it asks again once its last one is gone."""
+    is_due.set()
     while not done.wait(POLL_SECONDS):
-        if file.exists():
+        if is_due.is_set() and file.exists():
+            is_due.clear()
             _thread.interrupt_main(signal.SIGTERM)
-            return

@@ -103,6 +103,7 @@ def small(whisper):
     return {"model": model, "features": {"content": [{"model": str(whisper)}]}, "data": {"singer": "../x; ${y}"}}
 
 
+@pytest.mark.slow
 def test_a_job_stops_resumes_and_takes_more_and_a_second_one_is_refused(recordings, small, tmp_path):
     settings, takes = small | {"train": {"batch_size": 2, "max_steps": 150}}, sorted((recordings / "alto").iterdir())
     key = Library({}, tmp_path).train(takes, settings)

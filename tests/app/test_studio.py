@@ -105,7 +105,7 @@ def test_the_song_on_show_is_converted_and_a_long_one_can_be_cancelled(page, rel
 
     add_song(page, write(tmp_path / "long.flac", np.tile(phrase(2, 5), 40)))
     press(page, "Convert")
-    expect(page.locator("#status")).to_contain_text("Converting")
+    expect(page.locator("#status").get_by_text("Converting")).to_be_visible()
     press(page, "Cancel")
     expect(page.locator("#status")).to_contain_text("Cancelled")
     expect(page.locator(".result")).to_have_count(0)
@@ -120,6 +120,8 @@ def test_a_preset_fills_the_controls_and_an_arrangement_gives_stems_and_a_mix(pa
     give(page, "preset", tmp_path / "mine.json")
     expect(page.locator("#preset-note")).to_contain_text("cannot take the harmony a.mid")
     expect(page.get_by_label("Tune to")).to_have_value("C-major")
+    page.locator("#excitation").scroll_into_view_if_needed()
+    expect(page.get_by_role("button", name="Convert", exact=True)).to_be_in_viewport()
     page.get_by_label("Shift", exact=True).fill("2")
     page.get_by_label("Sections").fill("1.5 3 alto")
     upload(page, "backing", write(tmp_path / "band.wav", vowel(110, 4)))
@@ -130,13 +132,8 @@ def test_a_preset_fills_the_controls_and_an_arrangement_gives_stems_and_a_mix(pa
     assert [soundfile.read(each.path())[0].shape for each in files.values()] == [(3 * RATE,)] * 2 + [(4 * RATE, 2)]
     assert page.locator(".roll:visible .harmony rect").count() > 2
     (saved,) = served[1].glob("runs/.songs/*/results/*/song*.json")
-    assert load_preset(saved) == preset | {
-        "shift": 2,
-        "harmony": ["third-above:alto"],
-        "double": 1,
-        "seed": 7,
-        "formant": 1,
-    }
+    shown = {"shift": 2, "harmony": ["third-above:alto"], "double": 1, "seed": 7, "formant": 1}
+    assert load_preset(saved) == preset | shown
 
     page.reload()
     expect(page.get_by_label("Shift", exact=True)).to_have_value("2")
@@ -205,7 +202,7 @@ def test_each_voice_shows_its_own_state(page, served, tmp_path):
     expect(state).to_contain_text("Crashed")
     next(served[1].glob("runs/voice-2/takes/*")).write_text("no longer audio")
     press(page, "Resume")
-    expect(state).to_contain_text("Failed: ")
+    expect(state.get_by_text("Failed: ")).to_be_visible()
     page.get_by_role("radio", name="Ada · stopped").check()
     expect(state).to_contain_text("AdaStopped")
     expect(page.get_by_role("radio", name="Bo · failed")).to_be_visible()

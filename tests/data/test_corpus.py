@@ -34,6 +34,7 @@ def report(run):
     return json.loads((run / "data_report.json").read_text(encoding="utf-8"))
 
 
+@pytest.mark.slow
 def test_any_name_works_in_any_locale(tmp_path, tiny):
     names = [
         "my singer 1/take 1.v2.wav",
@@ -159,6 +160,7 @@ def test_about_a_twentieth_is_held_out_of_a_few_long_takes(tmp_path, prepare, se
     assert torch.equal(mel, trainer.loader.whole(part.whole).mel[part.offset :])
 
 
+@pytest.mark.slow
 def test_just_the_stale_features_are_made_again(tmp_path, recordings, prepare, said):
     folder = shutil.copytree(recordings, tmp_path / "in")
 

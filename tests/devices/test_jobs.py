@@ -80,6 +80,7 @@ def test_a_run_resumes_on_either_device(there, runs, tmp_path):
     assert {float(value) for key, value in last_state(copies[1]).items() if key.endswith("/step")} == {5}
 
 
+@pytest.mark.slow
 def test_a_voice_is_fine_tuned(on_both, runs, recordings):
     words = [recordings / "alto", "--from", runs[0], "train.max_steps=2", "preview.clips=0"]
     tuned = on_both("train", *words, "--out", "OUT")
@@ -122,6 +123,7 @@ def test_a_stream_sings(there, runs):
     assert db(on_cpu - on_device) < db(on_cpu) - 60
 
 
+@pytest.mark.slow
 def test_a_voice_is_evaluated(on_both, runs, song):
     words = ["evaluate", runs[1], song.parent, "--singer", "alto", "--speaker-model", "none", "-o", "OUT"]
     reports = [json.loads((folder / "metrics.json").read_text()) for folder in on_both(*words)]
@@ -132,6 +134,7 @@ def test_a_voice_is_evaluated(on_both, runs, song):
         assert on_device[key] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gan", pytest.param("wavernn", marks=pytest.mark.slow)])
 def test_a_vocoder_is_trained_and_used(on_both, recordings, song, kind):
     recipe = ["--config", ROOT / f"egs/vocoder/{kind}.json", "train.max_steps=2"]
@@ -147,6 +150,7 @@ def test_a_vocoder_is_trained_and_used(on_both, recordings, song, kind):
         assert db(on_device) == pytest.approx(db(on_cpu), abs=1)
 
 
+@pytest.mark.slow
 def test_a_recogniser_is_trained(on_both, spelt):
     recipe = ["--config", ROOT / "egs/recognizer/whisper_ctc.json", "train.max_steps=2"]
     trained = on_both("train", spelt, *recipe, "--out", "OUT")
@@ -154,6 +158,7 @@ def test_a_recogniser_is_trained(on_both, spelt):
     assert figures(trained[1], "preview/").keys() == figures(trained[0], "preview/").keys() != set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_trains(there, runs, tmp_path, precision):
     run = shutil.copytree(runs[1], tmp_path / "run")

@@ -44,17 +44,16 @@ def test_its_mel_equals_torchs_from_the_same_noise(frames, voice, example):
     request = voice.request({"alto": 0.7, "baritone": 0.3}, contrast=0.3, steps=2, seed=5)
     stage = AcousticStage(voice.extractor.mel, voice.model, request, Timing.of_file(voice.config.features.mel))
     block = Block(0, frames, melody.pitch.numpy(), melody.voiced.numpy(), rest + 1, rest, 0.1, 0.1, RATE / 2)
-    made = {
-        "request": request,
-        "filtered": audio.reshape(frames, -1),
-        "content": voice.extractor.content(audio).numpy(),
-    }
-    wanted = stage.process(block.adding(made))
+    content = voice.extractor.content(audio).numpy()
+    wanted = stage.process(
+        block.adding({"request": request, "filtered": audio.reshape(frames, -1), "content": content})
+    )
+    assert db(example.content_of(audio.reshape(frames, -1)) - content) < db(content) - 60
 
     made = example.run(
         "acoustic",
         audio=audio.reshape(frames, -1),
-        content=example.content_of(audio.reshape(frames, -1)),
+        content=content,
         pitch=melody.pitch.numpy(),
         voiced=melody.voiced.numpy(),
         rest=rest,

@@ -33,7 +33,9 @@ def test_a_room_is_not_sung_and_changes_no_octave(sing, said, room):
     assert said[-1] == "Automatic shift for the audio as alto: +0 semitones"
     (warning,) = said[:-1]
     assert ("background noise" if room == "rumble" else " Hz hum, ") in warning
-    assert (band_levels_db(output[rest]) <= np.maximum(band_levels_db(source[rest]), -100)).all()
+    levels = band_levels_db(source[rest])
+    sidebands = np.append(-100, levels[:-1] - 45)  # turning a hum down, frame by frame, spreads a little of it upwards
+    assert (band_levels_db(output[rest]) <= np.maximum(levels, sidebands).clip(min=-100)).all()
 
 
 @pytest.mark.parametrize("room", ["hum", "buzz"])

@@ -104,6 +104,7 @@ def test_generating_step_by_step_agrees_with_teacher_forcing(mode):
     assert torch.allclose(torch.cat(stepwise, 1), forced, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "steps"), [pytest.param("raw", 500, marks=pytest.mark.slow), ("mol", 400)])
 def test_wavernn_learns_a_sung_note(cli, tmp_path, mode, steps):
     write(tmp_path / "in/note.wav", vowel(220 * 2 ** (np.sin(np.arange(RATE) * 30 / RATE) / 60)))

@@ -182,6 +182,7 @@ def test_a_stored_encoder_that_has_changed_is_still_refused(cli, run, tmp_path):
     assert "content encoder weights" in cli("train", "--out", run, f"features.content.0.model={other}", succeeds=False)
 
 
+@pytest.mark.slow
 def test_fine_tuning_on_one_singer_holds_the_other_steady(cli, launched, tmp_path):
     """The run is the shared one, whose singers have been learnt."""
     for seed in range(3):

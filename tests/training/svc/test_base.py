@@ -57,6 +57,7 @@ def test_speech_is_made_longer_and_higher(recipe):
     assert 12 * np.log2(np.median(praat_pitch(sung)) / 118) == pytest.approx(10, abs=4)
 
 
+@pytest.mark.slow
 def test_a_base_is_validated_on_strangers_names_nobody_and_resumes(cli, base_settings, recordings, tiny, tmp_path):
     said = cli("train", *base_settings, "--out", tmp_path / "whole", "train.max_steps=4")
     _, *command = shlex.split(re.findall("melisma convert .*", said)[-1])

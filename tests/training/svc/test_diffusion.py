@@ -174,6 +174,7 @@ def test_resuming_three_processes_is_exact_after_one_is_killed(settings, tmp_pat
     assert_identical(last_state(tmp_path / "whole"), last_state(tmp_path / "parts"))
 
 
+@pytest.mark.slow
 def test_a_run_moves_between_one_process_and_two(faulty, settings, alone, tmp_path):
     faulty({"SIGTERM": [[2, 0]]})
     assert "Stopped at step 7" in launch(2, tmp_path, settings, {"SIGTERM": [[6, 1]]})
@@ -181,6 +182,7 @@ def test_a_run_moves_between_one_process_and_two(faulty, settings, alone, tmp_pa
     assert_matches(tmp_path, alone)
 
 
+@pytest.mark.slow
 def test_a_fault_on_one_rank_skips_the_step_on_all(faulty, settings, tmp_path):
     steps = {"nan loss": 1, "memory in forward": 2, "nan gradient": 4, "memory while loading": 6}
     launch(2, tmp_path / "two", [*settings, "train.accumulate=2"], {kind: [[step, 1]] for kind, step in steps.items()})
