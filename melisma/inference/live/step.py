@@ -37,7 +37,7 @@ from melisma.modules.memory import evenly
 from melisma.modules.singers import SingerRecord
 
 RECORD = tuple(field.name for field in fields(SingerRecord) if field.name != "range_hz")
-MOST_SLOTS = 512  # of a memory. Reading 2,048 takes a tenth more of the load, for 0.005 more of the target cosine.
+MOST_SLOTS = 512  # of a reference's memory, which has every frame. Reading them all would add a tenth to the load.
 FREE_AXES = {"memory": (1, 2), "shares": (1,)}  # which count the singers of a blend, and their slots
 
 
@@ -78,8 +78,8 @@ def controls_of(request: Request) -> dict[str, Tensor]:
     }
     numbers |= {"gate": 0 if gate in {None, "auto"} else 10 ** (float(gate) / 20), "auto_gate": gate == "auto"}
     record = {name: getattr(request.record, name).detach().cpu().float() for name in RECORD}
-    slots = torch.arange(record["memory"].shape[2])
-    record["memory"] = record["memory"][:, :, evenly(slots, MOST_SLOTS) if len(slots) > MOST_SLOTS else slots]
+    if request.shares is None and (slots := record["memory"].shape[2]) > MOST_SLOTS:
+        record["memory"] = record["memory"][:, :, evenly(torch.arange(slots), MOST_SLOTS)]
     return record | {name: torch.tensor([float(value or 0)]) for name, value in numbers.items()}
 
 
