@@ -134,7 +134,9 @@ class Relay:
         return Status(20 * float(np.log10(peak + 1e-6)), self._busy / (self._audio + 1e-9), self.dropouts, self._delay)
 
     def _learn(self, needed: float, seconds: float) -> None:
-        self._need = max(needed, self._need * 0.5 ** (seconds / HALF_LIFE_SECONDS))
+        """It forgets more slowly as dropouts add up, or a stall that keeps coming back would cost one each time."""
+        half_life = HALF_LIFE_SECONDS * max(self.dropouts - 1, 1)
+        self._need = max(needed, self._need * 0.5 ** (seconds / half_life))
 
     def _moved(self, place: int, last: int) -> int:
         """Where to go on, which is no later than the `last` place that is ready."""

@@ -102,6 +102,12 @@ def test_the_buffer_starts_low_grows_after_a_dropout_and_shrinks_again():
     assert gaps(delays) == status.dropouts <= 2
 
 
+def test_a_stall_that_keeps_coming_back_is_remembered():
+    delays, status, _ = simulate(lambda step: 1.2 if step % 600 == 99 else 0.2, seconds=300, buffer=None, rests=True)
+    assert 0 < gaps(delays) == status.dropouts <= 4  # of ten stalls
+    assert not np.isnan(delays[len(delays) // 2 :]).any()
+
+
 def test_the_buffer_moves_only_in_rests_and_grows_before_a_block_is_late():
     delays, status, _ = simulate(lambda step: min(0.3 + step / 1000, 0.9), seconds=40, buffer=None, rests=True)
     moves = (np.flatnonzero(np.abs(np.diff(delays)) > 1e-3) + 1) * SECONDS
