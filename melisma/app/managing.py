@@ -12,7 +12,7 @@ from melisma.app.controls import note
 from melisma.app.library import Entry
 from melisma.app.making import MAX_NAME, Takes, examined, minutes_control, one_line, usable_seconds
 from melisma.app.messages import MISTAKES, paragraphs, warning
-from melisma.app.studio import PRIVATE, QUEUED, QUIET, Studio
+from melisma.app.studio import IN_TURN, PRIVATE, QUEUED, Studio
 from melisma.data.synthetic import write_example
 from melisma.dsp.scales import to_midi
 from melisma.errors import MelismaError
@@ -57,8 +57,8 @@ class VoicesTab:
                 self.outputs: list[Any] = [*self._watched, self.note]
                 if studio.can_manage:
                     self._lay_out_changes()
-        self.voice.input(self.show, self.voice, self.outputs, **QUIET)
-        self.sample.click(self.sing_sample, self.voice, self.outputs, show_progress_on=self.card, **QUEUED, **PRIVATE)
+        self.voice.input(self.show, self.voice, self.outputs, **IN_TURN)
+        self.sample.click(self.sing_sample, self.voice, self.note, show_progress_on=self.card, **QUEUED, **PRIVATE)
         if studio.can_manage:
             self._listen()
 
@@ -83,22 +83,23 @@ class VoicesTab:
 
     def _listen(self) -> None:
         voice, outputs = self.voice, self.outputs
-        gr.Timer(POLL_SECONDS).tick(self.watch, [voice, self.seen], self._watched, **QUIET)
-        self.stop.click(self.stop_training, voice, outputs, **QUIET)
-        self.resume.click(self.resume_training, voice, outputs, **QUIET)
-        self.archive.upload(self.unpack, self.archive, outputs, **QUIET)
+        gr.Timer(POLL_SECONDS).tick(self.watch, self.seen, self._watched, **IN_TURN)
+        self.stop.click(self.stop_training, voice, outputs, **IN_TURN)
+        self.resume.click(self.resume_training, voice, outputs, **IN_TURN)
+        self.archive.upload(self.unpack, self.archive, outputs, **IN_TURN)
         more = [voice, self.takes.files, self.singer, self.minutes]
-        self.train_button.click(self.train_on, more, outputs, show_progress_on=self.train_note, **PRIVATE)
-        gr.on([self.rename_button.click, self.title.submit], self.rename, [voice, self.title], outputs, **QUIET)
+        waiting = {"show_progress": "full", "show_progress_on": self.train_note}
+        self.train_button.click(self.train_on, more, outputs, **IN_TURN | waiting)
+        gr.on([self.rename_button.click, self.title.submit], self.rename, [voice, self.title], outputs, **IN_TURN)
         self.pack_button.click(self.pack, voice, outputs, show_progress_on=self.change_note, **PRIVATE)
-        self.removal.click(self.ask, voice, outputs, **QUIET)
-        self.keep.click(self.show, voice, outputs, **QUIET)
-        self.remove_button.click(self.remove, voice, outputs, **QUIET)
+        self.removal.click(self.ask, voice, outputs, **IN_TURN)
+        self.keep.click(self.show, voice, outputs, **IN_TURN)
+        self.remove_button.click(self.remove, voice, outputs, **IN_TURN)
 
     def show(self, key: str | None = None) -> Updates:
         entries = self.library.entries()
         entry = entries.get(key or "") or next(iter(entries.values()))
-        updates = self.watch(entry.key, {}) | {self.note: ""}
+        updates = self.watch({"key": entry.key}) | {self.note: ""}
         updates[self.voice] = gr.update(choices=self.library.choices(with_states=True), value=entry.key)
         if not self.studio.can_manage:
             return updates
@@ -114,9 +115,9 @@ class VoicesTab:
             self.confirmation: gr.update(visible=False),
         }
 
-    def watch(self, key: str | None, seen: dict[str, Any]) -> Updates:
-        """Only what has changed is sent, so a sample plays on. It leaves choosing the voice to the user."""
-        if not (entry := self.library.entries().get(key or "")):
+    def watch(self, seen: dict[str, str]) -> Updates:
+        """Follow the voice that was last shown. Only what has changed is sent, so a sample plays on."""
+        if not (entry := self.library.entries().get(seen.get("key", ""))):
             return {self.seen: seen}
         status, has_sample = entry.status(), self._sample(entry).exists()
         is_ours = self.studio.can_manage and bool(entry.job and entry.job.is_studios)
@@ -136,15 +137,16 @@ class VoicesTab:
             "card": self._card(entry, self._sample(entry) if has_sample else status.preview),
         }
         changed = {getattr(self, name): value for name, value in now.items() if seen.get(name) != repr(value)}
-        return changed | {self.seen: {name: repr(value) for name, value in now.items()}}
+        return changed | {self.seen: seen | {name: repr(value) for name, value in now.items()}}
 
-    def sing_sample(self, key: str) -> Updates:
-        def sing() -> str:
+    def sing_sample(self, key: str) -> str:
+        """`watch` finds the sample, so whatever is typed or uploaded in the meantime stays."""
+        try:
             voice, sample = self.library.voice(key), self._sample(self.library.entry(key))
             voice.convert_file(write_example(sample.with_name("example.wav")), sample, voice.singers[0])
-            return key
-
-        return self._tried(sing, self.note)
+        except MISTAKES as error:
+            return self.studio.warning(error)
+        return ""
 
     def stop_training(self, key: str) -> Updates:
         if (entry := self.library.entries().get(key)) and entry.job:

@@ -17,7 +17,7 @@ from melisma.app.managing import VoicesTab
 from melisma.app.messages import CONSENT, MISTAKES, in_page_words
 from melisma.app.options import NOBODY, blend, step_limits
 from melisma.app.songs import Shelf, Song
-from melisma.app.studio import QUEUED, QUIET, Studio
+from melisma.app.studio import IN_TURN, QUEUED, QUIET, Studio
 from melisma.app.uploads import UploadsOnly
 from melisma.errors import MelismaError
 
@@ -47,11 +47,11 @@ def build_page(studio: Studio, on_gpu: Decorator | None = None) -> gr.Blocks:
                     lambda key: voices.show(key[0]) | {tabs: gr.Tabs(selected="voices")},
                     started,
                     [tabs, *voices.outputs],
-                    **QUIET,
+                    **IN_TURN,
                 )
         page.load(songs.load, None, songs.outputs, **QUIET)
         songs_tab.select(songs.revisit, songs.voice, songs.outputs, preprocess=False, **QUIET)
-        voices_tab.select(voices.show, voices.voice, voices.outputs, preprocess=False, **QUIET)
+        voices_tab.select(voices.show, voices.voice, voices.outputs, preprocess=False, **IN_TURN)
         page.unload(studio.leave)
     return page.queue(max_size=QUEUE_LENGTH, default_concurrency_limit=4)
 

@@ -18,6 +18,8 @@ SONGS = "runs/.songs"  # hidden, so that training on the studio's folder never t
 PRIVATE: dict[str, Any] = {"api_visibility": "private"}
 QUIET = PRIVATE | {"show_progress": "hidden"}
 QUEUED: dict[str, Any] = {"concurrency_limit": 1, "concurrency_id": "convert"}
+# What shows a voice takes turns with what changes one, so the page never gets a half-made or an outdated state.
+IN_TURN = QUIET | {"concurrency_limit": 1, "concurrency_id": "voices"}
 
 
 class Studio:

@@ -155,10 +155,10 @@ def test_a_voice_is_imported_heard_renamed_packed_and_removed(page, served, tmp_
     give(page, "import", tmp_path / "voice.zip")
     expect(page.locator("#card")).to_contain_text("A voice with 2 singers")
     assert 5 < page.locator(".keyboard").first.locator(".sung").count() < 30
-    press(page, "Hear a sample")
-    page.wait_for_function("document.querySelector('audio.sample')?.duration == 5")
     press(page, "Rename, share or remove")
     page.get_by_label("The card keeps").fill(MARKUP)
+    press(page, "Hear a sample")  # which leaves the name as it was typed
+    page.wait_for_function("document.querySelector('audio.sample')?.duration == 5")
     press(page, "Rename")
     expect(page.locator("#voices")).to_contain_text(MARKUP)
     press(page, "Pack it as one file")
@@ -235,6 +235,7 @@ def test_a_singer_makes_a_voice_and_keeps_a_song_through_restarts_of_the_app(tmp
         page.get_by_label("number input for Minutes to train").first.fill("0.5")
         press(page, "Train on")
         expect(page.locator(".take")).to_have_count(5)
+        assert "Preparing" in state.inner_text()
         expect(state).to_contain_text("Ready", timeout=300_000)
         press(page, "Songs", "tab")
         choose(page, "Voice", MARKUP)
