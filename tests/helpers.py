@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import librosa
@@ -206,6 +207,13 @@ def start(command, cwd=ROOT, **environment):
     return subprocess.Popen(
         [*map(str, command)], cwd=cwd, env=environment, encoding="utf-8", errors="replace", **streams
     )
+
+
+def borrowing_venv(folder):
+    """It has this environment's packages by a plain path, which leaves out its Melisma and its commands."""
+    finish(start([BIN / "python", "-m", "venv", "--without-pip", folder]))
+    (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return folder
 
 
 def finish(process, succeeds=True, timeout=240):

@@ -2,13 +2,12 @@
 
 import shutil
 import subprocess
-import sysconfig
 import tomllib
 import zipfile
 
 import pytest
 import soundfile
-from helpers import BIN, RATE, ROOT, finish, phrase, pitch_accuracy, start, write
+from helpers import BIN, RATE, ROOT, borrowing_venv, finish, phrase, pitch_accuracy, start, write
 
 
 @pytest.fixture(scope="module")
@@ -45,13 +44,8 @@ def test_the_installed_package_trains_and_converts(kind, checkout, recordings, t
         assert {name.split("/")[0] for name in names if "dist-info" not in name} == {"melisma"}
         assert {"melisma/configs/amphion.json", "melisma/formats/space_template/requirements.txt"} <= set(names)
 
-    # The dependencies are borrowed from this environment by a plain path, which leaves its own Melisma out.
-    venv, home = tmp_path / "venv", tmp_path / "home"
-    finish(start([BIN / "python", "-m", "venv", "--without-pip", venv]))
-    finish(
-        start([BIN / "pip", "--python", venv / "bin/python", "install", "--no-deps", package], tmp_path, PYTHONPATH="")
-    )
-    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    venv, home = borrowing_venv(tmp_path / "venv"), tmp_path / "home"
+    finish(start([venv / "bin/python", "-m", "pip", "install", "--no-deps", package], tmp_path, PYTHONPATH=""))
     write(home / "song.wav", phrase(seconds=1))
     for name in ("models", "modules", "configs"):
         (home / f"{name}.py").write_text("raise SystemExit('the user module was imported')")
