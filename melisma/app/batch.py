@@ -47,9 +47,9 @@ class Batch:
         try:
             with overheard(logging.INFO, lambda words: progress(0, words), DOWNLOADING):
                 entry = studio.library.entry(values["voice"])
-                if entry.config().model.is_base and not values["reference"]:
+                if (config := entry.config()).model.is_base and not values["reference"]:
                     return dict.fromkeys(["reference", STATUS], warning("Upload a reference clip first."))
-                chosen = options.options_of(values, entry.config()) | self._sections()
+                chosen = options.options_of(values, config) | self._sections()
                 converter = Converter(studio.library.voice(entry.key), studio.limits, entry.own_title)
                 chosen |= self._shared_octave(converter, chosen)
                 label, inputs = f"{entry.title}; {options.in_words(chosen)}", self._digest(chosen, entry.changed)

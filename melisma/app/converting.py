@@ -15,7 +15,7 @@ from melisma.app.controls import FILE_HEIGHT, Controls, note, voice_settings
 from melisma.app.converter import Decorator
 from melisma.app.messages import MISTAKES, paragraphs, warning
 from melisma.app.songs import Song
-from melisma.app.studio import PRIVATE, QUEUED, QUIET, Studio, step
+from melisma.app.studio import PRIVATE, QUEUED, QUIET, Studio, Updates, step
 from melisma.audio.reading import open_audio, refuse_longer
 from melisma.data.synthetic import write_example, write_example_reference
 from melisma.formats.preset import load_preset
@@ -23,7 +23,6 @@ from melisma.io.paths import remove
 from melisma.io.text import write_text
 
 MAX_FILES = 20
-Updates = dict[Any, Any]  # by component
 
 
 class ConvertTab:

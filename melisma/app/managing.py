@@ -12,7 +12,7 @@ from melisma.app.controls import note
 from melisma.app.library import Entry
 from melisma.app.making import MAX_NAME, Takes, examined, minutes_control, one_line, usable_seconds
 from melisma.app.messages import MISTAKES, paragraphs, warning
-from melisma.app.studio import IN_TURN, PRIVATE, QUEUED, Studio
+from melisma.app.studio import IN_TURN, PRIVATE, QUEUED, Studio, Updates
 from melisma.data.synthetic import write_example
 from melisma.dsp.scales import to_midi
 from melisma.errors import MelismaError
@@ -34,7 +34,6 @@ STATES = {
     "failed": "Failed: {error}. Mend that and press Resume, or add other takes.",
     "finished": "{state}. Choose it under Songs.",
 }
-Updates = dict[Any, Any]  # by component
 
 
 class VoicesTab:
@@ -91,7 +90,7 @@ class VoicesTab:
         waiting = {"show_progress": "full", "show_progress_on": self.train_note}
         self.train_button.click(self.train_on, more, outputs, **IN_TURN | waiting)
         gr.on([self.rename_button.click, self.title.submit], self.rename, [voice, self.title], outputs, **IN_TURN)
-        self.pack_button.click(self.pack, voice, outputs, show_progress_on=self.change_note, **PRIVATE)
+        self.pack_button.click(self.pack, voice, self.change_note, show_progress_on=self.change_note, **PRIVATE)
         self.removal.click(self.ask, voice, outputs, **IN_TURN)
         self.keep.click(self.show, voice, outputs, **IN_TURN)
         self.remove_button.click(self.remove, voice, outputs, **IN_TURN)
@@ -173,14 +172,14 @@ class VoicesTab:
     def rename(self, key: str, title: str) -> Updates:
         return self._tried(lambda: self.library.rename(key, one_line(title, MAX_NAME)), self.change_note)
 
-    def pack(self, key: str) -> Updates:
+    def pack(self, key: str) -> str:
         try:
             name = plain_file_name(self.library.entry(key).title)
             archive = self.studio.scratch / secrets.token_hex(20) / f"{name}.zip"
             pack_voice(self.library.weights(key), archive)
         except MISTAKES as error:
-            return {self.change_note: self.studio.warning(error)}
-        return {self.change_note: self.studio.views("packed.html", archive=archive)}
+            return self.studio.warning(error)
+        return self.studio.views("packed.html", archive=archive)
 
     def ask(self, key: str) -> Updates:
         if not (entry := self.library.entries().get(key)) or not (place := entry.place):

@@ -21,6 +21,8 @@ QUEUED: dict[str, Any] = {"concurrency_limit": 1, "concurrency_id": "convert"}
 # What shows a voice takes turns with what changes one, so the page never gets a half-made or an outdated state.
 IN_TURN = QUIET | {"concurrency_limit": 1, "concurrency_id": "voices"}
 
+Updates = dict[Any, Any]  # by component
+
 
 class Studio:
     def __init__(self, library: Library, limits: Limits, scratch: Path, media: Media, can_manage: bool) -> None:

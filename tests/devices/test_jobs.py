@@ -135,7 +135,7 @@ def test_a_voice_is_evaluated(on_both, runs, song):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["gan", pytest.param("wavernn", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ["gan", "wavernn"])
 def test_a_vocoder_is_trained_and_used(on_both, recordings, song, kind):
     recipe = ["--config", ROOT / f"egs/vocoder/{kind}.json", "train.max_steps=2"]
     trained = on_both("train", recordings / "alto", *recipe, "--out", "OUT")

@@ -105,7 +105,7 @@ def test_generating_step_by_step_agrees_with_teacher_forcing(mode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("mode", "steps"), [pytest.param("raw", 500, marks=pytest.mark.slow), ("mol", 400)])
+@pytest.mark.parametrize(("mode", "steps"), [("raw", 500), ("mol", 400)])
 def test_wavernn_learns_a_sung_note(cli, tmp_path, mode, steps):
     write(tmp_path / "in/note.wav", vowel(220 * 2 ** (np.sin(np.arange(RATE) * 30 / RATE) / 60)))
     model = {"mode": mode, "bits": 8, "width": 32, "target": 1500, "overlap": 400}
