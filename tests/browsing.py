@@ -1,11 +1,13 @@
 """Starting the app, and visiting it in a browser."""
 
+import os
 import shutil
 import signal
 import time
 import urllib.request
 from contextlib import contextmanager
 
+import pytest
 from helpers import finish, start
 from playwright.sync_api import expect, sync_playwright
 
@@ -37,8 +39,10 @@ def serving(command, port, scratch, **settings):
 def visiting(address, viewport, **settings):
     """A page that can reach nothing but the app, and whose microphone plays a tone.
 
-    With no browser it fails, and does not skip: bin/test.sh installs one.
+    With no browser it fails, unless bin/test.sh has found that none can be installed, which it then says.
     """
+    if os.environ.get("MELISMA_NO_BROWSER"):
+        pytest.skip("needs Chromium")
     with sync_playwright() as playwright:
         microphone = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=microphone).new_page(

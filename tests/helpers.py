@@ -1,9 +1,11 @@
 """Signals, tiny models and launchers that the tests share."""
 
+import itertools
 import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -40,6 +42,7 @@ AMPHION_MODEL = [
     "model.dilated.width=8",
     "model.dilated.blocks=4",
 ]
+CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "shutil.copyfile"}  # audit events
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -225,6 +228,28 @@ def finish(process, succeeds=True, timeout=240):
         pytest.fail(f"it hung:\n{process.communicate(timeout=60)[0]}")
     assert (process.returncode == 0) == succeeds, output
     return output
+
+
+def is_killed(work, number):
+    """Do `work` in a child, which gets SIGKILL just before its `number`th change to the disk."""
+    if (child := os.fork()) == 0:
+        changes = itertools.count()
+
+        def watch(event, arguments):
+            is_change = event in CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+            if is_change and next(changes) == number:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        status = 1
+        try:
+            sys.addaudithook(watch)
+            work()
+            status = 0
+        finally:
+            os._exit(status)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in {0, -signal.SIGKILL}
+    return status != 0
 
 
 def peak_megabytes(*arguments):

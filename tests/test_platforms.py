@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ from packaging.requirements import Requirement
 from toy import ToyTrainer, toy_config
 
 from melisma import MelismaError
-from melisma.audio.devices import find_device, portaudio
+from melisma.audio.devices import find_device, opened, portaudio
 from melisma.features.separation import require_separator
 from melisma.io.devices import pick_device
 from melisma.io.hub import locate_model
@@ -142,7 +143,9 @@ def test_on_windows_a_job_gets_a_console_and_a_group_of_its_own(monkeypatch, tmp
     assert json.loads((tmp_path / jobs.PROCESS).read_text()) == {"pid": 0}
 
 
-def test_a_device_under_several_of_windows_host_apis_is_one_device(monkeypatch):
+@pytest.fixture
+def windows_audio(monkeypatch):
+    """PortAudio, with two microphones under each of the host APIs. The second is the system's default."""
     try:
         library = portaudio()
     except MelismaError as error:
@@ -154,12 +157,26 @@ def test_a_device_under_several_of_windows_host_apis_is_one_device(monkeypatch):
 
     def query_devices(name=None, kind=None):
         """The library's own matching of names, over these devices."""
-        return devices if name is None else devices[library._get_device_id(name, kind, raise_on_error=True)]
+        if name is None:
+            return devices[1] if kind else devices
+        return devices[library._get_device_id(name, kind, raise_on_error=True)]
 
+    listed = [{"name": name, "default_input_device": 2 * n + 1} for n, name in enumerate(apis)]
     monkeypatch.setattr(library, "query_devices", query_devices)
-    monkeypatch.setattr(
-        library, "query_hostapis", lambda n=None: [{"name": a} for a in apis] if n is None else {"name": apis[n]}
-    )
+    monkeypatch.setattr(library, "query_hostapis", lambda n=None: listed if n is None else listed[n])
+    return library
+
+
+def test_on_windows_the_default_device_is_wasapis_and_takes_any_rate(windows_audio, monkeypatch):
+    monkeypatch.setattr(windows_audio, "InputStream", stream := Mock())
+    assert find_device(None, "input").index == 5
+    for name, flags in [(None, windows_audio._lib.paWinWasapiAutoConvert), ("webcam mme", None)]:
+        with opened(find_device(name, "input", 44_100), 1, 0.01, print):
+            settings = stream.call_args.kwargs["extra_settings"]
+        assert (settings and settings._streaminfo.flags) == flags
+
+
+def test_a_device_under_several_of_windows_host_apis_is_one_device(windows_audio):
     assert [find_device(name, "input").index for name in ("scarlett", "Webcam", "webcam mme")] == [4, 5, 1]
     for name, cause in [("Microphone", "Multiple"), ("piano", "No input device matching 'piano'")]:
         with pytest.raises(MelismaError, match=cause):

@@ -1,4 +1,4 @@
-"""`bin/setup.sh`, with stand-ins for the system's programs."""
+"""`bin/setup.sh` and `bin/test.sh`, with stand-ins for the system's programs."""
 
 import shutil
 import sys
@@ -60,3 +60,27 @@ def test_an_environment_that_once_worked_is_never_deleted(setup, tmp_path):
     (tmp_path / "constraints.txt").write_text("")
     assert "Installing failed" in setup(pip=1)
     assert (tmp_path / ".venv/bin/pip").exists()
+
+
+@pytest.mark.parametrize(("has_packages", "ci"), [(True, "true"), (False, ""), (False, "true")])
+def test_the_test_command_installs_what_it_can_and_names_the_rest(has_packages, ci, tmp_path):
+    (programs := tmp_path / ".venv/bin").mkdir(parents=True)
+    (tmp_path / "bin").mkdir()
+    shutil.copy(ROOT / "bin/test.sh", tmp_path / "bin")
+    installing = f'for name in "$@"; do : >"{programs}/$name"; chmod +x "{programs}/$name"; done'
+    scripts = dict.fromkeys(["ruff", "mypy", "../../bin/setup.sh"], "") | {
+        "id": "echo 0",
+        "apt-get": installing if has_packages else "echo no mirror; exit 100",
+        "playwright": "echo pages of errors; exit 1",
+        "pytest": 'echo "tests ran, no browser: $MELISMA_NO_BROWSER."',
+    }
+    for name, script in scripts.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}")
+        (programs / name).chmod(0o755)
+    for name in ("bash", "env", "dirname", "chmod"):
+        (programs / name).symlink_to(shutil.which(name))
+    process = start([tmp_path / "bin/test.sh"], PATH=programs, CI=ci, MELISMA_NO_BROWSER="")
+    ran, _, ending = finish(process, succeeds=has_packages or not ci).partition("tests ran")
+    assert "errors" not in ran
+    assert ending.startswith(", no browser: ." if has_packages else ", no browser: 1.")
+    assert ("install chromium" in ending, "install pulseaudio" in ending) == (not has_packages,) * 2

@@ -14,7 +14,8 @@
 set -euo pipefail
 first_machine=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 
-srun .venv/bin/torchrun \
+# Slurm 22.05 to 23.02 do not hand --cpus-per-task on to srun, which would then have one core.
+srun --cpus-per-task "$SLURM_CPUS_PER_TASK" .venv/bin/torchrun \
   --nnodes "$SLURM_NNODES" --nproc-per-node gpu --max-restarts 3 \
   --rdzv-backend c10d --rdzv-id "$SLURM_JOB_ID" --rdzv-endpoint "$first_machine:$((20000 + SLURM_JOB_ID % 20000))" \
   bin/train.py --config egs/svc/diffusion_large.json "data.recordings=$1" "run.dir=$2" "${@:3}"

@@ -11,7 +11,8 @@ from melisma.errors import MelismaError, first_line, require_extra
 
 Kind = Literal["input", "output"]
 SEE_LIST = "See: melisma live --list-devices"
-WINDOWS_APIS = ("Windows WASAPI", "Windows DirectSound", "MME")  # that share a device, by rising latency
+WASAPI = "Windows WASAPI"
+WINDOWS_APIS = (WASAPI, "Windows DirectSound", "MME")  # that share a device, by rising latency
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Device:
     name: str
     sample_rate: int
     channels: int
+    api: str = ""  # PortAudio's host API
 
 
 def portaudio() -> Any:
@@ -45,13 +47,17 @@ def find_device(name: str | None, kind: Kind, sample_rate: int | None = None) ->
         cause = f"Cannot use {name} as the {kind} ({first_line(error)})" if name else f"There is no audio {kind} device"
         raise MelismaError(f"{cause}.\n{SEE_LIST}") from None
     rate = sample_rate or round(found["default_samplerate"])
-    return Device(kind, found["index"], found["name"], rate, found[f"max_{kind}_channels"])
+    api = library.query_hostapis(found["hostapi"])["name"]
+    return Device(kind, found["index"], found["name"], rate, found[f"max_{kind}_channels"], api)
 
 
 def _query(library: Any, name: str | None, kind: Kind) -> Any:
     """Windows lists each device once for each of its host APIs, and PortAudio refuses a name that fits several."""
-    if not name or name.isdecimal():
-        return library.query_devices(int(name) if name else None, kind)
+    if not name:  # PortAudio's own default there is MME's, which adds 90 ms each way
+        defaults = (api[f"default_{kind}_device"] for api in library.query_hostapis() if api["name"] == WASAPI)
+        return library.query_devices(next((index for index in defaults if index >= 0), None), kind)
+    if name.isdecimal():
+        return library.query_devices(int(name), kind)
     try:
         return library.query_devices(name, kind)
     except ValueError:
@@ -80,6 +86,8 @@ def opened(
             channels=channels,
             dtype="float32",
             latency="low",
+            # Or WASAPI refuses any rate and number of channels but its mixer's.
+            extra_settings=library.WasapiSettings(auto_convert=True) if device.api == WASAPI else None,
             callback=lambda block, samples, times, flags: callback(block, bool(flags)),
         )
         stream.start()

@@ -11,9 +11,10 @@ import soundfile
 
 from melisma.audio.encoding import Encoding, encode
 from melisma.dsp.blocks import resampled
-from melisma.errors import MelismaError, first_line
+from melisma.errors import MelismaError
 from melisma.io.atomic import atomic
 from melisma.io.console import log
+from melisma.io.ownership import write_error, writing
 from melisma.io.paths import real_path
 
 LOSSY = {".mp3": ("MP3", "MPEG_LAYER_III"), ".ogg": ("OGG", "VORBIS"), ".m4a": ("M4A", "AAC")}
@@ -41,14 +42,20 @@ def is_same_file(first: Path, second: Path) -> bool:
 
 
 def write_audio(
-    path: Path, blocks: Iterable[np.ndarray], sample_rate: int, comment: str = "", start: Fraction | None = None
+    path: Path,
+    blocks: Iterable[np.ndarray],
+    sample_rate: int,
+    comment: str = "",
+    start: Fraction | None = None,
+    staged: Path | None = None,
 ) -> None:
     """By the name's extension. Peaks above full scale make a wav floating-point and turn others down, with a warning.
 
     The blocks are spooled to disk first, since the peak is known only at the end. `start` is a time reference.
+    A file that is one of a set goes to its `staged` name.
     """
     check_output(path)
-    with atomic(path) as scratch, tempfile.TemporaryFile(dir=path.parent) as spool:
+    with writing(path), atomic(staged or path) as scratch, tempfile.TemporaryFile(dir=scratch.parent) as spool:
         peak, channels = 0.0, 1
         for block in blocks:
             if not np.isfinite(block).all():
@@ -83,5 +90,5 @@ def write_audio(
         try:
             with scratch.open("wb") as file:
                 encode(file, audio, encoding)
-        except (OSError, soundfile.LibsndfileError) as error:
-            raise MelismaError(f"Cannot write {path} ({first_line(error)}). Check the space on the disk.") from None
+        except soundfile.LibsndfileError as error:
+            raise write_error(path, error) from None

@@ -18,8 +18,9 @@ from melisma.cli.options import (
     add_vocoder,
     conversion_settings,
     load_voice,
+    or_off,
 )
-from melisma.errors import AudioError, MelismaError
+from melisma.errors import MelismaError
 from melisma.io.console import advance, log, progress_bar
 from melisma.io.ownership import check_replaceable
 from melisma.io.paths import real_path
@@ -34,20 +35,23 @@ def convert_options(parser: Parser) -> None:
     add_singing(parser, singer="the voice's only one")
     add_shaping(parser)
     melody = "sing the melody of a CSV or MIDI file; song.mid#2 chooses a track"
-    parser.option("--pitch", type=Path, metavar="FILE", help=melody, shown="the song's")
+    parser.option("--pitch", type=or_off(Path), metavar="FILE", help=melody, shown="the song's")
     parser.option("--pitch-out", type=Path, metavar="FILE", help="write the melody to a .mid or .csv", shown="none")
     parser.option("--key", help="the song's key, such as A-minor, for harmonies and --tune auto", shown="auto")
     part = "also sing an interval such as third-above, or a MIDI file; may be repeated"
     parser.option("--harmony", action=Repeated, metavar="PART[:SINGER]", help=part, shown="none")
-    parser.option("--double", type=int, metavar="N", help="also sing the lead so many times more", shown="0")
-    parser.option("--sections", type=Path, metavar="FILE", help="Audacity labels of who sings when", shown="none")
-    parser.option("--rate", type=int, metavar="HZ", help="the output's sample rate", shown="the song's")
+    parser.option("--double", type=or_off(int), metavar="N", help="also sing the lead so many times more", shown="0")
+    parser.option(
+        "--sections", type=or_off(Path), metavar="FILE", help="Audacity labels of who sings when", shown="none"
+    )
+    parser.option("--rate", type=or_off(int), metavar="HZ", help="the output's sample rate", shown="the song's")
     parser.option("--backing", type=Path, metavar="FILE", help="also write <name>.mix with this track", shown="none")
-    parser.flag("--separate", help="take the vocal and the backing from a full song")
-    parser.option("--vocal-db", type=float, default=0, metavar="DB", help="raise or lower the vocal in the mix")
-    parser.option("--reverb", type=float, default=0, metavar="X", help="0 to 1: reverb on the vocal in the mix")
-    parser.flag("--keep-backing", help="leave the backing in its key when the shift changes the vocal's")
-    parser.option("--preset", type=Path, metavar="FILE", help="saved settings, which options override", shown="none")
+    parser.switch("--separate", help="take the vocal and the backing from a full song")
+    parser.option("--vocal-db", type=or_off(float), default=0, metavar="DB", help="raise or lower the vocal in the mix")
+    parser.option("--reverb", type=or_off(float), default=0, metavar="X", help="0 to 1: reverb on the vocal in the mix")
+    parser.switch("--keep-backing", help="leave the backing in its key when the shift changes the vocal's")
+    saved = "saved settings, which options override or turn off, as in --tune off"
+    parser.option("--preset", type=Path, metavar="FILE", help=saved, shown="none")
     parser.option("--save-preset", type=Path, metavar="FILE.json", help="save these settings", shown="none")
     parser.flag("--exact", help="keep the content encoder in float32, which is slower than 8-bit integers")
     add_vocoder(parser)
@@ -57,6 +61,7 @@ def convert_options(parser: Parser) -> None:
 def convert(args: Namespace) -> None:
     from melisma.config.conversion import Settings, split_harmony
     from melisma.formats import preset
+    from melisma.formats.named_files import NamedFiles
     from melisma.inference.cover import Cover
 
     if args.save_preset:
@@ -65,23 +70,29 @@ def convert(args: Namespace) -> None:
         preset.check_preset_name(args.save_preset, args.overwrite)
     given = conversion_settings(args, preset.load_preset(args.preset) if args.preset else None)
     settings, jobs = Settings.of(given), _jobs(args.input, args.output, args.format)
-    named = [f"--{name.replace('_', '-')}" for name in ONE_SONG if (vars(args) | given)[name]]
-    named += [f"--harmony {part}" for part, is_file, _ in map(split_harmony, settings.harmony) if is_file]
-    if args.input.is_dir() and named:
-        raise MelismaError(f"{named[0]} goes with one song, not with a folder. Convert that song alone.")
-    covers = [Cover(*job, args.backing, args.pitch_out, settings) for job in jobs]
-    inputs, outputs = ([path for cover in covers for path in getattr(cover, kind)] for kind in ("inputs", "outputs"))
-    _check_outputs(inputs, outputs, args.overwrite)
-    voice, shift, shifts = load_voice(args.voice, args), settings.shift, dict[float, Path]()
-    voice.arrangement(settings)
+    chosen = vars(args) | vars(settings)
+    single = [f"--{name.replace('_', '-')}" for name in ONE_SONG if chosen[name]]
+    single += [f"--harmony {part}" for part, is_file, _ in map(split_harmony, settings.harmony) if is_file]
+    if args.input.is_dir() and single:
+        raise MelismaError(f"{single[0]} goes with one song, not with a folder. Convert that song alone.")
+    voice, shifts = load_voice(args.voice, args), dict[float, Path]()
+    named = NamedFiles.of(settings, voice.singers)
+    covers = {
+        song: Cover(song, output, args.backing, args.pitch_out, settings, named.paths, args.overwrite)
+        for song, output in jobs
+    }
+    inputs = [path for cover in covers.values() for path in cover.inputs]
+    _check_outputs(inputs, [path for cover in covers.values() for path in cover.outputs], args.overwrite)
+    for cover in covers.values():
+        cover.check()
+    arrangement = voice.arrangement(settings, named)
     if settings.is_shift_shared:
-        octave = voice.shared_shift([song for song, _ in jobs], settings.singer, args.reference, settings.separate)
-        shift = octave + settings.offset
+        shift = voice.shared_octave(covers, arrangement.lead.request.singer, settings.separate) + settings.offset
+        arrangement = arrangement.with_shift(shift)
         log.info(f"Automatic shift for all the files: {shift:+g} semitones")
-    files = {"backing": args.backing, "pitch_out": args.pitch_out, "overwrite": args.overwrite}
 
     def work(source: Path, output: Path, progress: Callable[[float], None]) -> None:
-        done = voice.convert_file(source, output, progress=progress, **given | files | {"shift": shift})
+        done = voice.write_cover(covers[source], arrangement, progress)
         if done.melody.voiced.any():
             shifts.setdefault(done.shift, source)
 
@@ -90,7 +101,7 @@ def convert(args: Namespace) -> None:
         examples = ", ".join(f"{source.name} {each:+g}" for each, source in shifts.items())
         log.warning(f"The files got different octaves ({examples}). If they are takes of one song, add --shift shared.")
     if args.save_preset:
-        preset.save_preset(args.save_preset, {key: given[key] for key in preset.KEYS}, args.overwrite)
+        preset.save_preset(args.save_preset, {key: given[key] for key in preset.KEYS}, args.overwrite, voice.singers)
         log.info(f"Saved the settings. To use them again: --preset {shlex.quote(str(args.save_preset))}")
 
 
@@ -112,7 +123,7 @@ def resynthesize(args: Namespace) -> None:
     from melisma.inference.resynthesis import Resynthesizer
     from melisma.io.devices import pick_device
 
-    _each(jobs, Resynthesizer(vocoder, pick_device(args.device)))
+    _each(jobs, partial(Resynthesizer(vocoder, pick_device(args.device)), overwrite=args.overwrite))
 
 
 def _add_files(parser: Parser) -> None:
@@ -161,10 +172,10 @@ def _each(jobs: list[tuple[Path, Path]], work: Callable[..., Any]) -> None:
             with progress_bar(f"{number}/{len(jobs)} {source.name}") as bar:
                 work(source, output, progress=partial(advance, bar))
             log.info(f"Wrote {output}")
-        except AudioError as error:
+        except MelismaError as error:
             if len(jobs) == 1:
                 raise
-            log.error(str(error))
+            log.error(str(error) if str(source) in str(error) else f"{source}: {error}")
             failures += 1
     if failures:
         raise MelismaError(f"{failures} of {len(jobs)} files could not be used. The others were written.")

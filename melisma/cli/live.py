@@ -72,6 +72,8 @@ def _open_stream(args: Namespace, sample_rate: int) -> "Stream":
 def _on_pipes(args: Namespace) -> None:
     from melisma.inference.live.session import run_pipe
 
+    if sys.stdin is None or sys.stdin.isatty():
+        raise MelismaError("--input - reads raw PCM, and nothing is piped to it. Pipe a recorder or a file into it.")
     if sys.stdout.isatty():
         raise MelismaError("Raw PCM would go to the terminal. Pipe it on to a player, or into a file.")
     sink = sys.stdout.buffer
@@ -101,7 +103,8 @@ def _on_devices(args: Namespace) -> None:
     log.info(TYPING)
     gc.freeze()  # or a full collection would walk all of torch, for longer than many blocks
     sys.setswitchinterval(SWITCH_SECONDS)
-    threading.Thread(target=_read_changes, args=[stream], daemon=True).start()
+    if sys.stdin is not None:  # or its number has gone to some other file
+        threading.Thread(target=_read_changes, args=[stream], daemon=True).start()
     try:
         run_devices(stream, source, sink, args.channel - 1, seconds, _StatusLine(stream))
     finally:

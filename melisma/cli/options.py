@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Action, ArgumentParser, Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 VOICE = "a voice's folder, a run's folder or a hub id"
 OWN = "the voice's own"
+DISPLACED = {"reference": "singer", "backing": "separate"}  # an option, and the setting of a preset that it rules out
 
 
 class _Given(Action):
@@ -45,8 +46,24 @@ class Parser(ArgumentParser):
         settings.setdefault("action", _Given)
         self.add_argument(*flags, help=f"{help} ({note})", **settings)
 
+    def switch(self, name: str, help: str) -> None:  # noqa: A002
+        """A flag that a preset may have turned on, with its opposite."""
+        self.flag(name, help)
+        turned = {"dest": name[2:].replace("-", "_"), "nargs": 0, "const": False, "default": False}
+        self.option(f"--no-{name[2:]}", help=f"turn a preset's {name} off", shown="as the preset has it", **turned)
+
     def flag(self, name: str, help: str) -> None:  # noqa: A002
         self.option(name, help=help, shown="off", nargs=0, const=True, default=False)
+
+
+def or_off(kind: Callable[[str], Any]) -> Callable[[str], Any]:
+    """The type of an option that may also be turned off, as when a preset has set it."""
+
+    def parse(text: str) -> Any:
+        return text if text.lower() == "off" else kind(text)
+
+    parse.__name__ = kind.__name__  # by which argparse words a complaint
+    return parse
 
 
 def add_overwrite(parser: Parser) -> None:
@@ -81,22 +98,34 @@ def add_singing(parser: Parser, singer: str, shift: str = "auto", quick: str = O
 
 
 def add_shaping(parser: Parser) -> None:
-    parser.option("--reference", type=Path, metavar="CLIP", help="with base: about 20 s of the voice", shown="none")
+    clips = "with base: about 20 s of the voice; may be repeated"
+    parser.option("--reference", action=Repeated, type=Path, metavar="CLIP", help=clips, shown="none")
     keys = "pull the notes to a key, such as A-minor:0.8, F#-major, chromatic or auto"
     parser.option("--tune", metavar="KEY[:STRENGTH]", help=keys, shown="off")
-    parser.option("--formant", type=float, default=0, metavar="N", help="move the formants by semitones")
+    parser.option("--formant", type=or_off(float), default=0, metavar="N", help="move the formants by semitones")
     parser.option("--gate", metavar="DB|auto", help="mute where the source is below this dBFS", shown="off")
 
 
 def add_sampling(parser: Parser, quick: str = OWN) -> None:
     """`quick` is the default of the steps, which cost time."""
-    parser.option("--steps", type=int, metavar="N", help="diffusion steps; 0 gives the prior alone", shown=quick)
-    parser.option("--sampler", choices=["ddim", "ddpm", "pndm", "dpm"], help="dpm is DPM-Solver++", shown=OWN)
-    parser.option("--temperature", type=float, metavar="X", help="scales the starting noise", shown=OWN)
-    parser.option("--guidance", type=float, metavar="X", help="more likeness, at some cost in clarity", shown=OWN)
-    parser.option("--centring", type=float, metavar="X", help="0 to 1: takes out the source's own timbre", shown=OWN)
-    parser.option("--sharpen", type=float, metavar="X", help="0 to 2: deepens the spectrum's peaks", shown=OWN)
-    parser.option("--contrast", type=float, metavar="X", help="0 to 2: sets successive sounds apart", shown=OWN)
+    parser.option(
+        "--steps", type=or_off(int), metavar="N", help="diffusion steps; 0 gives the prior alone", shown=quick
+    )
+    parser.option(
+        "--sampler",
+        choices=["ddim", "ddpm", "pndm", "dpm", "off"],
+        help="dpm is DPM-Solver++, and off the voice's own",
+        shown=OWN,
+    )
+    parser.option("--temperature", type=or_off(float), metavar="X", help="scales the starting noise", shown=OWN)
+    parser.option(
+        "--guidance", type=or_off(float), metavar="X", help="more likeness, at some cost in clarity", shown=OWN
+    )
+    parser.option(
+        "--centring", type=or_off(float), metavar="X", help="0 to 1: takes out the source's own timbre", shown=OWN
+    )
+    parser.option("--sharpen", type=or_off(float), metavar="X", help="0 to 2: deepens the spectrum's peaks", shown=OWN)
+    parser.option("--contrast", type=or_off(float), metavar="X", help="0 to 2: sets successive sounds apart", shown=OWN)
 
 
 def load_voice(name: str, args: Namespace) -> "Voice":
@@ -112,8 +141,10 @@ def conversion_settings(args: Namespace, saved: Mapping[str, Any] | None = None)
     """The fields of `Settings` that this command has. The `saved` ones of a preset override the options' defaults."""
     from melisma.config.conversion import KEYS
 
-    kept = {key: value for key, value in (saved or {}).items() if key not in args.given}
-    return {key: value for key, value in vars(args).items() if key in KEYS} | kept
+    overridden = args.given | {DISPLACED[name] for name in args.given & DISPLACED.keys()}
+    kept = {key: value for key, value in (saved or {}).items() if key not in overridden}
+    settings = {key: value for key, value in vars(args).items() if key in KEYS} | kept
+    return settings | ({"singer": None} if settings.get("singer") == "" else {})
 
 
 def add_timing(parser: Parser) -> None:

@@ -125,6 +125,7 @@ def export_onnx(args: Namespace) -> None:
 
     voice = Voice.load(args.voice, "cpu", WEIGHTLESS)
     check_new_folder(args.output, KIND, args.overwrite, [voice.folder])
+    voice.model.load_state_dict(voice.model.shareable_weights())
     graphs = conversion_graphs(voice, voice.request(voice.singers[0], **conversion_settings(args)))
     live = live_graph(voice, Settings.of(conversion_settings(args)))
     write_onnx(args.output, graphs, live, voice.config, voice.folder / "README.md", args.overwrite)

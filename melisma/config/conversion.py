@@ -15,6 +15,12 @@ AUTOMATIC = re.compile(r"(?:auto|shared)([+-]\d+(?:\.\d+)?)?")
 MAX_SHIFT = 48.0  # semitones
 LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS = 23.0, 23.0
 MAX_HARMONIES = MAX_DOUBLES = 8
+OFF = "off"  # and what it means for each setting that can be turned off
+OFF_VALUES = {
+    **dict.fromkeys(["tune", "pitch", "key", "harmony", "sections", "rate", "sampler", "gate"], None),
+    **dict.fromkeys(["shift", "double", "steps", "temperature", "guidance", "centring", "contrast"], 0),
+    **dict.fromkeys(["sharpen", "formant", "vocal_db", "reverb"], 0),
+}
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 MIDI_NAME = rf".*?(?:{'|'.join(map(re.escape, MIDI_SUFFIXES))})"
 
@@ -24,7 +30,7 @@ class Settings:
     """None leaves a setting to the voice."""
 
     singer: Any = None  # a name, a blend such as "a:0.7,b:0.3", a mapping of names to weights, or a `SingerRecord`
-    reference: Any = None  # for a base model, in place of a singer: a file, or samples with their rate
+    reference: Any = None  # for a base model, in place of a singer: a file, samples with their rate, or a list
 
     shift: Any = "auto"  # semitones; or whole octaves into the singer's range, to which "auto-2" adds semitones
     tune: str | None = None  # a key, "chromatic" or "auto", with an optional strength: "A-minor:0.8"
@@ -66,19 +72,30 @@ class Settings:
             raise MelismaError(f"gate must be auto, or at least -120 and at most 0, not {self.gate!r}.")
         if len(self.harmony) > MAX_HARMONIES:
             raise MelismaError(f"A song takes at most {MAX_HARMONIES} harmonies, not {len(self.harmony)}.")
-        if self.singer is not None and self.reference is not None:
+        if self.singer is not None and self.references:
             raise MelismaError("A reference takes the place of a singer. Give one of the two.")
 
     @classmethod
     def of(cls, given: Mapping[str, Any], without: tuple[str, ...] = ()) -> "Settings":
-        """From keywords, which may be None. Those in `without` do not apply to the caller."""
+        """From keywords, which may be None or "off". Those in `without` do not apply to the caller."""
         known = [key for key in KEYS if key not in without]
         if unknown := sorted(set(given) - set(known)):
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
         plain = {key: value.item() if getattr(value, "shape", None) == () else value for key, value in given.items()}
+        plain |= {key: value for key, value in OFF_VALUES.items() if _is_off(plain.get(key))}
         if isinstance(parts := plain.get("harmony"), PathLike | list | tuple):
-            plain["harmony"] = list(map(str, [parts] if isinstance(parts, PathLike) else parts))
+            named = [parts] if isinstance(parts, PathLike) else parts
+            plain["harmony"] = [str(part) for part in named if not _is_off(part)]
         return build(cls, {key: value for key, value in plain.items() if value is not None})
+
+    @property
+    def references(self) -> list[Any]:
+        """Each is a file, or samples with their rate."""
+        clips = self.reference
+        is_samples = isinstance(clips, tuple) and len(clips) == 2 and not isinstance(clips[1], str | PathLike | tuple)
+        if isinstance(clips, list | tuple) and not is_samples:
+            return list(clips)
+        return [] if clips is None else [clips]
 
     @property
     def is_shift_automatic(self) -> bool:
@@ -111,6 +128,11 @@ def split_harmony(text: str) -> tuple[str, bool, str]:
         return found[1], True, (found[2] or "").strip()
     part, _, singer = text.partition(":")
     return part, False, singer.strip()
+
+
+def _is_off(value: Any) -> bool:
+    """YAML reads a bare off as false."""
+    return value is False or (isinstance(value, str) and value.strip().lower() == OFF)
 
 
 def _number(value: Any) -> float:

@@ -130,7 +130,7 @@ def _advice(singer: Singer, takes: list[Take], kept: float, held_out: float) -> 
         low, high = note_name(singer.low_hz), note_name(singer.high_hz)
         yield f"Hardly any notes above {high} or below {low}. Add higher and lower singing if your songs need it."
     if top < min(DULL_HZ, 0.45 * takes[0].mel.sample_rate):
-        yield f"The recordings stop at {top / 1000:.1f} kHz, and so will the voice. Use the originals if you have them."
+        yield f"The recordings stop at {top / 1000:.1f} kHz, so songs lend the top. Use the originals if you have them."
     if duller := sum(bool(take.clips) and take.summary.bandwidth_hz < 0.8 * top for take in takes):
         yield f"{duller} of the files stop well below {top / 1000:.1f} kHz. The top is learnt from the others alone."
     if held_out > LARGE_HELD_OUT_SHARE * kept:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from melisma.asr.lyrics import Reference, lyrics_beside
+from melisma.asr.lyrics import Reference, lyrics_beside, normalised
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import open_audio
 from melisma.data.discovery import Recording
@@ -39,6 +39,11 @@ class Row:
     excerpt: Excerpt
     source_excerpt: Excerpt
 
+    def weight(self, measure: str) -> int:
+        """In a mean over rows. An error rate is all the edits over all the words or characters."""
+        text = normalised(self.words.text) if self.words else ""
+        return {"wer": len(text.split()), "cer": len(text)}.get(measure, 1)
+
 
 @dataclass
 class Evaluation:
@@ -46,6 +51,7 @@ class Evaluation:
     rows: list[Row] = field(default_factory=list)
     real_likeness: dict[str, list[float]] = field(default_factory=dict)  # of each reference to its singer's others
     skipped: dict[str, str] = field(default_factory=dict)  # the reason, by file
+    warnings: dict[str, Sequence[str]] = field(default_factory=dict)  # that each system's training gave
 
     @property
     def labels(self) -> list[str]:
@@ -68,7 +74,8 @@ class Evaluator:
 
     def __call__(self, recordings: Sequence[Recording], references: Sequence[Recording]) -> Evaluation:
         """`references` are real recordings of the singers. Their files among `recordings` serve if there are none."""
-        result = Evaluation(self.scorer.not_measured)
+        warnings = {label: system.warnings for label, system in self.systems.items()}
+        result = Evaluation(self.scorer.not_measured, warnings=warnings)
         if "timbre" not in result.not_measured:
             for singer in sorted({singer for system in self.systems.values() for singer in system.singers}):
                 self._learn_timbre(singer, references, recordings)

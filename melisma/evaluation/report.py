@@ -8,14 +8,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from melisma.asr.error_rates import error_rates
 from melisma.evaluation import excerpts
 from melisma.evaluation.comparison import CONFIDENCE, compare
 from melisma.evaluation.evaluator import Evaluation, Row
 from melisma.evaluation.scorer import MEASURES, Measure
 from melisma.evaluation.signals import Scores
 from melisma.io.console import log
-from melisma.io.ownership import check_replaceable, mark_written
+from melisma.io.ownership import check_replaceable, new_files
 from melisma.io.pages import write_page
 from melisma.io.text import write_json, write_text
 
@@ -41,32 +40,32 @@ def write_report(result: Evaluation, folder: Path, settings: dict[str, Any], ove
     facts = {"not_measured": result.not_measured, "model_labelled": labelled, "skipped": result.skipped}
     stored = {label: {key: asdict(each) for key, each in found.items()} for label, found in differences.items()}
     metrics = {"settings": settings, "voices": voices, "differences": stored, **facts}
-    write_json(folder / "metrics.json", {"format_version": FORMAT_VERSION, **metrics})
-    mark_written(folder / "metrics.json")
-    write_text(folder / "files.csv", _table(result))
-    mark_written(folder / "files.csv")
 
     def shown(scores: Scores, measure: Measure) -> str:
         value = scores.get(measure.key)
         return f"{value:.3f}" if value is not None else "not measured" if measure.group in result.not_measured else "-"
 
     cases = _cases(result.rows)
-    verdicts = [f"{label}: {verdict(summary['converted'])}" for label, summary in voices.items()]
+    verdicts = [
+        f"{label}: {verdict(summary['converted'], result.warnings.get(label, ()))}" for label, summary in voices.items()
+    ]
     log.info("\n".join(verdicts))
     page = {"voices": voices, "columns": COLUMNS, "measures": MEASURES, "shown": shown, "seconds": excerpts.SECONDS}
     drawn = [(rows, _picture(rows)) for rows in cases[:MAX_CASES]]
-    write_page(
-        folder / "report.html",
-        "evaluation.html",
-        cases=drawn,
-        total=len(cases),
-        settings=settings,
-        verdicts=verdicts,
-        differences=differences,
-        **page,
-        **facts,
-    )
-    mark_written(folder / "report.html")
+    with new_files([folder / name for name in FILES], overwrite) as staged:
+        write_page(
+            staged[folder / "report.html"],
+            "evaluation.html",
+            cases=drawn,
+            total=len(cases),
+            settings=settings,
+            verdicts=verdicts,
+            differences=differences,
+            **page,
+            **facts,
+        )
+        write_json(staged[folder / "metrics.json"], {"format_version": FORMAT_VERSION, **metrics})
+        write_text(staged[folder / "files.csv"], _table(result))
     for label, summary in voices.items():
         log.info(f"{label}\n{'':32}{''.join(f'{title:>20}' for title in COLUMNS.values())}")
         for measure in MEASURES:
@@ -106,12 +105,11 @@ def _voice_summary(rows: Sequence[Row], result: Evaluation) -> dict[str, Any]:
 def _means(rows: Sequence[Row], of_source: bool = False) -> Scores:
     means: Scores = {}
     for key in (measure.key for measure in MEASURES):
-        values = [value for row in rows if (value := (row.source_scores if of_source else row.scores)[key]) is not None]
-        means[key] = fmean(values) if values else None
-    worded = (row for row in rows if row.scores["cer"] is not None)
-    return means | error_rates(
-        (r.words.text, r.source_transcript if of_source else r.transcript) for r in worded if r.words
-    )
+        scored = [
+            (value, row) for row in rows if (value := (row.source_scores if of_source else row.scores)[key]) is not None
+        ]
+        means[key] = fmean([value for value, _ in scored], [row.weight(key) for _, row in scored]) if scored else None
+    return means
 
 
 def _cases(rows: Sequence[Row]) -> list[list[Row]]:
@@ -149,8 +147,8 @@ def _table(result: Evaluation) -> str:
     return "\ufeff" + table.getvalue()  # the mark by which Excel knows UTF-8
 
 
-def verdict(scores: Scores) -> str:
-    """What the conversions kept and lost, and the next thing to do."""
+def verdict(scores: Scores, warnings: Sequence[str] = ()) -> str:
+    """What the conversions kept and lost, and the next thing to do. The `warnings` of its training come first."""
     pitch, cer = scores.get("pitch_accuracy"), scores.get("cer")
     target, source = scores.get("target_similarity"), scores.get("source_similarity")
     said, remedy = [], ""
@@ -165,6 +163,8 @@ def verdict(scores: Scores) -> str:
         said.append(f"{nearer} a cosine of {target:.2f} to its singer and {source:.2f} to the source")
     if not said:
         return "Nothing could be judged. Evaluate it on recordings of singing."
+    if warnings:
+        remedy = " ".join(warnings)
     summary = " and ".join(filter(None, [", ".join(said[:-1]), said[-1]]))
     return (
         f"This voice {summary}. {remedy or 'Listen to the first cases, which are the worst, and then convert a song.'}"

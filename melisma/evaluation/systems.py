@@ -1,5 +1,6 @@
 """What can be evaluated: a voice, a base model with references, or a folder of another system's outputs."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from melisma.audio.reading import ArraySource, Source, open_audio
 from melisma.config.conversion import Settings
 from melisma.data.discovery import Recording, find_recordings
 from melisma.errors import AudioError, MelismaError
+from melisma.formats.info import voice_info
 from melisma.inference.voice import Voice
 from melisma.io.text import composed
 from melisma.music.ranges import octave_shift
@@ -38,6 +40,7 @@ class Rendition:
 
 class System(Protocol):
     singers: list[str]
+    warnings: Sequence[str]  # that its training gave
 
     def sing(self, song: Song, singer: str) -> Rendition: ...
 
@@ -57,7 +60,9 @@ class VoiceSystem:
         self.singers = (
             sorted({each.singer for each in self.references}) if voice.config.model.is_base else voice.singers
         )
+        self.warnings: Sequence[str] = voice_info(voice.checkpoint or voice.folder)["warnings"]
         self._shared_octaves: dict[str, float] = {}
+        self._record_of = functools.cache(lambda path: voice.singer_record(reference=path))
         voice.request(**self.options | self._who(self.settings.singer or self.singers[0]))
 
     def sing(self, song: Song, singer: str) -> Rendition:
@@ -74,7 +79,8 @@ class VoiceSystem:
             shift += octave_shift(song.melody, target)
         # A singer's own waveform would flatter any model.
         options: Any = self.options | who | {"shift": shift} | ({"excitation": "pulses"} if is_own else {})
-        sung = ArraySource(self.voice.convert(song.samples, song.sample_rate, **options), song.sample_rate)
+        source = ArraySource(song.samples, song.sample_rate, song.recording.name)
+        sung = ArraySource(self.voice.sing(source, Settings.of(options)), song.sample_rate, f"{source.name} as {name}")
         return Rendition(sung, name, shift, target.bandwidth_hz if is_own else None)
 
     def _who(self, singer: str, song: Recording | None = None) -> dict[str, Any]:
@@ -85,7 +91,7 @@ class VoiceSystem:
         own = (each.path for each in self.references if each.singer == singer)
         if not (path := next((path for path in own if not (song and path.samefile(song.path))), None)):
             raise AudioError(song.name if song else singer, f"it is the only reference of {singer}; add --references")
-        return {"singer": None, "reference": path}
+        return {"singer": self._record_of(path)}
 
 
 class OutputFolder:
@@ -94,6 +100,7 @@ class OutputFolder:
     def __init__(self, folder: Path, settings: Mapping[str, Any], recordings: Sequence[Recording], home: Path) -> None:
         """Files directly in `folder` are sung by the settings' singer. `home` is the recordings' folder."""
         self.folder, self.settings = folder, Settings.of(settings)
+        self.warnings: Sequence[str] = ()
         self.names = dict(zip(recordings, map(composed, flat_names([r.path for r in recordings], home)), strict=True))
         self.outputs = {
             (

@@ -30,6 +30,7 @@ WHISPER_SECONDS = 0.5  # of the past, that a voice's own Whisper hears in each s
 LEVEL_SECONDS = 15.0  # of notes, over which the singing's level is taken
 USUAL_DBFS, HEADROOM_DB = -26.0, 12.0  # of singing at a microphone; and the most that a frame lies above the singing
 FLOOR_RISE_DB = 1.0  # a second, by which the background follows a room that has grown louder
+ROOM_SECONDS = 0.8  # of pauses in a row, which are longer than a consonant or a breath, and so the room's at once
 FAINTEST_NOTE_DB = -45.0  # against the singing
 
 
@@ -67,11 +68,13 @@ class Listener:
         singing_dbfs = torch.where(has_sung, mean_dbfs, USUAL_DBFS).maximum(dbfs - HEADROOM_DB)
         known.keep(torch.cat([singing_dbfs[-1:] - USUAL_DBFS, sung[-1]]))
 
-        background_db = (self._floor_dbfs(upper_dbfs) - singing_dbfs).clamp(max=profile.LOUDEST_BACKGROUND_DB)
+        floor_dbfs = self._floor_dbfs(upper_dbfs, voiced)
+        background_db = (floor_dbfs - singing_dbfs).clamp(max=profile.LOUDEST_BACKGROUND_DB)
         edges = (background_db[:, None] + torch.tensor(profile.ABOVE_BACKGROUND_DB).float()).maximum(
             torch.tensor(profile.REST_DB).float()
         )
-        sounding = ((upper_dbfs - singing_dbfs - edges[:, 0]) / (edges[:, 1] - edges[:, 0])).clamp(0, 1) * has_sung
+        sounding = ((upper_dbfs - singing_dbfs - edges[:, 0]) / (edges[:, 1] - edges[:, 0])).clamp(0, 1)
+        sounding = sounding * (has_sung | (floor_dbfs < 0))  # until there has been a note or a pause, all is room
         hz = held(hz - pitch_track.RESTING_HZ, voiced) + pitch_track.RESTING_HZ
         return Heard(hz, voiced, (1 - sounding) * ~voiced, (singing_dbfs * (math.log(10) / 20)).exp(), background_db)
 
@@ -95,11 +98,17 @@ class Listener:
         is_no_louder = dbfs < hum_db + (profile.SILENT_DB + pitch_track.STEADY_DB)
         return (distance < pitch_track.NEAR) & is_quiet & (is_no_louder | ~has_sung)
 
-    def _floor_dbfs(self, dbfs: Tensor) -> Tensor:
-        """[1]: the level of the quietest pause, which is slowly forgotten. Digital silence is no pause."""
-        levels, floor = recent(dbfs - profile.SILENT_DB, round(profile.PAUSE_SECONDS * self.rate)), Carried(1)
-        pauses = (levels.amax(1) + profile.SILENT_DB) * (levels.amin(1) > 0)
-        floor.keep(lower := (floor.value + FLOOR_RISE_DB * len(dbfs) / self.rate).minimum(pauses.amin(0, True)))
+    def _floor_dbfs(self, dbfs: Tensor, voiced: Tensor) -> Tensor:
+        """[1]: the level of the quietest pause, which is slowly forgotten. It is 0 until there has been one.
+
+        A noise suppressor's silence is a pause like any other. So is a muted microphone's, until the room is back.
+        """
+        below_silence, floor = profile.SILENT_DB - 1, Carried(1)  # so that only what has not been heard yet is 0
+        levels = recent(dbfs.clamp(min=profile.SILENT_DB) - below_silence, round(profile.PAUSE_SECONDS * self.rate))
+        pauses = levels.amax(1) * (levels.amin(1) > 0)
+        room = recent(pauses * ~voiced, round(ROOM_SECONDS * self.rate)).amin(1)[-1:] + below_silence
+        risen = (floor.value + FLOOR_RISE_DB * len(dbfs) / self.rate).maximum(room)
+        floor.keep(lower := risen.minimum(((pauses + below_silence) * (pauses > 0)).amin(0, True)))
         return lower
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from melisma.config import MelConfig
 from melisma.dsp.bandwidth import bandwidth_hz, harmonic_limit_hz
 from melisma.dsp.blocks import regrouped, true_runs
-from melisma.dsp.filters import HighPass, running_max
+from melisma.dsp.filters import HighPass, running_max, running_min
 from melisma.dsp.levels import hop_powers, smoothed_rms
 from melisma.dsp.spectra import power_spectra
 
@@ -66,8 +66,9 @@ class Profiler:
     def profile(self, voiced: np.ndarray, singing_rms: float) -> Profile:
         """Of the newest frames, for each of which `voiced` is the tracker's verdict."""
         level_db, upper_db = 20 * np.log10(self._rms(len(voiced)) / (singing_rms + 1e-12) + 1e-9)
-        held_db = running_max(np.where(voiced, 0, upper_db), round(PAUSE_SECONDS * self.mel.frame_rate) | 1)
-        pauses = held_db[(held_db > SILENT_DB) & (held_db < LOUDEST_BACKGROUND_DB)]
+        held_db = running_max(np.where(voiced, 0, upper_db), pause := round(PAUSE_SECONDS * self.mel.frame_rate) | 1)
+        # A consonant that comes out of digital silence is no background.
+        pauses = held_db[(running_min(upper_db, pause) > SILENT_DB) & (held_db < LOUDEST_BACKGROUND_DB)]
         pauses_db = float(np.percentile(pauses, BACKGROUND_PERCENTILE)) if len(pauses) else SILENT_DB
         is_breathless = self._is_breathless(held_db < LOUDEST_BACKGROUND_DB, voiced, level_db)
         background_db = min(LOUDEST_BACKGROUND_DB if is_breathless else pauses_db, self._floor_db(singing_rms))

@@ -11,7 +11,7 @@ from melisma.errors import MelismaError, first_line
 from melisma.formats.provenance import read_provenance
 from melisma.formats.voice import ENTRIES, OWN_FILES, load_bundle, voice_files
 from melisma.io.atomic import atomic
-from melisma.io.ownership import check_replaceable, mark_written, new_folder
+from melisma.io.ownership import check_replaceable, new_files, new_folder
 from melisma.io.tensors import CONFIG, WEIGHTS
 
 MAX_MEGABYTES, MAX_ENTRIES = 2000, 1000  # unpacked
@@ -25,11 +25,11 @@ def pack_voice(voice: str | Path, archive: Path, overwrite: bool = False) -> Non
     check_replaceable([archive], overwrite)
     bundle = load_bundle(voice)
     bundle.encoder_folders()
-    with TemporaryDirectory() as folder, atomic(archive) as scratch, zipfile.ZipFile(scratch, "w") as packed:
+    with TemporaryDirectory() as folder, new_files([archive], overwrite) as staged, atomic(staged[archive]) as scratch:
         bundle.copy_to(Path(folder))
-        for file in voice_files(Path(folder)):
-            packed.write(file, file.relative_to(folder).as_posix())
-    mark_written(archive)
+        with zipfile.ZipFile(scratch, "w") as packed:
+            for file in voice_files(Path(folder)):
+                packed.write(file, file.relative_to(folder).as_posix())
 
 
 def unpack_voice(archive: Path, folder: Path, max_megabytes: float = MAX_MEGABYTES, overwrite: bool = False) -> None:

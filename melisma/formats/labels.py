@@ -8,13 +8,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from melisma.errors import MelismaError
-from melisma.io.tables import cell_number, table_rows
+from melisma.io.tables import cell_number, named_columns, seconds_per_unit, table_rows
 from melisma.io.text import read_text
 
 MAX_BYTES, MAX_LABELS = 2**20, 2000
 OVERLAP_SECONDS = 0.25  # up to which two labels were meant to meet
 OVERHANG_SECONDS = 1.0  # up to which the last was meant to end with the song
 FREQUENCIES = "\\"  # starts the line that Audacity adds to a label with a spectral selection
+# The words by which a header says what a column holds. The first that fits counts.
+COLUMNS = {
+    "duration": r"\b(dur\w*|length)\b",
+    "end": r"\b(end|stop|to|until|out|offset|tmax)\b",
+    "start": r"\b(start|begin\w*|from|in|onset|time|position|tmin)\b",
+    "singer": r"\b(singers?|who|voice|vocalist|speaker|performer)\b",
+    "name": r"\b(name|label|text|title)\b",
+}
 
 
 class Label(NamedTuple):
@@ -31,7 +39,7 @@ def read_labels(path: Path) -> list[Label]:
     if path.stat().st_size > MAX_BYTES:
         raise MelismaError(f"{path} is over {MAX_BYTES >> 20} MB, which is too large for labels.")
     try:
-        return _in_turn(sorted(_labels(read_text(path).split("\n"))))
+        return _in_turn(sorted(_labels(read_text(path).replace("\N{NO-BREAK SPACE}", " ").split("\n"))))
     except ValueError as error:
         raise MelismaError(
             f"Cannot use {path}: {error}.\nEach line has a start and an end in seconds, and a singer."
@@ -49,18 +57,14 @@ def check_fit(labels: list[Label], name: str, seconds: float) -> None:
 
 
 def _labels(lines: list[str]) -> list[Label]:
-    # What follows the first time on a line. A comma may be a decimal mark, so it is the last resort.
-    marks = {found[1] for line in lines if (found := re.match(r'[\s;]*"?-?\d[\d.,:]*"? *([\t;])', line))}
-    delimiter = min(marks, default="," if any(re.match(r'[\s,]*"?\d[^ ]*,', line) for line in lines) else " ")
-    labels = list[Label]()
+    delimiter, labels, header = _delimiter(lines), list[Label](), list[str]()
     for number, row in table_rows(lines, delimiter):
-        first, second, *names = [*row[next(n for n, cell in enumerate(row) if cell) :], ""]
-        start, stop = _seconds(first), _seconds(second or first)
-        is_heading = not labels and start is None and _seconds(second) is None
-        if first == FREQUENCIES or is_heading:
+        if row[0] == FREQUENCIES:
             continue
-        if start is None or stop is None:
-            raise ValueError(f"line {number} does not start with two times")
+        if not labels and _is_heading(row, header):
+            header = row if "start" in named_columns(row, COLUMNS) else header
+            continue
+        start, stop, names = _by_header(row, header, number) if header else _by_place(row, number)
         if stop < start:
             raise ValueError(f"line {number} ends before it starts")
         if delimiter == "," and len(rest := [cell for cell in names if cell]) > 1 and rest[0].isdecimal():
@@ -71,6 +75,48 @@ def _labels(lines: list[str]) -> list[Label]:
     if not 0 < len(labels) <= MAX_LABELS:
         raise ValueError(f"it has over {MAX_LABELS} labels" if labels else "it has no labels")
     return labels
+
+
+def _delimiter(lines: list[str]) -> str:
+    """What follows a time. A comma may be a decimal mark, so it is the last resort."""
+    time = r'"?-?\d(?:[\d.,:]*\d)?"?'
+    patterns = (rf"[\s;]*{time} *([\t;])", rf".*([\t;]) *{time} *(?:\1|$)")  # at a line's start, or after a name
+    for pattern in patterns:
+        if marks := {found[1] for line in lines if (found := re.match(pattern, line))}:
+            return min(marks)
+    is_spaced = any(re.match(rf"\s*{time} +{time} ", line) for line in lines)
+    return "," if not is_spaced and any(re.search(r'(^|,)\s*"?\d[^ ]*(,|$)', line) for line in lines) else " "
+
+
+def _is_heading(row: list[str], header: list[str]) -> bool:
+    """A title or a header. Under a header, a row with a time anywhere is a label."""
+    cells = [cell for cell in row if cell]
+    return all(_seconds(cell) is None for cell in (cells if header else cells[:2]))
+
+
+def _by_place(row: list[str], number: int) -> tuple[float, float, list[str]]:
+    first, second, *names = [*row[next(n for n, cell in enumerate(row) if cell) :], ""]
+    start, stop = _seconds(first), _seconds(second or first)
+    if start is None or stop is None:
+        raise ValueError(f"line {number} does not start with two times")
+    return start, stop, names
+
+
+def _by_header(row: list[str], header: list[str], number: int) -> tuple[float, float, list[str]]:
+    """A label with no end and no duration marks a point."""
+    columns, row = named_columns(header, COLUMNS), row + [""] * (len(header) - len(row))
+    times = {}
+    for kind in ("start", "end", "duration"):
+        if kind in columns and (row[columns[kind]] or kind == "start"):
+            if (value := _seconds(row[columns[kind]])) is None:
+                raise ValueError(f"line {number} has no time under {header[columns[kind]]}")
+            times[kind] = value * seconds_per_unit(header[columns[kind]])
+    others = [column for column in range(len(row)) if column not in columns.values() and row[column]]
+    if "end" not in columns and "duration" not in columns and any(_seconds(row[each]) is not None for each in others):
+        return _by_place(row, number)  # its header is in other words
+    place = columns.get("singer", columns.get("name", next(iter(others), len(row))))
+    names = row[place:] if place >= len(header) - 1 else [row[place]]
+    return times["start"], times.get("end", times["start"] + times.get("duration", 0)), names
 
 
 def _singer(cells: list[str], delimiter: str) -> str:

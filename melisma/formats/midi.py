@@ -3,15 +3,16 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from melisma.config.conversion import MIDI_NAME
-from melisma.errors import MelismaError, first_line
+from melisma.errors import MelismaError
+from melisma.formats.midi_events import HEADER, TrackEvents, read_events
 from melisma.io.atomic import atomic
 
 MAX_BYTES = 2**21
@@ -21,9 +22,21 @@ SUNG_NUMBERS = range(16, 112)  # 20 Hz to 5 kHz
 LEGATO_SECONDS = 0.2  # a player lets go of one key up to this long after pressing the next
 TOGETHER_SECONDS = 0.035  # within which a chord's keys go down
 MOST_CHORDS = 0.3  # of the time of several channels that play one line between them
-# The names of a track that is meant, the surest first.
-MELODY, HARMONY = ("melod", r"^\W*((lead|main)\W*)?(vo[cx]|voice|sing)|^\W*lead\W*$"), ("harmon(?!ica)", "backing|bgv")
-MOST_LISTED = 20
+# Patterns for the words of a track's name, the surest first.
+VOICE, TUNE = r"\b(vocals?|vocalist|vox|voc|voice|singer|sing|singing)\b", r"\bmelod(y|ie|ia|ía|i)\b"
+OTHER_PART = r"\b(counter\w*|harmon(y|ies)|back(ing|up|ground)?|bg|bgvs?|bvs?|choir|doubles?|o+hs?|a+hs?|synth)\b"
+LEAD_NAMES = (
+    rf"\b(lead|main)\b.*{VOICE}|{VOICE} (lead|main)\b",
+    rf"^((main|lead|vocal) )?{TUNE}$",
+    VOICE,
+    TUNE,
+    "^lead$",
+)
+MELODY = tuple(rf"^(?!.*{OTHER_PART}).*?({name})" for name in LEAD_NAMES)
+HARMONY = (r"\bharmon(y|ies|ie|ia)\b", r"\b(backing|bgvs?)\b")
+MOST_LISTED, MAX_NAME = 20, 200
+
+Clock = Callable[[np.ndarray], np.ndarray]  # from ticks to seconds
 
 
 class MidiNote(NamedTuple):
@@ -59,7 +72,8 @@ def split_track(named: str | Path) -> tuple[Path, str | None]:
 
 def is_midi(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(4) == b"MThd"
+        start = file.read(32)
+    return start.startswith(HEADER) or (start.startswith(b"RIFF") and HEADER in start)
 
 
 def read_line(named: str | Path, usual_names: Sequence[str] = MELODY) -> MidiLine:
@@ -71,12 +85,16 @@ def read_line(named: str | Path, usual_names: Sequence[str] = MELODY) -> MidiLin
         raise MelismaError(f"{path} is over {MAX_BYTES >> 20} MB, which is too large for a melody.")
     try:
         tracks = _tracks(path)
-    except Exception as error:  # mido raises whatever a damaged byte leads to
-        raise MelismaError(f"Cannot read the MIDI file {path} ({first_line(error)}). Export it again.") from None
-    notes = _one_at_a_time(_choose(tracks, chosen, usual_names, path))
+    except ValueError as error:
+        raise MelismaError(f"Cannot read the MIDI file {path} ({error}). Export it again.") from None
+    return line_of(str(named), _choose(tracks, chosen, usual_names, path))
+
+
+def line_of(name: str, played: Sequence[MidiNote]) -> MidiLine:
+    notes = _one_at_a_time(played)
     if not any(note.number for note in notes):
-        raise MelismaError(f"{named} never plays one note alone. Export only the melody's track.")
-    return MidiLine(str(named), notes)
+        raise MelismaError(f"{name} never plays one note alone. Export only the melody's track.")
+    return MidiLine(name, notes)
 
 
 def write_line(path: Path, notes: Sequence[MidiNote]) -> None:
@@ -93,39 +111,44 @@ def write_line(path: Path, notes: Sequence[MidiNote]) -> None:
 
 
 def _tracks(path: Path) -> list[Track]:
-    import mido
-
-    file, tracks = mido.MidiFile(path, clip=True), []
-    seconds_at = _clock(file)
+    file, tracks = read_events(path.read_bytes()), []
+    clocks: dict[int, Clock] = {}  # by the tempos, which most tracks share
     for index, track in enumerate(file.tracks):
-        held, channels = defaultdict[tuple[int, int], list[float]](list), defaultdict[int, list[MidiNote]](list)
-        times = seconds_at(np.cumsum([message.time for message in track])).tolist()
-        for now, message in zip(times, track, strict=True):
-            if message.type in {"note_on", "note_off"} and message.channel != DRUM_CHANNEL:
-                starts = held[message.channel, message.note]
-                if message.type == "note_on" and message.velocity:
-                    starts.append(now)
-                elif starts:
-                    channels[message.channel].append(MidiNote(starts.pop(0), now, message.note))
-        for (channel, number), starts in held.items():  # never let go
-            channels[channel] += [MidiNote(start, times[-1], number) for start in starts]
-        name = " ".join(track.name.encode("latin-1").decode(errors="replace").replace("\0", "").split())
-        tracks += [Track(index, name, notes) for _, notes in sorted(channels.items()) if notes]
+        if id(track.tempos) not in clocks:
+            clocks[id(track.tempos)] = _clock(file.division, track.tempos)
+        channels = _notes_by_channel(track, clocks[id(track.tempos)])
+        tracks += [Track(index, track.name[:MAX_NAME], notes) for _, notes in sorted(channels.items()) if notes]
     return tracks
 
 
-def _clock(file: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """From ticks to seconds."""
-    if (division := file.ticks_per_beat) < 0:  # SMPTE frames a second, and ticks to a frame
+def _notes_by_channel(track: TrackEvents, clock: Clock) -> dict[int, list[MidiNote]]:
+    held, channels = defaultdict[tuple[int, int], list[float]](list), defaultdict[int, list[MidiNote]](list)
+    *times, end = clock(np.array([*(key.tick for key in track.keys), track.end])).tolist()
+    for now, key in zip(times, track.keys, strict=True):
+        starts = held[key.channel, key.number]
+        if key.is_pressed:
+            starts.append(now)
+        elif starts:
+            channels[key.channel].append(MidiNote(starts.pop(0), now, key.number))
+    for (channel, number), starts in held.items():  # never let go
+        channels[channel] += [MidiNote(start, end, number) for start in starts]
+    channels.pop(DRUM_CHANNEL, None)
+    return channels
+
+
+def _clock(division: int, tempos: Mapping[int, int]) -> Clock:
+    if division < 0:  # SMPTE frames a second, and ticks to a frame
         frames = -(division >> 8)
         return lambda ticks: ticks / ((30 / 1.001 if frames == 29 else frames) * (division & 0xFF))
-    tempos = {0: DEFAULT_TEMPO}
-    for track in file.tracks:
-        ticks = itertools.accumulate(message.time for message in track)
-        tempos |= {tick: each.tempo for tick, each in zip(ticks, track, strict=True) if each.type == "set_tempo"}
-    changes = np.array([*sorted(tempos), 2**40])
+    tempos = {0: DEFAULT_TEMPO, **tempos}
+    changes = np.array([*sorted(tempos), max(tempos) + 2**40])
     seconds = np.cumsum([0, *(np.diff(changes) * [tempos[tick] / division / 1e6 for tick in changes[:-1].tolist()])])
     return lambda ticks: np.interp(ticks, changes, seconds)
+
+
+def _words(name: str) -> str:
+    """From LeadVocal_01 to "lead vocal"."""
+    return " ".join(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
 
 def _choose(tracks: list[Track], chosen: str | None, usual_names: Sequence[str], path: Path) -> list[MidiNote]:
@@ -135,7 +158,7 @@ def _choose(tracks: list[Track], chosen: str | None, usual_names: Sequence[str],
         numbered = [track for number, track in enumerate(tracks, 1) if str(number) == chosen]
         groups = [numbered, [track for track in tracks if track.name.casefold() == chosen.strip().casefold()]]
     else:
-        groups = [tracks, *([each for each in tracks if re.search(name, each.name, re.I)] for name in usual_names)]
+        groups = [tracks, *([each for each in tracks if re.search(name, _words(each.name))] for name in usual_names)]
     for group in groups:
         notes = [note for track in group for note in track.notes]
         if len(group) == 1 or (len({track.index for track in group}) == 1 and _chord_share(notes) < MOST_CHORDS):

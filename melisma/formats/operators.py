@@ -5,13 +5,13 @@ that tensor in the graph, or None if it is a constant after all.
 """
 
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
-from onnx import TensorProto
 from torch import Tensor
 
 if TYPE_CHECKING:
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 Parts = tuple[Tensor, Tensor]  # real and imaginary
 
 FEW_WINDOWS, LONG_WINDOW = 8, 256  # which are quicker sliced than gathered
-QUANTISED_WEIGHTS = 30_000  # from which a layer gains by it
-WEIGHT_LEVELS = 63  # either way from zero; with more, the sum of two products overflows on processors without VNNI
 
 ARITHMETIC = {
     **{name: name.title() for name in "abs add cos div exp floor log mul neg pow relu round sigmoid sin".split()},
@@ -33,14 +31,24 @@ ARITHMETIC = {
     "bitwise_not": "Not",
     "bitwise_and": "And",
     "bitwise_or": "Or",
-    "remainder": "Mod",
 }
+PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual", "eq": "Equal"}
 REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax", "amin": "ReduceMin"}
 
 
 def arithmetic(kind: str, trace: "Trace", made: Tensor, *operands: Any) -> str:
     return trace.node(kind, *(trace.value(each, made.dtype) for each in operands))
+
+
+def remainder(trace: "Trace", made: Tensor, *operands: Any) -> str:
+    """ONNX's own takes floats only with C's sign."""
+    values, divisor = (trace.value(each, made.dtype) for each in operands)
+    if not made.is_floating_point():
+        return trace.node("Mod", values, divisor)
+    return trace.node(
+        "Sub", values, trace.node("Mul", trace.node("Floor", trace.node("Div", values, divisor)), divisor)
+    )
 
 
 def comparison(kind: str, trace: "Trace", made: Tensor, *operands: Any) -> str:
@@ -102,10 +110,13 @@ def unfolded(trace: "Trace", made: Tensor, values: Tensor, axis: int, size: int,
     return trace.node("Transpose", trace.node("Gather", values, places, axis=axis), perm=order)
 
 
-def padded(trace: "Trace", made: Tensor, values: Tensor, sizes: list[int], mode: str = "constant", *_: None) -> str:
-    assert (len(sizes), mode) == (2, "constant")
-    pads = [each for size in sizes for each in [*[0] * (values.ndim - 1), size]]  # ONNX Runtime mishandles `axes`
-    return trace.node("Pad", values, pads) if any(sizes) else trace.value(values)
+def padded(
+    trace: "Trace", made: Tensor, values: Tensor, sizes: list[int], mode: str = "constant", fill: float | None = None
+) -> str:
+    sides = [*sizes, *[0] * (2 * values.ndim - len(sizes))]  # torch's go from the last axis
+    pads = [*reversed(sides[::2]), *reversed(sides[1::2])]  # ONNX Runtime mishandles `axes`
+    filler = [trace.value(fill, made.dtype)] if fill else []
+    return trace.node("Pad", values, pads, *filler, mode=PAD_MODES[mode]) if any(sizes) else trace.value(values)
 
 
 def summed_along(trace: "Trace", made: Tensor, values: Tensor, axis: int) -> str:
@@ -116,26 +127,16 @@ def summed_along(trace: "Trace", made: Tensor, values: Tensor, axis: int) -> str
 def clamped(trace: "Trace", made: Tensor, values: Tensor, low: Any = None, high: Any = None) -> str:
     name = trace.value(values, made.dtype)
     if isinstance(low, Tensor) or isinstance(high, Tensor):
-        return trace.node("Min", trace.node("Max", name, low), high)
+        name = name if low is None else trace.node("Max", name, low)
+        return name if high is None else trace.node("Min", name, high)
     return trace.node("Clip", name, *("" if each is None else trace.value(each, made.dtype) for each in (low, high)))
 
 
 def linear(trace: "Trace", made: Tensor, values: Tensor, weight: Tensor, bias: Tensor | None = None) -> str:
-    if trace.quantises and weight.numel() >= QUANTISED_WEIGHTS:
-        product = _quantised_product(trace, values, weight)
-    else:
-        product = trace.node("MatMul", values, weight.T)
+    transposed = trace.node("Transpose", weight) if trace.is_traced(weight) else weight.T
+    product = trace.node("MatMul", values, transposed)
+    trace.layers.add(product)
     return product if bias is None else trace.node("Add", product, bias)
-
-
-def _quantised_product(trace: "Trace", values: Tensor, weight: Tensor) -> str:
-    """In 8-bit integers, since a step spends longer reading its weights than multiplying by them."""
-    scales = weight.detach().abs().amax(1) / WEIGHT_LEVELS + 1e-30
-    levels = trace.node("DynamicQuantizeLinear", values, outputs=3)
-    product = trace.node("MatMulInteger", levels, (weight.T / scales).round().to(torch.int8), f"{levels}.2")
-    return trace.node(
-        "Mul", trace.node("Cast", product, to=TensorProto.FLOAT), trace.node("Mul", f"{levels}.1", scales)
-    )
 
 
 def normalised(
@@ -152,17 +153,44 @@ def normalised(
     return trace.node("LayerNormalization", values, *scale, axis=-len(shape), epsilon=epsilon)
 
 
-def convolved(trace: "Trace", made: Tensor, values: Tensor, weight: Tensor, bias: Tensor, *how: list[int]) -> str:
-    usual = [[1], [0], [1]]
-    stride, padding, dilation = list(how) + usual[len(how) :]
-    return trace.node("Conv", values, weight, bias, strides=stride, pads=2 * padding, dilations=dilation)
+def convolved(
+    trace: "Trace",
+    made: Tensor,
+    values: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sequence[int] = (1,),
+    padding: Sequence[int] | str = (0,),
+    dilation: Sequence[int] = (1,),
+    groups: int = 1,
+) -> str:
+    reach = dilation[0] * (weight.shape[-1] - 1) * (padding == "same")
+    pads = [reach // 2, reach - reach // 2] if isinstance(padding, str) else [*padding, *padding]
+    inputs = [values, weight, *[bias] * (bias is not None)]
+    return trace.node("Conv", *inputs, strides=stride, pads=pads, dilations=dilation, group=groups)
 
 
-def pooled(trace: "Trace", made: Tensor, values: Tensor, size: list[int], *how: Any) -> str:
-    stride, padding, _, counts_padding = how
-    return trace.node(
-        "AveragePool", values, kernel_shape=size, strides=stride, pads=2 * padding, count_include_pad=counts_padding
-    )
+def pooled(
+    trace: "Trace",
+    made: Tensor,
+    values: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    rounds_up: bool = False,
+    counts_padding: bool = True,
+) -> str:
+    how: dict[str, Any] = {"strides": stride or size, "pads": [*padding, *padding], "ceil_mode": rounds_up}
+    return trace.node("AveragePool", values, kernel_shape=size, count_include_pad=counts_padding, **how)
+
+
+def drawn(trace: "Trace", made: Tensor, shape: Sequence[int], **how: Any) -> str:
+    """The seed is a float that ONNX Runtime truncates. It is taken from torch's own draw, which a generator decides."""
+    return trace.node("RandomNormal", shape=shape, seed=float(zlib.crc32(made.numpy().tobytes()) >> 8))
+
+
+def flipped(trace: "Trace", made: Tensor, values: Tensor, axes: list[int]) -> str:
+    return trace.node("Slice", values, [-1] * len(axes), [-(2**62)] * len(axes), axes, [-1] * len(axes))
 
 
 OPERATORS: dict[str, Callable[..., str | None]] = {
@@ -190,14 +218,15 @@ OPERATORS: dict[str, Callable[..., str | None]] = {
     "index_select": lambda trace, made, values, axis, rows: trace.node("Gather", values, rows, axis=axis),
     "embedding": lambda trace, made, table, rows, *how: trace.node("Gather", table, rows),
     "gather": lambda trace, made, values, axis, rows: trace.node("GatherElements", values, rows, axis=axis),
-    "flip": lambda trace, made, values, axes: trace.node("Slice", values, [-1], [-(2**62)], axes, [-1]),
+    "flip": flipped,
     "cat": joined,
     "where": lambda trace, made, flags, *values: trace.node(
         "Where", flags, *(trace.value(each, made.dtype) for each in values)
     ),
+    "remainder": remainder,
     "softmax": lambda trace, made, values, axis: trace.node("Softmax", values, axis=axis),
     "argmax": lambda trace, made, values, axis: trace.node("ArgMax", values, axis=axis, keepdims=0),
-    "randn": lambda trace, made, shape, **how: trace.node("RandomNormal", shape=shape, seed=float(made.flatten()[0])),
+    "randn": drawn,
 }
 
 
@@ -207,8 +236,17 @@ def _split(values: Tensor, sizes: int | list[int], axis: int = 0) -> list[Tensor
     return [values.narrow(axis, sum(sizes[:index]), size) for index, size in enumerate(sizes)]
 
 
-def _attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-    return (queries @ keys.mT * scale).softmax(-1) @ values
+def _norm(values: Tensor, order: float = 2, axes: Any = None, keep: bool = False) -> Tensor:
+    axes = axes or list(range(values.ndim))
+    if math.isinf(order):
+        return (values.abs().amax if order > 0 else values.abs().amin)(axes, keep)
+    if order == 2:
+        return values.square().sum(axes, keep).sqrt()
+    return values.abs().pow(order).sum(axes, keep).pow(1 / order)
+
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, *, scale: float | None = None) -> Tensor:
+    return (queries @ keys.mT * (scale or keys.shape[-1] ** -0.5)).softmax(-1) @ values
 
 
 # Operations that are spelt in others.
@@ -220,7 +258,7 @@ REAL_FORMS: dict[str, Callable[..., Any]] = {
     "silu": lambda values: values * values.sigmoid(),
     "lerp": lambda start, end, share: start + (end - start) * share,
     "addcmul": lambda start, first, second: start + first * second,
-    "linalg_vector_norm": lambda values, order, *axes: values.square().sum(*axes).sqrt(),
+    "linalg_vector_norm": _norm,
     "stack": lambda parts, axis=0: torch.cat([each.unsqueeze(axis) for each in parts], axis),
     "unbind": lambda values, axis=0: [values.select(axis, index) for index in range(values.shape[axis])],
     "numpy_T": lambda values: values.transpose(0, 1),

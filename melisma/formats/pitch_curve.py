@@ -1,6 +1,5 @@
-"""A melody as a CSV of seconds and hertz."""
+"""A melody from a file of any kind, and one to a CSV of seconds and hertz."""
 
-import math
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -8,18 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from melisma.dsp.scales import to_hz, to_midi
 from melisma.errors import MelismaError
-from melisma.formats.midi import MidiLine, is_midi, read_line, split_track
-from melisma.io.tables import Row, cell_number, table_rows
+from melisma.formats.midi import MidiLine, MidiNote, is_midi, line_of, read_line, split_track
+from melisma.formats.pitch_table import Entry, PitchTable, check_hz, read_table
 from melisma.io.text import read_text, write_text
 
 HEADER = "seconds,hertz"
 MAX_BYTES = 2**27
-LOWEST_HZ, HIGHEST_HZ = 20.0, 5000.0
 EXACT_SECONDS = 1e-4  # a row this near to a frame is that frame's
 LONGEST_GAP_SECONDS = 0.1  # that a row stands for, if the rows are mostly closer
-COLUMN_NAMES = ("sec|time", "hz|hertz|pitch|freq|f0", "conf|prob|periodicity")  # by which a header says where they are
-LEAST_CONFIDENCE = 0.5
+PRAAT_TEXT, PRAAT_BINARY_TIER = '"ooTextFile', b"ooBinaryFile\x09PitchTier"  # how Praat's files begin
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class PitchCurve:
     name: str
     seconds: np.ndarray
     hz: np.ndarray
+    is_joined: bool = False  # by straight lines, however far apart the rows are
 
     @property
     def end(self) -> float:
@@ -36,6 +35,8 @@ class PitchCurve:
 
     def at(self, times: np.ndarray) -> np.ndarray:
         """Hz. It is NaN where the curve says nothing."""
+        if self.is_joined:
+            return np.interp(times, self.seconds, self.hz, np.nan, np.nan)
         after = np.searchsorted(self.seconds, times, "right")
         rows = np.stack([after - 1, after]).clip(0, len(self.hz) - 1)
         distances, values = np.abs(self.seconds[rows] - times), self.hz[rows]
@@ -54,60 +55,71 @@ def write_curve(path: Path, hz: np.ndarray, frame_rate: float) -> None:
 
 
 def read_pitch_file(named: str | Path) -> PitchCurve | MidiLine:
-    """Of either kind, by what it holds. A MIDI file's track may be named after a `#`."""
+    """Of any kind, by what it holds. A MIDI file's track may be named after a `#`."""
     if not (path := split_track(named)[0]).is_file():
         raise MelismaError(f"There is no pitch file {path}. Check the path.")
-    return read_line(named) if is_midi(path) else read_curve(path)
-
-
-def read_curve(path: Path) -> PitchCurve:
+    if is_midi(path):
+        return read_line(named)
     if path.stat().st_size > MAX_BYTES:
         raise MelismaError(f"{path} is over {MAX_BYTES >> 20} MB, which is too large for a melody.")
-    lines = unicodedata.normalize("NFKC", read_text(path, "replace")).split("\n")  # only its numbers count
-    last = next((line for line in reversed(lines) if re.match(r"\W*\d|.*\d\W*$", line)), "")
     try:
-        rows = _pitches(*_data(table_rows(lines, next((each for each in ";\t," if each in last), " "))))
+        if (data := path.read_bytes()).startswith(PRAAT_BINARY_TIER):
+            return _pitch_tier(str(path), _binary_numbers(data.removeprefix(PRAAT_BINARY_TIER)))
+        text = unicodedata.normalize("NFKC", read_text(path, "replace"))  # only its numbers count
+        if PRAAT_TEXT in text.partition("\n")[0]:
+            return _pitch_tier(str(path), _text_numbers(text))
+        return _from_table(str(path), read_table(text.split("\n")))
     except ValueError as error:
         raise MelismaError(
-            f"Cannot use {path}: {error}.\nGive a MIDI file, or a CSV with seconds and hertz in two columns."
+            f"Cannot use {path}: {error}.\nGive a MIDI file, a PitchTier, or a CSV with seconds and hertz."
         ) from None
-    return PitchCurve(str(path), *np.array(rows).T)
 
 
-def _data(table: list[Row]) -> tuple[list[Row], list[int]]:
-    """The rows after any title and header, and the columns of the time, the pitch and any confidence."""
-    first = next((n for n, (_, cells) in enumerate(table) if _is_data(cells)), None)
-    if first is None:
-        raise ValueError("it has no row of two numbers")
-    columns = sorted({column for _, cells in table[first:] for column, cell in enumerate(cells) if cell})
-    header = table[first - 1][1] if first else []
-    kinds = [max((n for n, words in enumerate(COLUMN_NAMES) if re.search(words, c, re.I)), default=-1) for c in header]
-    if kinds.count(0) == kinds.count(1) == 1 and columns[-1] < len(header):
-        return table[first:], [kinds.index(kind) for kind in range(len(COLUMN_NAMES)) if kind in kinds]
-    if any(cell and cell_number(cell) is not None for column, cell in enumerate(header) if column in columns):
-        first -= 1  # it is no header, but a damaged row
-    lasts = (cell_number(cells[columns[-1]]) for _, cells in table[first:] if columns[-1] < len(cells))
-    if len(columns) > 2 + all(value is not None and not abs(value) > 1 for value in lasts):
-        raise ValueError(f"it has {len(columns)} columns. If its decimal mark is a comma, save it with semicolons")
-    return table[first:], columns
+def _from_table(name: str, table: PitchTable) -> PitchCurve | MidiLine:
+    """Rows with ends, and whole MIDI numbers, are notes, which keep the song's vibrato. Others are a curve."""
+    seconds, pitch = np.array([entry[:2] for entry in table.entries]).T
+    if table.entries[0].end is not None or not (table.is_hz or np.nan_to_num(pitch % 1).any()):
+        return line_of(name, _notes(table.entries, table.is_hz))
+    return PitchCurve(name, seconds, pitch if table.is_hz else to_hz(pitch) * (pitch != 0))
 
 
-def _pitches(table: list[Row], columns: list[int]) -> list[tuple[float, float]]:
-    """Trackers mark a frame that has no pitch with 0, with negative hertz, or with a low confidence."""
-    rows: list[tuple[float, float]] = []
-    for number, cells in table:
-        time, hz, *confidence = (cell_number(cells[column] if column < len(cells) else "") for column in columns)
-        if time is None or hz is None or not 0 <= time < math.inf:
-            raise ValueError(f"line {number} is not a time and a pitch")
-        if rows and time <= rows[-1][0]:
-            raise ValueError(f"the time in line {number} is not later than the one before it")
-        hz = 0.0 if hz < 0 or any((each or 0) < LEAST_CONFIDENCE for each in confidence) else hz
-        if hz and (hz < LOWEST_HZ or hz > HIGHEST_HZ):
-            raise ValueError(f"line {number} has {hz:g} Hz, and a pitch is 0 or from {LOWEST_HZ:g} to {HIGHEST_HZ:g}")
-        rows.append((time, hz))
-    return rows
+def _notes(entries: list[Entry], is_hz: bool) -> list[MidiNote]:
+    """A row without an end lasts until one with another note, and the last as long as most."""
+    starts = [entry.seconds for entry in entries]
+    last = starts[-1] + (float(np.median(np.diff(starts))) if starts[1:] else LONGEST_GAP_SECONDS)
+    notes: list[MidiNote] = []
+    for (start, pitch, end), following in zip(entries, [*starts[1:], last], strict=True):
+        if pitch > 0:
+            number = round(float(to_midi(np.array(pitch))) if is_hz else pitch)
+            goes_on = end is None and notes and notes[-1][1:] == (start, number)
+            notes.append(MidiNote(notes.pop().start if goes_on else start, following if end is None else end, number))
+    return notes
 
 
-def _is_data(cells: list[str]) -> bool:
-    filled = [cell_number(cell) for cell in cells if cell]
-    return len(filled) - filled.count(None) >= 2
+def _text_numbers(text: str) -> np.ndarray:
+    """Praat reads the numbers that stand by themselves, and takes all else for remarks."""
+    if '"PitchTier"' not in text:
+        raise ValueError("it is Praat's, but no PitchTier. In Praat, choose Down to PitchTier")
+    return np.array(re.findall(r"(?<!\S)-?[\d.]+(?:[eE][-+]?\d+)?(?!\S)", re.sub("!.*", "", text)), float)
+
+
+def _binary_numbers(data: bytes) -> np.ndarray:
+    """Two times, a count, and the points."""
+    if len(data) < 20 or (len(data) - 20) % 16:
+        raise ValueError("it is cut off")
+    return np.concatenate(
+        [np.frombuffer(data, ">f8", 2), [int.from_bytes(data[16:20])], np.frombuffer(data[20:], ">f8")]
+    )
+
+
+def _pitch_tier(name: str, numbers: np.ndarray) -> PitchCurve:
+    """Its first and last pitch hold to the ends of its stretch of time, as in Praat."""
+    if len(numbers) < 5 or len(numbers) != 3 + 2 * numbers[2] or not np.isfinite(numbers).all():
+        raise ValueError("it has no points, or not as many as it states")
+    seconds, hz = numbers[3:].reshape(-1, 2).T
+    if (np.diff(seconds) < 0).any() or hz.min() <= 0:
+        raise ValueError("its points are out of order, or have no pitch")
+    for point in (hz.argmin(), hz.argmax()):
+        check_hz(hz[point], f"point {point + 1}")
+    ends = min(numbers[0], seconds[0]), max(numbers[1], seconds[-1])
+    return PitchCurve(name, np.insert(np.array(ends), 1, seconds), np.pad(hz, 1, "edge"), is_joined=True)

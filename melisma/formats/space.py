@@ -16,7 +16,10 @@ PACKAGE = Path(__file__).parent.parent
 
 
 def export_space(voice: str | Path, folder: Path, title: str = "Melisma", overwrite: bool = False) -> None:
-    """The requirements are pinned to the versions installed here, which the voice is known to work with."""
+    """The requirements are pinned to the versions installed here, which the voice is known to work with.
+
+    torch is not: ZeroGPU offers only a few versions of it, and refuses a Space that asks for another.
+    """
     bundle = load_bundle(voice)
     check_new_folder(folder, KIND, overwrite, [bundle.folder])
     bundle.config.check_has_singers()
@@ -39,7 +42,9 @@ def export_space(voice: str | Path, folder: Path, title: str = "Melisma", overwr
             PACKAGE, scratch / "melisma", ignore=shutil.ignore_patterns("__pycache__", ".*", BASE_FOLDER.name)
         )
         shutil.copyfile(TEMPLATE / "app.py", scratch / "app.py")
-        pins = (f"{name}=={version}" if (version := _version(name)) else name for name in requirements)
+        pins = (
+            f"{name}=={version}" if name != "torch" and (version := _version(name)) else name for name in requirements
+        )
         write_text(scratch / "requirements.txt", "".join(f"{pin}\n" for pin in pins))
         front = yaml.safe_dump(
             {k: v for k, v in settings.items() if v or v is False}, allow_unicode=True, sort_keys=False

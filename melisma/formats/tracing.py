@@ -4,7 +4,9 @@ torch's exporter takes most of a minute over a stream's step, which is compiled 
 under a second. Whatever does not depend on an input is computed once, and stored as a constant.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import copy
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -18,6 +20,9 @@ from melisma.errors import MelismaError
 from melisma.formats.operators import COMPLEX_FORMS, OPERATORS, REAL_FORMS
 
 OPSET, IR_VERSION = 20, 9
+QUANTISED_WEIGHTS = 30_000  # from which a layer gains by it
+WEIGHT_LEVELS = 63  # either way from zero; with more, the sum of two products overflows on processors without VNNI
+COMPOSITES = ("dropout", "scaled_dot_product_attention")  # which torch marks as random, and are not so in inference
 TYPES = {
     torch.float32: onnx.TensorProto.FLOAT,
     torch.float64: onnx.TensorProto.DOUBLE,
@@ -29,16 +34,16 @@ TYPES = {
 class Trace(TorchDispatchMode):
     """A complex tensor is kept as two real ones, which ONNX Runtime is far quicker with than with a last axis of 2."""
 
-    def __init__(self, quantises: bool = False) -> None:
-        """If it `quantises`, the large linear layers are stored and run in 8-bit integers."""
+    def __init__(self) -> None:
         super().__init__()
-        self.quantises = quantises
+        self.layers: set[str] = set()  # the products of linear layers
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._nodes: dict[str, onnx.NodeProto] = {}  # by their first output
         self._constants: dict[str, onnx.TensorProto] = {}
         self._made: dict[object, str] = {}  # so that nothing is stored or computed twice
         self._traced: dict[int, tuple[Tensor, Any]] = {}  # by id: the tensor itself, and its name or its two parts
         self._views: set[int] = set()
+        self._current: dict[int, set[int]] = {}  # by each storage that was written to: the ids of those that know it
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -54,34 +59,60 @@ class Trace(TorchDispatchMode):
         with torch.inference_mode(), self:  # which keeps `linear`, `matmul` and `layer_norm` whole
             return function()
 
+    def is_traced(self, tensor: Tensor) -> bool:
+        """Or else it is a constant."""
+        return id(tensor) in self._traced
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
-        if name != "randn" and not any(id(each) in self._traced for each in tensors):
+        self._check_current(tensors)
+        if name != "randn" and not any(map(self.is_traced, tensors)):
+            if torch.Tag.nondeterministic_seeded in func.tags and name not in COMPOSITES:
+                raise _refusal(f"draws random numbers with {func}")
             return func(*args, **kwargs)
-        if name.endswith("_") and not name.endswith("__") and id(args[0]) not in self._views:
-            with self:
-                changed = getattr(torch.ops.aten, name[:-1])(*args, **kwargs)
-            self._traced[id(args[0])] = args[0].copy_(changed), self._traced[id(changed)][1]
-            return args[0]
+        try:
+            return self._recorded(func, name, tensors, args, kwargs)
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:  # a form that is not translated
+            raise _refusal(f"uses {func} in a way that has no counterpart in the graph") from error
+
+    def _recorded(self, func: Any, name: str, tensors: list[Tensor], args: Sequence[Any], kwargs: Any) -> Any:
+        if name.endswith("_") and not name.endswith("__") and name != "detach_":
+            return self._in_place(name, args, kwargs)
         if name in {"complex", "real", "imag", "fft_rfft", "fft_irfft"} or any(each.is_complex() for each in tensors):
-            return self._on_parts(name, func(*args, **kwargs), args)
+            return self._on_parts(name, func(*args, **kwargs), args, kwargs)
         if name not in OPERATORS:
             with self:
                 made = (REAL_FORMS.get(name) or func.decompose)(*args, **kwargs)
             if made is NotImplemented:
-                raise MelismaError(f"This model cannot be compiled for a stream, since it uses {func}.")
+                raise _refusal(f"uses {func}")
             return made
         made = func(*args, **kwargs)
         if (value := OPERATORS[name](self, made, *args, **kwargs)) is not None:
             self._traced[id(made)] = made, value
-            self._views |= {id(made)} if func.is_view and made is not args[0] else set()
+            if tensors and made is not tensors[0] and _storage(made) == _storage(tensors[0]):
+                self._views.add(id(made))
+                self._current.get(_storage(made), set()).add(id(made))
         return made
 
-    def _on_parts(self, name: str, made: Tensor, args: Sequence[Any]) -> Tensor:
+    def _in_place(self, name: str, args: Sequence[Any], kwargs: Any) -> Tensor:
+        """The tensor gets a new value in the graph. Others that share its memory do not, and may not be used again."""
+        if id(target := args[0]) in self._views:
+            raise _refusal("changes a part of a tensor in place")
+        with self:
+            changed = getattr(torch.ops.aten, name[:-1])(*args, **kwargs).to(target.dtype)
+        value = self._traced[id(changed)][1] if self.is_traced(changed) else self.value(changed)
+        self._traced[id(target)], self._current[_storage(target)] = (target.copy_(changed), value), {id(target)}
+        return target
+
+    def _check_current(self, tensors: Iterable[Tensor]) -> None:
+        if self._current and any(id(each) not in self._current.get(_storage(each), [id(each)]) for each in tensors):
+            raise _refusal("changes a tensor in place, and then uses another view of it")
+
+    def _on_parts(self, name: str, made: Tensor, args: Sequence[Any], kwargs: Any) -> Tensor:
         parts = [self._parts(each) if isinstance(each, Tensor) and each.is_complex() else each for each in args]
         with self:
-            found = COMPLEX_FORMS[name](*parts)
+            found = COMPLEX_FORMS[name](*parts, **kwargs)
         if made.is_complex():
             self._traced[id(made)] = made, found
         return made if made.is_complex() else found
@@ -112,11 +143,29 @@ class Trace(TorchDispatchMode):
             )
         return name
 
+    def quantise(self) -> None:
+        """Turn the large linear layers into 8-bit integers. A step takes longer to read weights than to use them."""
+        nodes, self._nodes = self._nodes, {}
+        for name, node in nodes.items():
+            stored = self._constants.get(node.input[1]) if name in self.layers else None
+            if stored and math.prod(stored.dims) >= QUANTISED_WEIGHTS:
+                node = helper.make_node("Mul", self._quantised_factors(node.input[0], stored), [name])
+            self._nodes[name] = node
+
+    def _quantised_factors(self, values: str, stored: onnx.TensorProto) -> tuple[str, str]:
+        """The product in whole numbers, and its scale."""
+        weight = torch.tensor(numpy_helper.to_array(stored))
+        scales = weight.abs().amax(0) / WEIGHT_LEVELS + 1e-30
+        levels = self.node("DynamicQuantizeLinear", values, outputs=3)
+        product = self.node("MatMulInteger", levels, (weight / scales).round().to(torch.int8), f"{levels}.2")
+        return self.node("Cast", product, to=onnx.TensorProto.FLOAT), self.node("Mul", f"{levels}.1", scales)
+
     def graphs(self, outputs: Mapping[str, Tensor], steady: Collection[str], prefix: str) -> tuple[bytes, bytes]:
         """Two models. The first has all that follows from the `steady` inputs alone, and feeds the second.
 
         What it hands over is numbered after the `prefix`.
         """
+        self._check_current(outputs.values())
         ends = [helper.make_node("Identity", [self.value(each)], [name]) for name, each in outputs.items()]
         wanted, nodes = {node.input[0] for node in ends}, []
         for node in reversed(self._nodes.values()):
@@ -124,7 +173,7 @@ class Trace(TorchDispatchMode):
                 wanted.update(node.input)
                 nodes.append(node)
         settled, early, late = {"", *steady, *self._constants}, list[onnx.NodeProto](), list[onnx.NodeProto]()
-        for node in [*reversed(nodes), *ends]:
+        for node in map(copy.copy, [*reversed(nodes), *ends]):
             is_settled = bool(node.input) and settled.issuperset(node.input) and node.output[0] not in outputs
             (early if is_settled else late).append(node)
             settled.update(node.output if is_settled else ())
@@ -144,3 +193,11 @@ class Trace(TorchDispatchMode):
         constants = [each for name, each in self._constants.items() if name in used]
         graph = helper.make_graph(nodes, "melisma", inputs, outputs, constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() or id(tensor)  # empty ones have no address
+
+
+def _refusal(cause: str) -> MelismaError:
+    return MelismaError(f"This model cannot be compiled for a stream, since it {cause}. Convert files with it.")

@@ -124,7 +124,7 @@ class Bundle:
         return replace(own, name=str((self.folder / VOCODER_PLACE).absolute()))
 
     def save_weights(self, folder: Path) -> None:
-        save_tensors(folder / WEIGHTS, self.model.state_dict())
+        save_tensors(folder / WEIGHTS, self.model.shareable_weights())
 
     def copy_to(self, folder: Path) -> None:
         """As a voice of its own, with the weights that were loaded."""
@@ -156,7 +156,7 @@ def check_rebuilt(model: SVCModel, config: VoiceConfig) -> None:
 
 def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardConfig) -> None:
     """Write the weights, the config and the card. Copies of local models must be in place already."""
-    save_model(folder, model.state_dict(), FORMAT.stamped(_for_every_release(config)))
+    save_model(folder, model.shareable_weights(), FORMAT.stamped(_for_every_release(config)))
     write_card(folder, config.singers, card, config.holdings)
 
 

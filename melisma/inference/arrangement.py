@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from melisma.audio.meta import scan_audio
 from melisma.audio.reading import Source
 from melisma.config.conversion import Settings, split_harmony
 from melisma.errors import MelismaError
-from melisma.formats.labels import OVERLAP_SECONDS, Label, check_fit, read_labels
-from melisma.formats.midi import HARMONY, MidiLine, read_line, split_track
+from melisma.formats.labels import OVERLAP_SECONDS, Label, check_fit
+from melisma.formats.midi import HARMONY, MidiLine, read_line
 from melisma.inference.request import Performer
 from melisma.music.harmony import Interval
 from melisma.music.keys import CHROMATIC, Key
@@ -37,13 +36,14 @@ class Arrangement:
 
     @classmethod
     def of(
-        cls, settings: Settings, perform: Callable[[Settings, str | None], Performer], has_lead: bool
+        cls,
+        settings: Settings,
+        labels: list[Label],
+        perform: Callable[[Settings, str | None], Performer],
+        has_lead: bool,
     ) -> "Arrangement":
         """`perform` looks up the settings' own singer, or a named one. Unless it `has_lead`, a section names that."""
-        labels, unnamed = (
-            read_labels(Path(settings.sections)) if settings.sections else [],
-            replace(settings, pitch=None),
-        )
+        unnamed = replace(settings, pitch=None)
         cast = functools.cache(lambda name: perform(replace(unnamed, singer=None, reference=None), name))
         sections = []
         for label in labels:
@@ -57,6 +57,9 @@ class Arrangement:
             harmonies.append(Harmony(part, line, cast(singer) if singer else None))
         lead = perform(settings, None if has_lead or not labels else labels[0].singer)
         return cls(settings, lead, has_lead, sections, harmonies, _key(settings, lead.request.tuning))
+
+    def with_shift(self, semitones: float) -> "Arrangement":
+        return replace(self, settings=replace(self.settings, shift=semitones))
 
     def check_fit(self, source: Source) -> None:
         if self.sections:
@@ -79,13 +82,6 @@ def part_names(settings: Settings) -> list[str]:
     """As in their files' names."""
     counts = {"harmony": len(settings.harmony), "double": settings.double}
     return [f"{kind}-{number + 1}" for kind, count in counts.items() for number in range(count)]
-
-
-def named_files(settings: Settings) -> list[Path]:
-    """The inputs that the settings name, which no output may replace."""
-    parts = [named for each in settings.harmony for named in split_harmony(each)[::2]]
-    named = [settings.reference, settings.sections, settings.pitch, *parts]
-    return [split_track(each)[0] for each in named if each and isinstance(each, str | Path)]
 
 
 def _key(settings: Settings, tuning: Tuning | None) -> Key | None:

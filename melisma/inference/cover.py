@@ -9,7 +9,7 @@ from melisma.audio.meta import AudioMeta, scan_and_keep, scan_audio
 from melisma.audio.reading import Source, open_audio, start_seconds
 from melisma.audio.spool import SpooledSource
 from melisma.audio.writing import check_output, is_lossy, is_same_file, write_audio
-from melisma.config.conversion import Settings
+from melisma.config.conversion import MAX_DOUBLES, MAX_HARMONIES, Settings
 from melisma.dsp.blocks import Blocks
 from melisma.dsp.dynamics import limited, loudness_lufs
 from melisma.errors import MelismaError
@@ -17,11 +17,11 @@ from melisma.features.separation import Separator, require_separator
 from melisma.formats.midi import write_line
 from melisma.formats.pitch_curve import write_curve
 from melisma.inference.analysis import Progress
-from melisma.inference.arrangement import named_files, part_names
+from melisma.inference.arrangement import part_names
 from melisma.inference.planning import LEAD, Conversion, Plan, Take
 from melisma.inference.singing import Performance
 from melisma.io.console import log
-from melisma.io.ownership import check_replaceable, mark_written
+from melisma.io.ownership import check_replaceable, new_files
 from melisma.io.paths import nearest_folder
 from melisma.music.effects import can_transpose
 from melisma.music.mixing import Stem, beside, changes_key, key_change, mix_path, placements, write_audio_mix
@@ -43,6 +43,7 @@ class Cover:
     backing: Path | None
     pitch_out: Path | None
     settings: Settings
+    named: Sequence[Path]  # the files that the settings name
     overwrite: bool = False
 
     @property
@@ -60,7 +61,15 @@ class Cover:
 
     @property
     def inputs(self) -> list[Path]:
-        return [self.source, *filter(None, [self.backing]), *named_files(self.settings)]
+        return [self.source, *filter(None, [self.backing]), *self.named]
+
+    @property
+    def leftovers(self) -> list[Path]:
+        """Where an earlier conversion to this name may have left a part or a mix that this one does not have."""
+        most = Settings(harmony=("",) * MAX_HARMONIES, double=MAX_DOUBLES)
+        paths = [*(beside(self.output, name) for name in part_names(most)), mix_path(self.output)]
+        kept = [*self.outputs, *self.inputs]
+        return [path for path in paths if not any(is_same_file(path, each) for each in kept)]
 
     def check(self) -> None:
         """Refuse, before any work, what would fail or lose a file."""
@@ -101,27 +110,41 @@ class Cover:
             backing = scan_audio(rest)
         mix_rate = settings.rate or (backing.source if backing else audio).sample_rate
         performance = perform(audio, backing, max(rate, mix_rate), lambda s: progress(done + (1 - done) * s), scratch)
-        plan, vocals = performance.plan, {}
-        for name, path in self.stems.items():
-            blocks = performance.part(name)
-            if self.has_mix:
-                kept = SpooledSource(blocks, str(path), plan.song.config.mel.sample_rate, scratch)
-                vocals[name] = SpooledSource(performance.at_rate(_mono(kept), mix_rate), str(path), mix_rate, scratch)
-                blocks = _mono(kept)
-            blocks = performance.at_rate(blocks, rate)
-            blocks = limited(blocks, rate, LOSSY_CEILING) if is_lossy(path) else blocks
-            write_audio(path, blocks, rate, _comment(plan.parts[name]), start)
-            mark_written(path)
-            if name != LEAD:
-                log.info(f"Wrote {path}")
-        if self.pitch_out:
-            _write_melody(self.pitch_out, plan)
-        if vocals:
-            self._write_mix(plan, vocals, backing, start)
+        plan = performance.plan
+        with new_files(self.outputs, self.overwrite, self.leftovers) as staged:
+            vocals = {}
+            for name, path in self.stems.items():
+                blocks = performance.part(name)
+                if self.has_mix:
+                    kept = SpooledSource(blocks, str(path), plan.song.config.mel.sample_rate, scratch)
+                    at_mix_rate = performance.at_rate(_mono(kept), mix_rate)
+                    vocals[name] = SpooledSource(at_mix_rate, str(path), mix_rate, scratch)
+                    blocks = _mono(kept)
+                blocks = performance.at_rate(blocks, rate)
+                blocks = limited(blocks, rate, LOSSY_CEILING) if is_lossy(path) else blocks
+                write_audio(path, blocks, rate, _comment(plan.parts[name]), start, staged[path])
+            if vocals:
+                self._write_mix(plan, vocals, backing, start, staged[mix_path(self.output)])
+            if self.pitch_out:
+                _write_melody(staged[self.pitch_out], plan)
+        self._report()
         return plan.conversion
 
+    def _report(self) -> None:
+        for path in list(self.stems.values())[1:]:
+            log.info(f"Wrote {path}")
+        if self.pitch_out:
+            log.info(f"Wrote the {'pitch curve' if _is_curve(self.pitch_out) else 'notes'} to {self.pitch_out}")
+        if self.has_mix:
+            log.info(f"Wrote the mix to {mix_path(self.output)}")
+
     def _write_mix(
-        self, plan: Plan, vocals: Mapping[str, SpooledSource], backing: AudioMeta | None, start: Fraction | None
+        self,
+        plan: Plan,
+        vocals: Mapping[str, SpooledSource],
+        backing: AudioMeta | None,
+        start: Fraction | None,
+        staged: Path,
     ) -> None:
         source, path, stems = plan.song.meta, mix_path(self.output), []
         wanted = loudness_lufs(source.mono(), source.source.sample_rate)
@@ -135,19 +158,19 @@ class Cover:
         if semitones := key_change(plan.conversion.shift) if backing and self._moves_backing else 0:
             log.info(f"Moving the backing track by {semitones:+g} semitones, into the vocal's key.")
         comment = _comment([take for part in plan.parts.values() for take in part])
-        write_audio_mix(path, stems, backing, comment, self.settings.reverb, semitones, start)
-        mark_written(path)
-        log.info(f"Wrote the mix to {path}")
+        write_audio_mix(path, stems, backing, comment, self.settings.reverb, semitones, start, staged)
+
+
+def _is_curve(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
 
 
 def _write_melody(path: Path, plan: Plan) -> None:
-    if is_curve := path.suffix.lower() == ".csv":
+    if _is_curve(path):
         edited = plan.conversion.edited or plan.conversion.melody
         write_curve(path, (edited.pitch * edited.voiced).numpy(), plan.frame_rate)
     else:
         write_line(path, plan.notes.midi_notes())
-    mark_written(path)
-    log.info(f"Wrote the {'pitch curve' if is_curve else 'notes'} to {path}")
 
 
 def _comment(takes: Sequence[Take]) -> str:

@@ -71,9 +71,9 @@ class AcousticGraph(nn.Module):
         """To the log-mel [T, M]. docs/onnx.md has the shapes."""
         mel = self.transform.config
         clip = features_of(audio.flatten(), Melody(pitch, voiced), content, self.transform, breath.flatten())
-        bands = live_bands(mel, (self.bandwidths * (singer > 0)).max())
-        inputs = ModelInputs.of_clip(clip, bands, self.generator.model.singer(singer[None]))
-        return postprocess_mel(self.generator(inputs, noise[None])[0], clip, rest, self.shaping, mel)
+        shaping = self.shaping._replace(bandwidth_hz=(top := (self.bandwidths * (singer > 0)).max()))
+        inputs = ModelInputs.of_clip(clip, live_bands(mel, top), self.generator.model.singer(singer[None]))
+        return postprocess_mel(self.generator(inputs, noise[None])[0], clip, rest, shaping, mel)
 
 
 class SynthesisGraph(nn.Module):

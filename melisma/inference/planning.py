@@ -45,6 +45,15 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Lead:
+    """What one singer sang of the lead."""
+
+    singer: Singer
+    shift: float  # semitones
+    frames: np.ndarray = field(repr=False)  # [T] bool: the mel frames that were theirs
+
+
+@dataclass(frozen=True)
 class Conversion:
     """What a conversion did. With sections, the singer, the shift and the excitation are those of the first."""
 
@@ -57,6 +66,7 @@ class Conversion:
     key: Key | None = None  # that it was tuned to; if that changes, the one of the most notes
     problems: tuple[Problem, ...] = ()  # of the source
     parts: tuple[Part, ...] = ()
+    leads: tuple[Lead, ...] = ()  # each singer of the lead, in the order in which they come in
 
 
 @dataclass(frozen=True)
@@ -89,7 +99,10 @@ class Plan:
         others = tuple(_part(name, takes) for name, takes in self.parts.items() if name != LEAD)
         singer, excitation = first.performer.request.singer, cast(Excited, first.block.excitation)
         shift, sung = self._shifts[first.performer], self._shifted(edited)
-        self.conversion = Conversion(singer, shift, song.melody, sung, excitation, edited, key, song.problems, others)
+        leads = tuple(Lead(each.request.singer, self._shifts[each], frames) for each, frames in self._turns.items())
+        self.conversion = Conversion(
+            singer, shift, song.melody, sung, excitation, edited, key, song.problems, others, leads
+        )
 
     @cached_property
     def notes(self) -> Transcription:
@@ -164,7 +177,7 @@ class Plan:
                 sung = self._shifted(line) if harmony.performer else line.shifted(self._shifts[performer])
                 leader = None if harmony.performer else _within(lead, frames)
                 if warning := part_warning(harmony.name, _within(sung, frames), performer.request.singer, leader):
-                    log.warning(warning)
+                    log.warning(f"{self._name}: {warning}")
                 seed = derive(self.arrangement.settings.seed, Stream.HARMONY, number)
                 takes.append(_with_settings(self._take(performer, sung, frames), seed=seed))
         if not takes:

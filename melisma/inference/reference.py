@@ -1,13 +1,14 @@
-"""A singer record from a reference clip, by a base model."""
+"""A singer record from reference clips, by a base model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from melisma.audio.meta import scan_audio
-from melisma.audio.reading import Source
+from melisma.audio.meta import AudioMeta, scan_and_keep
+from melisma.audio.reading import ArraySource, Source, open_audio
 from melisma.config import MelConfig
 from melisma.data.analysis import QUIETEST_RMS
 from melisma.data.singers import Singer
@@ -16,8 +17,10 @@ from melisma.dsp.bandwidth import bandwidth_hz
 from melisma.dsp.blocks import BlockReader
 from melisma.dsp.mel import live_bands
 from melisma.errors import MelismaError
+from melisma.features.check import Problem, check_vocal
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.slicer import find_slices
+from melisma.inference.request import Clip
 from melisma.io.console import log
 from melisma.io.devices import upload
 from melisma.models.svc.model import SVCModel
@@ -29,9 +32,62 @@ from melisma.modules.singers import SingerRecord
 SLICE_SECONDS = 10.0
 MOST_SECONDS = 60.0  # of a longer clip, slices that add up to about this are taken from all over it
 LEAST_SECONDS, ENOUGH_SECONDS = 0.3, 5.0  # of voiced sound
-DULL_HZ = 7000.0
+DULL_HZ = 7000.0  # below which a clip lacks some of the formants
+KEPT_REFERENCES = 16
 REFERENCE_SINGER = "a reference voice"  # it goes into the output's tags, so it says nothing of the clip
 ADVICE = "Give about 20 s of one voice, singing alone."
+FLAW_ADVICE = "The voice takes on whatever is in its reference, so give about 20 s of one voice, dry and alone"
+DULL_ADVICE = "Above that, the song's own sound fills in for the reference's"
+NOTE = (
+    "Training on a few minutes of this singer gives a closer voice: melisma train FOLDER\n"
+    "Use only voices that you have the right to use, and say that what you publish is a converted voice."
+)
+
+
+@dataclass(frozen=True)
+class ReferenceSinger:
+    singer: Singer
+    record: SingerRecord
+    warnings: tuple[str, ...]
+
+
+class References:
+    """A base model's singers. The last files are remembered, so that several songs or parts have them read once."""
+
+    def __init__(self, extractor: FeatureExtractor, model: SVCModel) -> None:
+        self.extractor, self.model, self._kept = extractor, model, dict[object, ReferenceSinger]()
+        self._has_advised = False
+
+    def __call__(self, clips: Sequence[Clip]) -> ReferenceSinger:
+        sources = [_open_clip(clip) for clip in clips]
+        key = tuple(map(_version, clips))
+        found = self._kept.get(key) or analyse_reference(sources, self.extractor, self.model)
+        if None not in key:
+            self._kept = dict([*self._kept.items(), (key, found)][-KEPT_REFERENCES:])
+        for warning in found.warnings:
+            log.warning(warning)
+        if not self._has_advised:
+            log.info(NOTE)
+            self._has_advised = True
+        return found
+
+
+def _open_clip(clip: Clip) -> Source:
+    return ArraySource(*clip, name="the samples") if isinstance(clip, tuple) else open_audio(Path(clip))
+
+
+def _version(clip: Clip) -> object:
+    """None for samples, which may be changed in place."""
+    if isinstance(clip, tuple):
+        return None
+    stat = Path(clip).stat()
+    return Path(clip).resolve(), stat.st_size, stat.st_mtime_ns
+
+
+def reference_problems(clip: AudioMeta) -> list[Problem]:
+    """What the check finds, with the advice that suits a reference."""
+    problems = check_vocal(clip)
+    return [replace(each, advice=DULL_ADVICE if each.kind == "band-limited" else FLAW_ADVICE) for each in problems]
 
 
 def frames_of(clips: Sequence[Features], bandwidths: Sequence[float], mel: MelConfig) -> ReferenceFrames:
@@ -51,27 +107,54 @@ def record_of(model: SVCModel, clips: Sequence[Features], bandwidths: Sequence[f
     return replace(record, memory=padded(evenly(frames, min(len(frames), slots)), slots)[None, None])
 
 
-def analyse_reference(source: Source, extractor: FeatureExtractor, model: SVCModel) -> tuple[Singer, SingerRecord]:
-    found, mel, name = scan_audio(source), extractor.config.mel, source.name
-    if found.active_rms < QUIETEST_RMS:
-        raise MelismaError(f"The reference {name} is silent. {ADVICE}")
+def analyse_reference(sources: Sequence[Source], extractor: FeatureExtractor, model: SVCModel) -> ReferenceSinger:
+    """The `sources` are recordings of one voice."""
+    mel, recordings = extractor.config.mel, [scan_and_keep(source) for source in sources]
+    if silent := [found.source.name for found in recordings if found.active_rms < QUIETEST_RMS]:
+        raise MelismaError(f"The reference {silent[0]} is silent. {ADVICE}")
+    slices = [find_slices(found, mel, SLICE_SECONDS) for found in recordings]
+    frames = sum(stop - start for own in slices for start, stop in own)
+    stride = max(round(frames / mel.frame_rate / MOST_SECONDS), 1)
+    clips, tops, warnings = list[Features](), list[float](), list[str]()
+    for found, own in zip(recordings, slices, strict=True):
+        name, (sung, top) = found.source.name, _sung_slices(found, own[::stride], extractor)
+        if _seconds_of_notes(sung, mel) < LEAST_SECONDS:
+            raise MelismaError(f"The reference {name} holds too few sung or spoken notes to tell a voice by. {ADVICE}")
+        problems = reference_problems(found)
+        if top < min(DULL_HZ, 0.45 * mel.sample_rate):
+            problems = [each for each in problems if each.kind != "band-limited"]
+            warnings.append(
+                f"The reference {name} stops at {top / 1000:.1f} kHz, so the likeness will be poor. {ADVICE}"
+            )
+        warnings += [f"{name}: {problem}." for problem in problems]
+        clips += sung
+        tops += [top] * len(sung)
+    if (seconds := _seconds_of_notes(clips, mel)) < ENOUGH_SECONDS:
+        names = " with ".join(source.name for source in sources)
+        warnings.append(
+            f"The reference {names} has only {seconds:.1f} s of notes, so the likeness will be poor. {ADVICE}"
+        )
+    pitch = np.concatenate([clip.pitch[clip.voiced].cpu().numpy() for clip in clips])
+    low, median, high = np.percentile(pitch, RANGE_PERCENTILES).tolist()
+    singer = Singer(REFERENCE_SINGER, low, median, high, max(tops), seconds / 60)
+    return ReferenceSinger(singer, record_of(model, clips, tops, mel), tuple(warnings))
+
+
+def _sung_slices(
+    found: AudioMeta, slices: Sequence[tuple[int, int]], extractor: FeatureExtractor
+) -> tuple[list[Features], float]:
+    """The features of those that have a note, and their bandwidth in Hz."""
+    mel = extractor.config.mel
     reader = BlockReader(found.levelled(mel.sample_rate, extractor.config.level))
-    slices = find_slices(found, mel, SLICE_SECONDS)
-    stride = max(round(sum(stop - start for start, stop in slices) / mel.frame_rate / MOST_SECONDS), 1)
     clips, power = [], np.zeros(mel.fft_size // 2 + 1)
-    for start, stop in slices[::stride]:
+    for start, stop in slices:
         audio = reader.read(start * mel.hop, stop * mel.hop)
         if (melody := extractor.pitch(audio)).voiced.any():
             clips.append(extractor(audio, melody))
             spectrum = extractor.mel.stft(torch.tensor(audio, device=extractor.device))
             power += spectrum[3:-3].abs().square().sum(0).cpu().numpy()  # a cut's click would fill every band
-    pitch = np.concatenate([[], *(clip.pitch[clip.voiced].cpu().numpy() for clip in clips)])
-    if (seconds := len(pitch) / mel.frame_rate) < LEAST_SECONDS:
-        raise MelismaError(f"The reference {name} holds too few sung or spoken notes to tell a voice by. {ADVICE}")
-    if seconds < ENOUGH_SECONDS:
-        log.warning(f"The reference {name} has only {seconds:.1f} s of notes, so the likeness will be poor. {ADVICE}")
-    if (top := bandwidth_hz(power, mel.sample_rate, source.sample_rate)) < min(DULL_HZ, 0.45 * mel.sample_rate):
-        log.warning(f"The reference {name} stops at {top / 1000:.1f} kHz, and so will the voice. Use a clearer one.")
-    low, median, high = np.percentile(pitch, RANGE_PERCENTILES).tolist()
-    singer = Singer(REFERENCE_SINGER, low, median, high, top, seconds / 60)
-    return singer, record_of(model, clips, [top] * len(clips), mel)
+    return clips, bandwidth_hz(power, mel.sample_rate, found.source.sample_rate)
+
+
+def _seconds_of_notes(clips: Sequence[Features], mel: MelConfig) -> float:
+    return sum(int(clip.voiced.sum()) for clip in clips) / mel.frame_rate

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from melisma.inference.live.compiling import Compiler
 
 SingerChoice = str | Mapping[str, float] | None
-Reference = str | Path | tuple[np.ndarray, int]  # a file, or samples with their rate
+Clip = str | Path | tuple[np.ndarray, int]  # a file, or samples with their rate
+Reference = Clip | Sequence[Clip]
 Excited = Literal["singer", "source", "pulses"]
 
 MAX_SOURCE_SHIFT = 24.0  # semitones either way, past which the source has lost its lead over pulses

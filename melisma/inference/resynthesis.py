@@ -24,10 +24,11 @@ from melisma.inference.chain import (
 from melisma.inference.loudness import LoudnessStage
 from melisma.inference.singing import counter, windows_at_once, with_songs_length
 from melisma.inference.stages import SynthesisStage
-from melisma.io.ownership import mark_written
+from melisma.io.ownership import new_files, writing
 from melisma.io.paths import nearest_folder
 
 WINDOWED_STAGES = 3
+COMMENT = "Resynthesised by Melisma."
 
 
 class TrueMelStage(WindowedStage):
@@ -51,9 +52,10 @@ class Resynthesizer:
         self.transform = MelTransform(self.config.mel).to(device)
         self.tracker = PitchTracker(self.config.pitch, self.config.mel)
 
-    def __call__(self, source: Path, output: Path, progress: Progress = no_progress) -> None:
+    def __call__(self, source: Path, output: Path, overwrite: bool = False, progress: Progress = no_progress) -> None:
         audio, timing = open_audio(source), Timing.of_file(self.config.mel)
-        song = analyse_song(audio, self.config, self.tracker, progress, nearest_folder(output))
+        with writing(output):
+            song = analyse_song(audio, self.config, self.tracker, progress, nearest_folder(output))
         run = windows_at_once(1, counter(WINDOWED_STAGES * len(song.melody), progress))
         chain = Chain(
             timing,
@@ -63,5 +65,5 @@ class Resynthesizer:
             [LoudnessStage(timing, run)],
         )
         blocks = with_songs_length(chain.over(song.block(), song.audio()), song, audio.sample_rate)
-        write_audio(output, blocks, audio.sample_rate, "Resynthesised by Melisma.", start_seconds(audio))
-        mark_written(output)
+        with new_files([output], overwrite) as staged:
+            write_audio(output, blocks, audio.sample_rate, COMMENT, start_seconds(audio), staged[output])

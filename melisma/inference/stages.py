@@ -30,10 +30,9 @@ from melisma.inference.chain import (
 from melisma.inference.generation import generate_mel
 from melisma.inference.loudness import LoudnessStage
 from melisma.inference.postprocessing import Shaping, postprocess_mel
-from melisma.inference.request import Performer, Request
+from melisma.inference.request import Performer
 from melisma.io.devices import upload
 from melisma.models.svc.generator import MelGenerator
-from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders.harmonic import HarmonicSynthesiser
 from melisma.models.vocoders.interface import Position, Vocoder
 from melisma.models.vocoders.source_filter import Excitation, SourceFilter
@@ -62,7 +61,7 @@ def conversion_chain(
         [RumbleStage(timing.mel), PhaseStage(timing.mel, cycles)],
         [content, *shifter],
         *([[RoomStage(extractor.mel, model.dryer, timing, run)]] if model.dryer else []),
-        [AcousticStage(extractor.mel, model, performer.request, timing, run)],
+        [AcousticStage(extractor.mel, performer, timing, run)],
         [SynthesisStage(performer.vocoder, rate, timing, run)],
         [LoudnessStage(timing, run)],
     )
@@ -107,16 +106,15 @@ class RoomStage(WindowedStage):
 
 
 class AcousticStage(WindowedStage):
-    """The acoustic model, and the post-filters of its mel. The sampling settings are those of the first `request`."""
+    """The acoustic model, and the post-filters of its mel. The sampling settings are those of the `performer`."""
 
     makes = "mel"
 
-    def __init__(
-        self, transform: MelTransform, model: SVCModel, request: Request, timing: Timing, run: Map = map
-    ) -> None:
+    def __init__(self, transform: MelTransform, performer: Performer, timing: Timing, run: Map = map) -> None:
         super().__init__(timing, timing.model_context, run)
         self.transform, self.device = transform, transform.window.device
-        self.generator = MelGenerator(model, request.sampling)
+        self.generator = MelGenerator(performer.model, performer.request.sampling)
+        self.fills_top = performer.takes_source  # a neural vocoder knows only the bands that its singer has
 
     @torch.no_grad()
     def process(self, window: Block) -> np.ndarray:
@@ -126,7 +124,7 @@ class AcousticStage(WindowedStage):
         clip = features_of(audio, _melody(window).to(self.device), content, self.transform)
         inputs = ModelInputs.of_clip(clip, live_bands(self.mel, request.singer.bandwidth_hz), request.record)
         mel = generate_mel(self.generator, inputs, [request.settings.seed], window.start)[0]
-        return postprocess_mel(mel, clip, rest, Shaping.of(request), self.mel).cpu().numpy()
+        return postprocess_mel(mel, clip, rest, Shaping.of(request, self.fills_top), self.mel).cpu().numpy()
 
 
 class SynthesisStage(WindowedStage):

@@ -24,22 +24,22 @@ from melisma.errors import AudioError, MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.separation import Separator
+from melisma.formats.named_files import NamedFiles, singer_file
 from melisma.formats.pitch_curve import read_pitch_file
 from melisma.formats.provenance import read_provenance
 from melisma.formats.vocoder_choice import build_vocoder
-from melisma.formats.voice import Bundle, is_voice, load_bundle
+from melisma.formats.voice import Bundle, load_bundle
 from melisma.inference.analysis import Progress, analyse_song, melody_of, no_progress
 from melisma.inference.arrangement import Arrangement
 from melisma.inference.chain import Timing
 from melisma.inference.cover import Cover
 from melisma.inference.planning import LEAD, Plan
 from melisma.inference.planning import Conversion as Conversion
-from melisma.inference.reference import analyse_reference
+from melisma.inference.reference import References
 from melisma.inference.request import Performer, Reference, Request, SingerChoice, blended, singer_shares
 from melisma.inference.singing import Performance
-from melisma.io.console import log
 from melisma.io.devices import pick_device
-from melisma.io.text import composed
+from melisma.io.ownership import writing
 from melisma.models.objectives import check_steps
 from melisma.models.vocoders.weightless import WeightlessVocoder
 from melisma.modules.memory import without_empty
@@ -55,10 +55,6 @@ SHARPEN, SHARPEN_WITH_MEMORY = 0.5, 0.8  # more gains naturalness, and loses lik
 WINDOWS_AT_ONCE = 2
 SMALL_PARAMETERS = 30e6  # of the model and its content encoders; the default has well under half of this
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
-REFERENCE_NOTE = (
-    "Training on a few minutes of this singer gives a closer voice: melisma train FOLDER\n"
-    "Use only voices that you have the right to use, and say that what you publish is a converted voice."
-)
 
 
 class Voice:
@@ -71,7 +67,7 @@ class Voice:
         self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())
         if self.extractor.content_widths != self.config.content_widths:
             raise MelismaError(f"The content encoders of {self.folder} do not have the widths that it was trained on.")
-        self._reference: tuple[object, tuple[Singer, SingerRecord]] | None = None
+        self._references = References(self.extractor, self.model)
 
     @classmethod
     def load(
@@ -111,7 +107,11 @@ class Voice:
         The `options` are the fields of `Settings`, but for the parts and the mix. `progress` is given the share done.
         """
         settings = Settings.of({"singer": singer, "shift": shift, **options}, without=MIX_KEYS)
-        arrangement, source = self.arrangement(settings), ArraySource(samples, sample_rate)
+        return self.sing(ArraySource(samples, sample_rate), settings, progress)
+
+    def sing(self, source: Source, settings: Settings, progress: Progress = no_progress) -> np.ndarray:
+        """`convert` for a source that has a name of its own, by which the warnings call it."""
+        arrangement = self.arrangement(settings)
         arrangement.check_fit(source)
         performance = self._perform(arrangement, source, None, rate := settings.rate or source.sample_rate, progress)
         return np.concatenate(list(performance.at_rate(performance.part(LEAD), rate)))
@@ -136,13 +136,19 @@ class Voice:
         `pitch_out` names a CSV or MIDI file for the melody. Only Melisma's own unchanged outputs are replaced, unless
         it is to `overwrite`.
         """
-        arrangement = self.arrangement(settings := Settings.of({"singer": singer, "shift": shift, **options}))
+        settings = Settings.of({"singer": singer, "shift": shift, **options})
+        named = NamedFiles.of(settings, self.singers)
         track, curve = (Path(each) if each else None for each in (backing, pitch_out))
-        cover = Cover(Path(source), Path(output), track, curve, settings, overwrite)
+        cover = Cover(Path(source), Path(output), track, curve, settings, named.paths, overwrite)
         cover.check()
+        return self.write_cover(cover, self.arrangement(settings, named), progress)
+
+    def write_cover(self, cover: Cover, arrangement: Arrangement, progress: Progress = no_progress) -> Conversion:
+        """`convert_file` for a cover that has been checked, with an arrangement that may serve many songs."""
         arrangement.check_fit(open_audio(cover.source))
         cover.warn_of_key()
-        return cover.write(partial(self._perform, arrangement), lambda: self._separator, progress)
+        with writing(cover.output):
+            return cover.write(partial(self._perform, arrangement), lambda: self._separator, progress)
 
     def shared_shift(
         self,
@@ -152,7 +158,11 @@ class Voice:
         separate: bool = False,
     ) -> float:
         """One automatic shift for all the takes of a song. Files that cannot be read are left out."""
-        target, notes = self.request(singer, reference=reference).singer, [torch.zeros(0)]
+        return self.shared_octave(files, self.request(singer, reference=reference).singer, separate)
+
+    def shared_octave(self, files: Iterable[str | Path], target: Singer, separate: bool) -> float:
+        """`shared_shift` for a singer who has been looked up."""
+        notes = [torch.zeros(0)]
         for file in files:
             with contextlib.suppress(AudioError):
                 audio = self._separator.vocal(open_audio(Path(file))) if separate else open_audio(Path(file))
@@ -204,26 +214,26 @@ class Voice:
         """Check a conversion's settings without converting anything."""
         return self._resolve(Settings.of({"singer": singer, "shift": shift, **options}, without=MIX_KEYS))
 
-    def arrangement(self, settings: Settings) -> Arrangement:
-        """Look up all that the settings name, without converting anything."""
+    def arrangement(self, settings: Settings, named: NamedFiles | None = None) -> Arrangement:
+        """Look up all that the settings name, without converting anything. `named` is theirs, if that is at hand."""
+        labels = (named or NamedFiles.of(settings, self.singers)).labels
         has_one = len(self.singers) == 1 and not self.config.model.is_base
-        has_lead = has_one or settings.singer is not None or settings.reference is not None
-        return Arrangement.of(settings, self._performer, has_lead)
+        has_lead = has_one or settings.singer is not None or bool(settings.references)
+        return Arrangement.of(settings, labels, self._performer, has_lead)
 
     def _performer(self, settings: Settings, name: str | None = None) -> Performer:
         """`name` is a singer or a blend, another voice's folder with maybe `#singer`, or for a base model a clip."""
-        if name and composed(name) not in map(composed, self.singers):
-            folder, _, singer = (name, "", "") if is_voice(Path(name)) else name.rpartition("#")
-            if folder and is_voice(Path(folder)):
-                return self._guest(folder)._performer(replace(settings, singer=singer or None))
-            if self.config.model.is_base and not Path(name).is_file():
-                raise MelismaError(f"The base model has no singer {name!r}. Name a clip, or a trained voice's folder.")
+        file = singer_file(name, self.singers) if name else None
+        if file and file.path.is_dir():
+            return self._guest(file.path)._performer(replace(settings, singer=file.singer))
+        if name and not file and self.config.model.is_base:
+            raise MelismaError(f"The base model has no singer {name!r}. Name a clip, or a trained voice's folder.")
         who: dict[str, Any] = {"reference" if self.config.model.is_base else "singer": name} if name else {}
         request = self._resolve(replace(settings, **who))
         is_speech = self._knows_only_speech(request)
         return Performer(request, self.model, self.vocoder, self._is_native, is_speech, lambda: self.compiler)
 
-    def _guest(self, folder: str) -> "Voice":
+    def _guest(self, folder: Path) -> "Voice":
         """Another voice, which sings a part from this one's analysis of the song."""
         guest = Voice.load(folder, self.device.type, exact=self.exact)
         ours, theirs = ([each.fingerprint for each in voice.extractor.encoders] for voice in (self, guest))
@@ -231,7 +241,8 @@ class Voice:
             raise MelismaError(f"{folder} was trained on other features than this voice. Convert its part by itself.")
         return guest
 
-    def _resolve(self, settings: Settings) -> Request:
+    def _resolve(self, settings: Settings, earlier: Request | None = None) -> Request:
+        """The singer of an `earlier` request stays as they were, whatever has become of their reference since."""
         tuning = Tuning.parse(settings.tune) if settings.tune else None
         curve = read_pitch_file(settings.pitch) if settings.pitch else None
         own = dataclasses.asdict(self.config.sampling)
@@ -240,7 +251,9 @@ class Voice:
         if settings.excitation in {"singer", "source"} and not isinstance(self.vocoder, WeightlessVocoder):
             remedy = f"For the {settings.excitation}'s, add --vocoder {WEIGHTLESS}."
             raise MelismaError(f"A neural vocoder makes its own excitation. {remedy}")
-        singer, record, shares = self._singer_of(settings)
+        singer, record, shares = (
+            (earlier.singer, earlier.record, earlier.shares) if earlier else self._singer_of(settings)
+        )
         record = replace(record, memory=without_empty(record.memory))
         request = Request(settings, singer, record, shares, sampling, tuning, curve)
         if settings.sharpen is not None:
@@ -250,8 +263,8 @@ class Voice:
 
     def _singer_of(self, settings: Settings) -> tuple[Singer, SingerRecord, Tensor | None]:
         """With the shares in the voice's tables, if the singer comes from there."""
-        if settings.reference is not None:
-            return *self._from_reference(settings.reference), None
+        if settings.references:
+            return *self._from_reference(settings), None
         if isinstance(settings.singer, SingerRecord):
             return self._described(settings.singer), settings.singer, None
         self.config.check_has_singers()
@@ -261,11 +274,11 @@ class Voice:
     @torch.no_grad()
     def singer_record(self, singer: SingerChoice = None, reference: Reference | None = None) -> SingerRecord:
         """All that the voice knows of a singer, a blend or a reference. It can be given as `singer`, edited or not."""
-        if reference is None:
+        if not (settings := Settings(reference=reference)).references:
             shares = singer_shares(singer, self.config.singers)
             described, record = blended(shares, self.config.singers), self.model.singer(shares[None].to(self.device))
         else:
-            described, record = self._from_reference(reference)
+            described, record = self._from_reference(settings)
         range_hz = [getattr(described, edge) for edge in RANGE_EDGES]
         return replace(record.pruned(), range_hz=torch.tensor([range_hz], dtype=torch.float64))
 
@@ -282,19 +295,11 @@ class Voice:
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
-    def _from_reference(self, reference: Reference) -> tuple[Singer, SingerRecord]:
-        """The last file is remembered, so that a folder of songs has its reference read once."""
+    def _from_reference(self, settings: Settings) -> tuple[Singer, SingerRecord]:
         if not self.config.model.is_base:
             raise MelismaError("This voice sings only as its own singers. For a reference, use: melisma convert base")
-        if isinstance(reference, tuple):
-            source, key = cast(Source, ArraySource(*reference, name="the samples")), None
-        else:
-            source, stat = open_audio(Path(reference)), Path(reference).stat()
-            key = (Path(reference).resolve(), stat.st_size, stat.st_mtime_ns)
-        if key is None or self._reference is None or self._reference[0] != key:
-            self._reference = key, analyse_reference(source, self.extractor, self.model)
-            log.info(REFERENCE_NOTE)
-        return self._reference[1]
+        found = self._references(settings.references)
+        return found.singer, found.record
 
     def _described(self, record: SingerRecord) -> Singer:
         for name, own in vars(self.singer_record(self.singers[0])).items():

@@ -22,22 +22,31 @@ RETRY_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch name. The file or folder made there becomes `path` once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{_name_code(path.name)}{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    scratch = scratch_name(path)
     try:
         yield scratch
-        for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
-            if file.is_file() and os.access(file, os.W_OK):
-                with file.open("rb+") as handle:
-                    os.fsync(handle.fileno())
-        if scratch.is_dir() and path.is_dir():
-            _swap(scratch, path)
-        else:
-            _rename(scratch, path)
+        put_in_place(scratch, path)
     finally:
         remove(scratch)
 
 
-def _rename(source: Path, target: Path) -> None:
+def scratch_name(path: Path) -> Path:
+    return path.with_name(f".{_name_code(path.name)}{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+
+
+def put_in_place(scratch: Path, path: Path) -> None:
+    """Flush a file or a folder to the disk, and give it its name."""
+    for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
+        if file.is_file() and os.access(file, os.W_OK):
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+    if scratch.is_dir() and path.is_dir():
+        _swap(scratch, path)
+    else:
+        rename(scratch, path)
+
+
+def rename(source: Path, target: Path) -> None:
     """Windows refuses while either is open, as when the studio, a virus scanner or an indexer is reading it."""
     for seconds in RETRY_SECONDS:
         with suppress(PermissionError):
@@ -51,8 +60,8 @@ def _swap(new: Path, folder: Path) -> None:
     """No portable call replaces a folder, so the old one steps aside first. `last_whole` finds it there."""
     remove(_previous(folder))
     try:
-        _rename(folder, _previous(folder))
-        _rename(new, folder)
+        rename(folder, _previous(folder))
+        rename(new, folder)
     finally:
         recover(folder)
 
@@ -69,7 +78,7 @@ def last_whole(folder: Path) -> Path:
 def recover(folder: Path) -> None:
     """For the folder's one writer: undo a swap that got half way, or clear up after one that got further."""
     if last_whole(folder) != folder:
-        _rename(_previous(folder), folder)
+        rename(_previous(folder), folder)
     remove(_previous(folder))
 
 
@@ -84,12 +93,16 @@ def revised(folder: Path, *replaced: str) -> Iterator[Path]:
         yield scratch
 
 
-def remove_partials(folder: Path, name: str | None = None) -> None:
-    """Clear away what killed writers left in `folder`, or only those that were writing `name`."""
+def partials(folder: Path, name: str | None = None) -> list[Path]:
+    """The scratch files and folders in `folder`, or only those for `name`."""
     start = "" if name is None else _name_code(name)
-    for path in folder.glob(f".{start}*{PARTIAL_SUFFIX}"):
-        if re.fullmatch(r"\.[0-9a-f]{12,16}", path.stem):
-            remove(path)
+    return [path for path in folder.glob(f".{start}*{PARTIAL_SUFFIX}") if re.fullmatch(r"\.[0-9a-f]{12,16}", path.stem)]
+
+
+def remove_partials(folder: Path) -> None:
+    """For the folder's one writer: clear away what it left when it was killed."""
+    for path in partials(folder):
+        remove(path)
 
 
 def _name_code(name: str) -> str:

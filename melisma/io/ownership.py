@@ -7,17 +7,20 @@ a CSV has none.
 import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import platformdirs
 
 from melisma.errors import MelismaError, first_line
-from melisma.io.atomic import atomic, recover, remove_partials
+from melisma.io.atomic import put_in_place, recover
 from melisma.io.console import log
 from melisma.io.paths import file_digest, real_path
 from melisma.io.runs import is_run
+from melisma.io.staging import is_placeholder, staging, taking_turns
+
+NAMED = "named-"  # before the checksum of an output whose name the user chose, and which so is nobody's leftover
 
 
 def check_replaceable(paths: Iterable[Path], overwrite: bool = False, kind: str = "") -> None:
@@ -30,10 +33,59 @@ def check_replaceable(paths: Iterable[Path], overwrite: bool = False, kind: str 
         )
 
 
-def mark_written(file: Path) -> None:
-    """Note an output as Melisma's, and clear away what a killed attempt at it left."""
-    _remember(file, "")
-    remove_partials(file.parent, file.name)
+@contextmanager
+def new_files(
+    paths: Sequence[Path], overwrite: bool = False, leftovers: Iterable[Path] = ()
+) -> Iterator[dict[Path, Path]]:
+    """Yield the scratch name of each output. Written there in their order, they replace the earlier set as a whole.
+
+    The first is the one that the user named. `leftovers` lie beside it, where the earlier set may have had more files.
+    """
+    folders = {path: real_path(path.parent) for path in paths}
+    firsts = {folder: path for path, folder in reversed(folders.items())}
+    with ExitStack() as stack:
+        with writing(paths[0]):
+            stages = {folder: stack.enter_context(staging(path)) for folder, path in firsts.items()}
+        scratch = {path: stages[folder].new / path.name for path, folder in folders.items()}
+        try:
+            yield scratch
+        except OSError as error:
+            raise write_error(next((path for path in paths if not scratch[path].exists()), paths[0]), error) from None
+        for path in paths:
+            _remember(scratch[path], "", is_named=path == paths[0])
+        with ExitStack() as turns:
+            for folder in sorted(stages):
+                turns.enter_context(taking_turns(folder))
+            removed = [path.name for path in leftovers if _is_leftover(path, paths[0])]
+            check_replaceable(paths, overwrite)  # something may have been put there meanwhile
+            stages.pop(folders[paths[0]]).swap(removed)
+            for stage in stages.values():
+                stage.swap()
+    for name in removed:
+        log.info(f"Removed {paths[0].with_name(name)}, which belonged to the earlier {paths[0].name}.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """The error of a full disk names no file, so this names the output that was being made."""
+    try:
+        yield
+    except OSError as error:
+        raise write_error(path, error) from None
+
+
+def write_error(path: Path, error: Exception) -> MelismaError:
+    return MelismaError(f"Cannot write {path} ({first_line(error)}). Check the permissions and the space on the disk.")
+
+
+def _is_leftover(path: Path, output: Path) -> bool:
+    """It warns of a file that only looks like one."""
+    if not path.is_file():
+        return False
+    checksum, known = _marks(path, "")
+    if checksum not in known:
+        log.warning(f"{path} does not belong to the new {output.name}. It stays, since it is yours or was edited.")
+    return checksum in known and NAMED + checksum not in known
 
 
 def check_new_folder(path: Path, kind: str, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -53,33 +105,46 @@ def new_folder(path: Path, kind: str, overwrite: bool = False, stale: Collection
     """As `atomic`. To `overwrite` a folder is to replace the entries that are written and those that are `stale`."""
     recover(home := real_path(path))
     check_new_folder(path, kind, overwrite)
-    with atomic(home) as scratch:
-        scratch.mkdir()
+    with staging(home) as stage:
+        (scratch := stage.root / "folder").mkdir()
         yield scratch
         _remember(scratch, kind)  # before the user's own files join it
-        if not _is_free(home, kind):
-            check_replaceable([home], overwrite, kind)  # something may have been put there meanwhile
-            replaced = {*stale, *(entry.name for entry in scratch.iterdir())}
-            shutil.copytree(home, scratch, True, lambda at, _: replaced if at == str(home) else (), dirs_exist_ok=True)
-    remove_partials(home.parent, home.name)
+        with taking_turns(home.parent):
+            if not _is_free(home, kind):
+                check_replaceable([home], overwrite, kind)  # something may have been put there meanwhile
+                _copy_the_rest(home, scratch, stale)
+            put_in_place(scratch, home)
+
+
+def _copy_the_rest(old: Path, new: Path, stale: Collection[str]) -> None:
+    replaced = {*stale, *(entry.name for entry in new.iterdir())}
+    shutil.copytree(old, new, True, lambda at, _: replaced if at == str(old) else (), dirs_exist_ok=True)
 
 
 def _is_free(path: Path, kind: str) -> bool:
-    if not os.path.lexists(path):
+    if not os.path.lexists(path) or is_placeholder(path):
         return True
     if not (path.is_dir() if kind else path.is_file()):
         return False
     if not (any(path.iterdir()) if kind else path.stat().st_size):
         return True
-    # The size comes first, so that a stranger of many gigabytes is refused without being read.
-    return os.access(known := _checksums_of_size(path), os.R_OK) and _checksum(path, kind) in known.read_text().split()
+    checksum, known = _marks(path, kind)
+    return checksum in known
 
 
-def _remember(path: Path, kind: str) -> None:
+def _marks(path: Path, kind: str) -> tuple[str, list[str]]:
+    """Its checksum, and those of the outputs of its size. So a stranger of many gigabytes is never read."""
+    if not os.access(known := _checksums_of_size(path), os.R_OK):
+        return "", []
+    return _checksum(path, kind), known.read_text().split()
+
+
+def _remember(path: Path, kind: str, is_named: bool = False) -> None:
     try:
         (known := _checksums_of_size(path)).parent.mkdir(parents=True, exist_ok=True)
+        checksum = _checksum(path, kind)
         with known.open("a") as checksums:
-            print(_checksum(path, kind), file=checksums)
+            checksums.write(f"{checksum} {NAMED}{checksum}\n" if is_named else f"{checksum}\n")
     except OSError as error:
         log.warning(f"Cannot keep the output's checksum ({first_line(error)}), so replacing it will take --overwrite.")
 

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from melisma.dsp.streaming import filtered, is_streaming
+from melisma.dsp.streaming import filtered, is_streaming, with_past
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"silu": nn.SiLU, "relu": nn.ReLU, "gelu": nn.GELU}
 
@@ -93,10 +93,15 @@ class DilatedBlock(nn.Module):
         self, state: tuple[Tensor, Tensor], step: Tensor, condition: Tensor, mask: Tensor
     ) -> tuple[Tensor, Tensor]:
         hidden, skips = state
-        mixed = self.mix(((hidden + step[:, None]) * mask).mT).mT + self.condition(condition)
+        mixed = self._mixed((hidden + step[:, None]) * mask) + self.condition(condition)
         signal, gate = mixed.chunk(2, dim=-1)
         residual, skip = self.output(signal.tanh() * gate.sigmoid()).chunk(2, dim=-1)
         return (hidden + residual) / math.sqrt(2), skips + skip
+
+    def _mixed(self, hidden: Tensor) -> Tensor:
+        """A stream has its past in place of the padding on the left."""
+        reach = int(self.mix.padding[0]) * is_streaming()
+        return self.mix(with_past(hidden, reach, 1).mT).mT[:, reach:]
 
 
 class StepEncoder(nn.Module):

@@ -19,6 +19,8 @@ from melisma.modules.parts import CENTRE_HZ, CENTRE_LOUDNESS, LOUDNESS_SPREAD
 EMPTY = -1e4  # the log weight of a slot that holds nothing
 # A voice keeps the mean of the first few of every so many frames, so what lies between is nowhere in its file.
 SLOT_FRAMES, SLOT_PERIOD = 2, 10
+# A voice's keys follow from so many principal components of its shapes, and from at most one for so many slots.
+KEY_COMPONENTS, SLOTS_PER_COMPONENT = 64, 8
 MOST_BLENDED = 4  # singers whose memories are read at once
 STARTING_SHARPNESS = 16.0  # of the softmax over cosines
 CURVES = 5
@@ -117,6 +119,7 @@ class MemoryTable(nn.Module):
         slots = torch.zeros(singers, config.slots or 0, sum(Slots.widths(config, bands)))
         self.slots = nn.Parameter(slots, requires_grad=False)  # a buffer would be copied at every step
         self.register_buffer("is_filled", torch.zeros(singers))
+        self.bands = bands
 
     def forward(self, shares: Tensor) -> tuple[Tensor, Tensor]:
         """Shares [B, S] to the slots [B, G, K, W] and the shares [B, G] of the singers with the largest.
@@ -131,19 +134,39 @@ class MemoryTable(nn.Module):
 
     @torch.no_grad()
     def fill(self, row: int, slots: Tensor) -> None:
-        self.slots[row], self.is_filled[row] = slots, 1
+        self.slots[row], self.is_filled[row] = without_order(slots, self.bands), 1
+
+    def shareable(self) -> Tensor:
+        """The slots [S, K, W] as they may be given to others. Those of earlier releases still tell their order."""
+        return torch.stack([without_order(each, self.bands) for each in self.slots.detach()])
 
 
 def sampled(frames: Tensor, slots: int) -> Tensor:
-    """A slot for each frame, [R, W], to [K, W]: moments from all over them that never touch, sorted by their sound.
+    """A slot for each frame, [R, W], to [K, W]: moments from all over them that never touch.
 
     Means of like sounds would not do. Most are one moment each, and those chain back into syllables.
     """
     starts = torch.arange(0, max(len(frames) - SLOT_FRAMES + 1, 1), SLOT_PERIOD, device=frames.device)
     starts = evenly(starts, min(len(starts), slots))
     rows = (starts[:, None] + torch.arange(SLOT_FRAMES, device=frames.device)).clamp(max=len(frames) - 1)
-    moments = frames[rows].mean(1)
-    return padded(moments[moments[:, -1].argsort()], slots)
+    return padded(frames[rows].mean(1), slots)
+
+
+def without_order(slots: Tensor, bands: int) -> Tensor:
+    """[K, W] sorted by their sound, with descriptions and keys that are a linear function of the shapes.
+
+    As they are written they come from the speech encoder, which marks each frame with its time and its neighbours.
+    Slots that are so already come back as they are.
+    """
+    used = (stored := slots.cpu())[stored[:, 0] > EMPTY / 2].double()
+    shapes, keys = (each - each.mean(0) for each in (used[:, 1 : 1 + bands], used[:, 1 + bands :]))
+    count = min(KEY_COMPONENTS, len(used) // SLOTS_PER_COMPONENT)
+    components = torch.linalg.svd(shapes, full_matrices=False).U[:, :count]
+    unexplained = keys - components @ (components.T @ keys)
+    if unexplained.norm() <= 1e-3 * keys.norm():
+        return slots
+    used[:, 1 + bands :] -= unexplained
+    return padded(used[shapes.sum(1).argsort()], len(slots)).to(slots)
 
 
 def padded(used: Tensor, slots: int) -> Tensor:

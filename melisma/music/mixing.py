@@ -71,10 +71,11 @@ def write_audio_mix(
     reverb: float = 0.0,
     semitones: float = 0.0,
     start: Fraction | None = None,
+    staged: Path | None = None,
 ) -> None:
     """Stereo, at the stems' rate and the backing's length, and limited. The lead comes first.
 
-    The backing is moved by `semitones`.
+    The backing is moved by `semitones`. The rest is as for `write_audio`.
     """
     lead, rate = scan_audio(stems[0].audio), stems[0].audio.sample_rate
     length, sung = _length(lead, backing, bool(reverb)), summed((stem.panned() for stem in stems), lead.samples)
@@ -90,7 +91,7 @@ def write_audio_mix(
     if true_peak(mix.blocks(), rate) > ceiling:
         mix = spooled(true_peak_limited(mix.blocks(), rate, ceiling))
         trim = min(ceiling / true_peak(mix.blocks(), rate), 1)
-    write_audio(path, (trim * block for block in mix.blocks()), rate, comment, start)
+    write_audio(path, (trim * block for block in mix.blocks()), rate, comment, start, staged)
 
 
 def _length(vocal: AudioMeta, backing: AudioMeta | None, has_reverb: bool) -> int:

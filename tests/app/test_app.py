@@ -191,7 +191,7 @@ def test_a_space_has_its_front_matter(cli, run, tmp_path):
     assert (front["title"], front["sdk"], front["app_file"]) == ('Ada: "live" ---', "gradio", "app.py")
     assert front["python_version"] == "3.12.12"  # one of the two that ZeroGPU has
     assert f"gradio=={front['sdk_version']}" in pins
-    assert [pin for pin in pins if "==" not in pin or {"+", "/"} & set(pin) or "melisma" in pin] == []
+    assert [pin for pin in pins if "==" not in pin or {"+", "/"} & set(pin) or "melisma" in pin] == ["torch"]
     assert {path.name for path in (tmp_path / "space").iterdir()} == {
         "README.md",
         "app.py",

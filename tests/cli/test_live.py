@@ -33,6 +33,12 @@ def test_mistakes_are_named(cli, run):
     assert "both ends" in cli("live", run, "--input", "-", succeeds=False)
 
 
+def test_a_closed_input_is_named(run):
+    output = finish(start(["sh", "-c", '"$@" <&-', "sh", *LIVE, run, "--input", "-", "--output", "-"]), succeeds=False)
+    assert output.splitlines() == [output.strip()]
+    assert "nothing is piped to it" in output
+
+
 @pytest.fixture
 def sound_server(tmp_path_factory):
     """The ALSA devices `mic` and `speakers`, each a null sink of the server. Yields the environment and the server."""
@@ -91,7 +97,7 @@ def test_it_sings_between_two_devices_and_stops_cleanly(rate, ending, run, sound
             assert "has no singer 'nobody'" in read_until(live, "The shift is now 7")
             raw = ["--device=speakers.monitor", "--format=float32le", f"--rate={RATE}", "--channels=2", "--raw"]
             recorder = start(["parec", *raw, "--latency-msec=50", tmp_path / "heard"], **environment)
-            note = write(tmp_path / "note.wav", vowel(220, 3))
+            note = write(tmp_path / "note.wav", np.stack([vowel(220, 3), 2 * vowel(155, 3)], 1))  # and a guitar
             for _ in range(10):  # on a busy machine, some of it drops out
                 finish(start(["paplay", "--device=mic", note], **environment))
                 if frames_on_the_fifth(tmp_path / "heard") > 86:

@@ -2,14 +2,17 @@
 
     python tests/devices/standin.py train RECORDINGS      any melisma command, on it
 
+Under autocast it casts by CUDA's own lists, which it reads from torch's headers.
 It cannot show what is particular to a real one: its kernels' rounding, its memory, or an operation that it lacks.
 Torch cannot forget a device, so it is installed only in processes of its own.
 """
 
+import re
 import sys
 import traceback
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
@@ -185,6 +188,34 @@ def _copy_literal(source, target, non_blocking=False):
     return target
 
 
+def _autocast_lists():
+    header = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text().replace("\\\n", "")
+    for policy in ("LOWER_PRECISION_FP", "FP32", "FP32_SET_OPT_DTYPE", "PROMOTE"):
+        listed = re.search(rf"#define AT_FORALL_{policy}\(_\)(.*)", header)[1]
+        for name, overload in re.findall(r" _\((\w+)(?:, (\w+))?\)", listed):
+            yield policy, getattr(getattr(aten, name), overload or "default")
+
+
+def _autocast(policy, function):
+    def is_cast(value):
+        return isinstance(value, Remote) and value.is_floating_point() and value.dtype != torch.float64
+
+    def kernel(*arguments, **options):
+        tensors = list(filter(is_cast, tree_leaves((arguments, options))))
+        is_wide = policy == "FP32" or (policy == "PROMOTE" and any(each.dtype == torch.float32 for each in tensors))
+        dtype = torch.float32 if is_wide else torch.get_autocast_dtype(NAME)
+        with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)):
+            if policy != "FP32_SET_OPT_DTYPE":
+                arguments, options = tree_map(
+                    lambda each: each.to(dtype) if is_cast(each) else each, (arguments, options)
+                )
+            elif is_cast(arguments[0]) and not any(isinstance(each, torch.dtype) for each in arguments):
+                options["dtype"] = options.get("dtype") or torch.float32
+            return function(*arguments, **options)
+
+    return kernel
+
+
 class _Backend(_DummyBackendModule):
     def get_amp_supported_dtype(self):
         return [torch.float16, torch.bfloat16]
@@ -211,7 +242,9 @@ def install():
                 library.impl(function, _factory(function), "PrivateUse1")
     library.impl(aten._copy_from.default, _copy_literal, "PrivateUse1")
     _kernels.append(everything := torch.library.Library("_", "IMPL"))
-    everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")  # mixed precision stays float32
+    everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")  # for what is on no list
+    for policy, function in _autocast_lists():
+        library.impl(function, _autocast(policy, function), "AutocastPrivateUse1")
     _swap_while_moving()
     devices.present_devices = lambda: [NAME, "cpu"]
     PartialState.default_device = torch.device(NAME, 0)  # Accelerate has a list of its own

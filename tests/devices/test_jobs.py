@@ -168,6 +168,19 @@ def test_mixed_precision_trains(there, runs, tmp_path, precision):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("recipe", ["vocoder/gan", "vocoder/wavernn", "recognizer/whisper_ctc", "base"])
+def test_the_other_trainers_run_in_mixed_precision(there, recordings, spelt, tmp_path, recipe, precision):
+    data = [spelt if "recognizer" in recipe else recordings]
+    data += ["model.reference.width=8"] if recipe == "base" else ["--config", ROOT / f"egs/{recipe}.json"]
+    quick = ["train.max_steps=2", "train.batch_size=2", "train.log_every=1", "preview.clips=0"]
+    there(run_command, "train", *data, *quick, f"train.precision={precision}", "--out", tmp_path)
+    losses = figures(tmp_path, "loss/", "valid/")
+    assert losses
+    assert all(map(math.isfinite, losses.values()))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

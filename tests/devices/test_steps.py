@@ -90,3 +90,17 @@ def places_once_moved():
 def test_a_trainers_own_batch_is_moved_for_it(there, tmp_path):
     assert len(there(second_step, toy_config(tmp_path), ToyTrainer).waits) == 2
     assert there(places_once_moved) == (False, False, "kept", True)
+
+
+def types_under_autocast(dtype):
+    ones = torch.ones(2, 2, device=(device := pick_device()), requires_grad=True)
+    with torch.autocast(device.type, dtype):
+        half = torch.nn.functional.linear(ones, ones)
+        made = [half, half.relu(), half.exp(), half.sum(), half.softmax(0), torch.addcmul(half, half, ones)]
+    half.sum().backward()
+    return [each.dtype for each in (*made, ones.grad)]
+
+
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
+def test_autocast_casts_as_cuda_does(there, half):
+    assert there(types_under_autocast, half) == [half] * 2 + [torch.float32] * 5

@@ -1,16 +1,21 @@
 """MIDI files, trackers' tables and label files, as programs save them."""
 
 import math
+import struct
 
 import mido
 import numpy as np
+import parselmouth
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from tunes import in_turn, midi_file, midi_track
 
 from melisma import MelismaError
 from melisma.asr.lyrics import lyrics_beside
 from melisma.formats.labels import check_fit, read_labels
 from melisma.formats.midi import HARMONY, read_line
+from melisma.formats.midi_events import read_events
 from melisma.formats.pitch_curve import read_pitch_file
 
 TUNE, BASS = [(0, 0.5, 60), (1, 1.5, 64)], in_turn([36, 43, 36, 43], 0.5)
@@ -32,6 +37,117 @@ def test_the_melodys_track_is_taken_from_an_arrangement(name, tmp_path):
     assert played(path) == pytest.approx(np.array(TUNE))
     for chosen in ([f"{path}#bass"], [f"{path}#1"], [path, HARMONY]):
         assert played(*chosen) == pytest.approx(np.array(BASS))
+
+
+@pytest.mark.parametrize(
+    ("other", "vocal"),
+    [
+        ("Countermelody", "Lead Vocal"),
+        ("Counter Melody", "Vocal"),
+        ("Melodic Tom", "Vocal"),
+        ("Melodica", "Melody"),
+        ("Melody", "LeadVox_01"),
+        ("Piano melody", "Female Vocal"),
+        ("Vocal Harmony", "Vocals"),
+        ("Voice Oohs", "Voice"),
+        ("Single coil", "Lead"),
+    ],
+)
+def test_a_name_that_only_resembles_the_melodys_is_passed_over(other, vocal, tmp_path):
+    path = saved(tmp_path / "a.mid", [midi_track(BASS, other, 1), midi_track(TUNE, vocal)])
+    assert played(path) == pytest.approx(np.array(TUNE))
+
+
+def chunk(kind, data):
+    return kind + struct.pack(">I", len(data)) + data
+
+
+SECOND = b"\x87\x40"  # 960 ticks
+
+
+@pytest.mark.parametrize(
+    ("event", "foreign"),
+    [
+        (b"\xff\x08\x04Lead", b""),  # a program's name
+        (b"\xff\x60\x01\x00", b""),  # of no known kind
+        (b"\xff\x59\x02\x0c\xff", b""),  # twelve sharps, in no mode
+        (b"\xff\x58\x01\x04", b""),  # a time signature that is cut short
+        (b"\xf0\x03\x7e\xff\xf7", b""),
+        (b"\xc0\x35", chunk(b"XFIH", b"MTrk and more")),
+    ],
+)
+def test_what_is_no_note_is_stepped_over_and_its_wait_counts(event, foreign, tmp_path):
+    note = b"\x00\x90\x3c\x40" + SECOND + b"\x3c\x00\x00\xff\x2f\x00"
+    header = chunk(b"MThd", struct.pack(">HHH", 1, 1, 480))
+    (tmp_path / "a.mid").write_bytes(header + foreign + chunk(b"MTrk", SECOND + event + note) + b"\x1a\x1a")
+    assert read_pitch_file(tmp_path / "a.mid").notes == [(1, 2, 60)]
+
+
+def test_each_track_of_format_2_has_its_own_tempo(tmp_path):
+    slow = [mido.MetaMessage("set_tempo", tempo=1_000_000), *midi_track(BASS, "Bass", ticks_per_second=480)]
+    path = saved(tmp_path / "a.mid", [midi_track(TUNE, "Vocal"), slow], type=2)
+    assert played(path) == pytest.approx(np.array(TUNE))
+    assert played(f"{path}#Bass") == pytest.approx(np.array(BASS))
+
+
+@given(st.binary(max_size=40), st.binary(min_size=6, max_size=6))
+def test_any_bytes_are_read_or_refused_with_a_cause(body, header):
+    try:
+        tracks = read_events(chunk(b"MThd", header[:2] + b"\0\1" + header[4:]) + chunk(b"MTrk", body)).tracks
+    except ValueError as error:
+        assert str(error).startswith(("it is cut off", "an event", "a time", "its ticks"))  # noqa: PT017
+    else:
+        assert [key.tick for key in tracks[0].keys] == sorted(key.tick for key in tracks[0].keys)
+
+
+@pytest.mark.parametrize("form", ["text", "short text", "binary", "PitchTier spreadsheet"])
+def test_a_pitch_tier_has_the_pitch_that_praat_gives_it(form, tmp_path):
+    call, times = parselmouth.praat.call, np.linspace(0, 3, 31)
+    tier = call("Create PitchTier", "tune", 0, 3)
+    for point in ((0.5, 220), (1.5, 330.5), (1.6, 1e2)):
+        call(tier, "Add point", *point)
+    call(tier, f"Save as {form} file", str(tmp_path / "a.PitchTier"))
+    curve = read_pitch_file(tmp_path / "a.PitchTier")
+    assert curve.at(times) == pytest.approx([call(tier, "Get value at time", time) for time in times])
+    assert np.isnan(curve.at(np.array([3.1]))).all()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,midi_note\n0,60\n0.5,0\n1,64\n",
+        "time,midi_note\n0,60\n0.25,60\n0.5,0\n0.75,0\n1,64\n1.25,64\n",
+        "time,note\nms,-\n0,60\n500,0\n1000,64\n",
+        "Note;Time (ms)\nC4;0\nrest;500\nE4;1000\n",
+        "start_time_s,end_time_s,pitch_midi,velocity\n1,1.5,64,90\n0,0.5,60,90\n",
+        "onset\tduration\tfrequency\n0\t0.5\t261.6\n1\t0.5\t329.6\n",
+    ],
+)
+def test_a_table_of_notes_is_read_as_notes(text, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_pitch_file(tmp_path / "a.csv").notes == TUNE
+
+
+def test_midi_numbers_with_fractions_are_a_curve(tmp_path):
+    (tmp_path / "a.csv").write_text("time,midi\n0,69\n0.01,0\n0.02,57.5\n")
+    assert read_pitch_file(tmp_path / "a.csv").hz == pytest.approx([440, 0, 220 * 2 ** (1 / 24)])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("time,pitch\n0,60\n1,64\n", "may be hertz or MIDI numbers"),
+        ("0,60\n1,64\n", "may be hertz or MIDI numbers"),
+        ("frame,f0\n0,220\n1,221\n", "column frame is not in seconds"),
+        ("time,pitch_cents\n0,4800\n1,4900\n", "neither in hertz nor in MIDI numbers"),
+        ("time,midi_note\n0,220\n", "line 2 has the note 220"),
+        ('File type = "ooTextFile"\nObject class = "Pitch 1"\n', "Down to PitchTier"),
+    ],
+)
+def test_a_pitch_in_an_unknown_unit_is_refused(text, cause, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(MelismaError, match=cause):
+        read_pitch_file(tmp_path / "a.csv")
 
 
 @pytest.mark.parametrize(("chosen", "cause"), [("", "several tracks"), ("#Flute", "no single track Flute")])
@@ -99,6 +215,17 @@ def test_a_trackers_unvoiced_frames_have_no_pitch(text, tmp_path):
         ("sep=;\n;0;1,5;Zoé B\r;1,5;75,25;a:1,b:2\r", "utf-8"),
         ('"0","1,5","Zoé B"\n"1,5","75,25","a:1,b:2"\n', "utf-8"),
         ("0:00 0:01.5 Zoé B\n00:00:01.5   1:15.25  a:1,b:2\n", "utf-8"),
+        ('singer,end,start\nZoé B,1.5,0\n"a:1,b:2",75.25,1.5\n', "utf-8"),
+        ("Singer;Start;End\nZoé B;0;1,5\na:1,b:2;1,5;75,25\n", "utf-8"),
+        ("start\tduration\tsinger\n0\t1.5\tZoé B\n1.5\t73.75\ta:1,b:2\n", "utf-8"),
+        ("start,duration,singer\n0,1.5,Zoé B\n1.5,73.75,a:1,b:2\n", "utf-8"),
+        ('#,Name,Start,End,Length\nR1,Zoé B,0:00.000,0:01.500,0:01.500\nR2,"a:1,b:2",0:01.5,1:15.25,1:13.75', "utf-8"),
+        ("name;singer;start_ms;end_ms\nverse;Zoé B;0;1500\nchorus;a:1,b:2;1500;75250\n", "utf-8"),
+        ('start, duration, singer\n0, 1.5, Zoé\xa0B\n1.5, 73.75, "a:1,b:2"\n', "utf-8"),
+        ('singer,end,start\n"Zoé\nB",1.5,0\n"a:1,b:2",75.25,1.5\n', "utf-8"),
+        ("Anfang;Ende;Sänger\n0;1,5;Zoé B\n1,5;75,25;a:1,b:2\n", "utf-8"),
+        ("Start;Ende;Name\n0;1,5;Zoé B\n1,5;75,25;a:1,b:2\n", "utf-8"),
+        ('0,1.5,Zoé B,"softly,\nthen louder"\n1.5,75.25,"a:1,b:2",\n', "utf-8"),
         ("0\t0\tZoé B\n1.5\t75.25\ta:1,b:2\n", "utf-8"),
         ("0\t1.58\tZoé B\n1.5\t75.25\ta:1,b:2\n", "utf-8"),
     ],
@@ -106,6 +233,15 @@ def test_a_trackers_unvoiced_frames_have_no_pitch(text, tmp_path):
 def test_labels_read_the_same_however_they_were_saved(text, encoding, tmp_path):
     (tmp_path / "a.txt").write_bytes(text.encode(encoding))
     assert [label[:3] for label in read_labels(tmp_path / "a.txt")] == [(0, 1.5, "Zoé B"), (1.5, 75.25, "a:1,b:2")]
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ";", ",", " "])
+def test_a_quotation_mark_that_encloses_no_label_is_part_of_it(delimiter, tmp_path):
+    names = ['"Big"-Al', '"ada', "bo", 'cy 12"']
+    (tmp_path / "a.txt").write_text(
+        "".join(f"{n}{delimiter}{n + 1}{delimiter}{name}\n" for n, name in enumerate(names))
+    )
+    assert [label.singer for label in read_labels(tmp_path / "a.txt")] == names
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from tunes import A_MINOR, FRAME_RATE, heard_notes, middles, midi_file, sung_tun
 
 from melisma import MelismaError, Voice
 from melisma.dsp.scales import to_midi
-from melisma.formats.pitch_curve import read_curve, read_pitch_file
+from melisma.formats.pitch_curve import read_pitch_file
 from melisma.formats.provenance import SingerData
 from melisma.music.keys import Key
 from melisma.music.notes import held_share
@@ -104,7 +104,7 @@ def test_a_spreadsheets_csv_reads_as_a_clean_one(head, row, encoding, tmp_path):
         {"t": f"{t:.2f}", "hz": "1234.5", "t_comma": f"{t:.2f}".replace(".", ","), "hz_comma": "1234,5"} for t in TIMES
     )
     (tmp_path / "a.csv").write_bytes((head + "".join(row.format(**each) for each in cells)).encode(encoding))
-    curve = read_curve(tmp_path / "a.csv")
+    curve = read_pitch_file(tmp_path / "a.csv")
     assert curve.seconds == pytest.approx(TIMES)
     assert set(curve.hz) == {1234.5}
 

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from helpers import RATE, db, noise, phrase, pitch_accuracy, silence, spectrum, write
+from helpers import RATE, db, noise, phrase, pitch_accuracy, silence, spectrum, vowel, write
+from throats import band_levels_db
 
 from melisma import MelismaError, Voice
 from melisma.formats.voice import BASE_FOLDER
+from melisma.inference import reference
+from melisma.inference.checking import check
 
 SONG = phrase(7, 3.0)
 CLIPS = {name: np.concatenate([phrase(seed, 5, name) for seed in (20, 21)]) for name in ("alto", "baritone")}
@@ -58,6 +61,53 @@ def test_a_reference_changes_neither_length_nor_loudness(base, said, seconds, ra
     sung = base.convert(SONG, RATE, reference=(0.01 * clip, rate))
     assert (len(sung), db(sung)) == (len(SONG), pytest.approx(db(SONG), abs=1))
     assert [warning in line for line in said if line.startswith("The reference")] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("kind", ["accompaniment", "harmony"])
+def test_a_reference_gets_the_checks_diagnosis_whenever_it_is_used(base, said, kind, tmp_path):
+    band = sum(vowel(np.repeat([hz, 1.335 * hz, 1.5 * hz, hz], 2 * RATE), 8) for hz in (110, 165, 277))
+    mixed = phrase(1, 8) + (0.5 * band + noise(8, 0.01) if kind == "accompaniment" else phrase(2, 8, "alto"))
+    problems = check(clip := write(tmp_path / "clip.wav", mixed))[clip]
+    for _ in range(2):
+        base.request(reference=clip)
+    assert {"accompaniment", "harmony"} & {each.kind for each in problems}
+    assert [sum(line.startswith(f"{clip}: {each.finding}") for line in said) for each in problems] == [2] * len(
+        problems
+    )
+
+
+def test_every_reference_is_used_and_read_once(cli, base, tmp_path, monkeypatch):
+    low, high = (write(tmp_path / f"{name}.wav", CLIPS[name][: 3 * RATE]) for name in ("baritone", "alto"))
+    both, *alone = (base.request(reference=each).singer for each in ([low, high], low, high))
+    assert both.minutes == pytest.approx(sum(each.minutes for each in alone))
+    assert both.low_hz < alone[0].median_hz < alone[1].median_hz < both.high_hz
+    read, scan = [], reference.scan_and_keep
+    monkeypatch.setattr(reference, "scan_and_keep", lambda source: read.append(source.name) or scan(source))
+    for name in "ab":
+        write(tmp_path / f"songs/{name}.wav", SONG[:RATE])
+    clips = [
+        "--reference",
+        low,
+        "--reference",
+        high,
+        "--harmony",
+        f"unison:{(third := write(tmp_path / 'c.wav', SONG))}",
+    ]
+    cli("convert", "base", tmp_path / "songs", "-o", tmp_path / "out", "--shift", "shared", *clips)
+    assert sorted(read) == sorted(map(str, [low, high, third]))
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("rate", [16_000, 24_000])
+def test_the_song_fills_in_the_top_that_a_dull_reference_lacks(base, rate, is_live):
+    hiss = np.diff(noise(0.3, 0.02), 2)
+    song, edges = np.concatenate([SONG[:RATE], hiss, SONG[RATE : 2 * RATE]]), (13_000, 16_000, 19_000)
+    options = {"reference": (soxr.resample(CLIPS["alto"], RATE, rate), rate), "block_ms": 23 if is_live else None}
+    sung = base.convert(song, RATE, shift=0, **options)
+    consonant = slice(RATE + 2000, RATE + len(hiss) - 2000)
+    assert band_levels_db(sung[consonant], edges) == pytest.approx(band_levels_db(song[consonant], edges), abs=4)
+    dull = soxr.resample(soxr.resample(song, RATE, rate), rate, RATE)
+    assert band_levels_db(base.convert(dull, RATE, shift=0, **options), edges)[1] < db(song) - 70
 
 
 @pytest.mark.parametrize(("clip", "message"), [(silence(5), "is silent"), (noise(5, 0.1), "too few sung or spoken")])

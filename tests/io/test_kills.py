@@ -4,42 +4,18 @@ import itertools
 import json
 import os
 import shutil
-import signal
 import sys
 
 import pytest
 import torch
-from helpers import BIN, ROOT, assert_identical, finish, last_state, start
+from helpers import BIN, ROOT, assert_identical, finish, is_killed, last_state, start
 from safetensors.torch import load_file
 from toy import ToyTrainer, toy_config
 
 from melisma.formats.hub import locate_shared
 from melisma.io.tensors import save_model
 
-CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "shutil.copyfile"}  # Python's audit events
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
-
-
-def is_killed(work, number):
-    """Do `work` in a child, which gets SIGKILL just before its `number`th change to the disk."""
-    if (child := os.fork()) == 0:
-        changes = itertools.count()
-
-        def watch(event, arguments):
-            is_change = event in CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
-            if is_change and next(changes) == number:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        status = 1
-        try:
-            sys.addaudithook(watch)
-            work()
-            status = 0
-        finally:
-            os._exit(status)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert status in {0, -signal.SIGKILL}
-    return status != 0
 
 
 def test_weights_and_their_config_change_together(tmp_path):

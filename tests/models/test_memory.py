@@ -12,7 +12,7 @@ from melisma.dsp.blocks import true_runs
 from melisma.dsp.envelope import Envelope
 from melisma.dsp.mel import MelTransform, band_edges_hz
 from melisma.models.svc.generator import MelGenerator
-from melisma.modules.memory import EMPTY, SLOT_PERIOD, sampled
+from melisma.modules.memory import EMPTY, SLOT_PERIOD, padded, sampled, without_order
 from melisma.modules.reference import ReferenceFrames
 
 WITH_MEMORY = [*TINY_MODEL, "model.memory.slots=16", "model.memory.key_width=8"]
@@ -53,7 +53,7 @@ def test_a_flat_mel_is_its_own_envelope_at_any_level():
     torch.testing.assert_close(envelope, mel, atol=1e-3, rtol=0)
 
 
-def test_a_memory_holds_no_stretch_of_100_ms_and_no_order():
+def test_a_memory_holds_no_stretch_of_100_ms():
     """Each frame has a column of its own, which shows where it went."""
     marked = torch.cat([torch.zeros(500, 1), torch.eye(500), torch.rand(500, 1, generator=torch.manual_seed(0))], 1)
     held = sampled(marked, 50)[:, 1:-1]
@@ -64,7 +64,26 @@ def test_a_memory_holds_no_stretch_of_100_ms_and_no_order():
     assert len(runs) == 50
     assert np.diff(runs).max() < 0.06
     assert np.diff(runs[:, 0]).min() > 0.1
-    assert abs(np.corrcoef(held.argmax(1), range(50))[0, 1]) < 0.5
+
+
+def test_no_order_can_be_read_from_a_voices_slots():
+    """Here the keys tell the time outright. A fit on half of the slots then places the other half, or does not."""
+    generator, times = torch.Generator().manual_seed(0), torch.arange(400.0)
+    shapes = torch.randn(400, 4, generator=generator) @ torch.randn(4, 128, generator=generator)
+    shapes += 0.01 * torch.randn(400, 128, generator=generator)
+    slots = torch.cat([torch.zeros(400, 1), shapes, shapes[:, :7], times[:, None] / 400], 1)
+
+    def placed(stored):
+        true = times[torch.cdist(stored[:, 1:129], shapes).argmin(1)].numpy()
+        columns = np.column_stack([stored[:, 1:], np.ones(400)])
+        guess = columns[1::2] @ np.linalg.lstsq(columns[::2], true[::2], rcond=1e-6)[0]
+        return np.corrcoef(guess, true[1::2])[0, 1], np.corrcoef(true, times)[0, 1]
+
+    shared = without_order(padded(slots, 500), 128)
+    assert min(placed(slots)) > 0.99
+    assert np.abs(placed(shared[:400])).max() < 0.2
+    torch.testing.assert_close(shared[:400, 129:136], shared[:400, 1:8], atol=0.05, rtol=0)  # like still finds like
+    assert without_order(shared, 128) is shared
 
 
 @pytest.mark.parametrize(("count", "used"), [(1, 1), (100, 100 // SLOT_PERIOD), (2000, 16)])
@@ -98,6 +117,6 @@ def test_a_singer_without_a_memory_gets_the_prior_that_reads_none(model):
 
 
 def test_padding_changes_nothing(model):
-    alone, padded = random_batch([20]), random_batch([20, 50])
-    first, both = (sung(model, model.singer(batch.singer), batch) for batch in (alone, padded))
+    alone, longer = random_batch([20]), random_batch([20, 50])
+    first, both = (sung(model, model.singer(batch.singer), batch) for batch in (alone, longer))
     torch.testing.assert_close(both[0, :20], first[0], atol=1e-4, rtol=0)

@@ -11,15 +11,29 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+MAX_SHIFT = 48  # semitones
+
 
 def parser_for(description: str, names: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("input", type=Path)
-    parser.add_argument("output", type=Path, help="a .wav")
+    parser.add_argument("output", type=wav_name, help="a .wav")
     parser.add_argument("--singer", choices=names, default=names[0], required=len(names) > 1)
-    parser.add_argument("--shift", type=float, default=0, help="semitones")
+    parser.add_argument("--shift", type=semitones, default=0, help="semitones")
     parser.add_argument("--overwrite", action="store_true", help="replace a file that this script did not make")
     return parser
+
+
+def wav_name(text: str) -> Path:
+    if Path(text).suffix.lower() != ".wav":
+        raise argparse.ArgumentTypeError(f"this script writes only WAV, so {text} must end in .wav")
+    return Path(text)
+
+
+def semitones(text: str) -> float:
+    if not abs(float(text)) <= MAX_SHIFT:
+        raise argparse.ArgumentTypeError(f"it must be from -{MAX_SHIFT} to {MAX_SHIFT} semitones, not {text}")
+    return float(text)
 
 
 def convert_file(args: argparse.Namespace, convert: Callable[[np.ndarray, int], np.ndarray]) -> None:
@@ -28,19 +42,24 @@ def convert_file(args: argparse.Namespace, convert: Callable[[np.ndarray, int], 
         samples, rate = soundfile.read(args.input, dtype="float32", always_2d=True)
         if not np.isfinite(samples).all():
             sys.exit(f"Error: {args.input} holds NaN or infinite samples. Export it again.")
-        if args.output.exists() and args.output.samefile(args.input):
-            sys.exit("Error: The output is also the input, which would be lost.")
-        if args.output.exists() and not (args.overwrite or is_unchanged_output(args.output)):
-            sys.exit(f"Error: {args.output} would be lost. Choose another name, or add --overwrite.")
+        check_output(args)
         sung = convert(samples, rate)
         with soundfile.SoundFile(data := io.BytesIO(), "w", rate, 1, "FLOAT", format="WAV") as sound:
             sound.comment = comment_for(sung)
             sound.write(sung.astype(np.float32))
         with tempfile.TemporaryDirectory(dir=args.output.parent) as folder:
             (whole := Path(folder, "whole")).write_bytes(data.getbuffer())
+            check_output(args)  # something may have been put there meanwhile
             whole.replace(args.output)
     except (soundfile.LibsndfileError, OSError) as error:
         sys.exit(f"Error: {error}")
+
+
+def check_output(args: argparse.Namespace) -> None:
+    if args.output.exists() and args.output.samefile(args.input):
+        sys.exit("Error: The output is also the input, which would be lost.")
+    if args.output.exists() and not (args.overwrite or is_unchanged_output(args.output)):
+        sys.exit(f"Error: {args.output} would be lost. Choose another name, or add --overwrite.")
 
 
 def comment_for(samples: np.ndarray) -> str:

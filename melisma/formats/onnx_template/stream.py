@@ -40,7 +40,7 @@ def convert(samples: np.ndarray, rate: int, singer: str, shift: float) -> np.nda
     audio = np.pad(audio, [(0, LATE + -(len(audio) + LATE) % BLOCK + BLOCK), (0, 0)])
     bandwidth_hz = RATE / 2 if rate >= RATE else RESAMPLER_PASSBAND * rate / 2
     sung = np.concatenate([*stream(np.split(audio, len(audio) // BLOCK), singer, shift, bandwidth_hz)])
-    return soxr.resample(sung[LATE:], RATE, rate)[: len(samples)]
+    return soxr.resample(sung[LATE:], RATE, rate)[: len(samples)].clip(-1, 1)
 
 
 if __name__ == "__main__":

@@ -2,28 +2,51 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from melisma.config.conversion import LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS, Settings
 from melisma.dsp.blocks import BlockReader, Blocks
+from melisma.dsp.streaming import State
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.listener import TaughtContent
+from melisma.formats.tracing import Trace
 from melisma.inference.chain import Block, Timing
-from melisma.inference.live.runner import Runner, open_graph
+from melisma.inference.live.runner import NEXT, STATE, Runner, open_graph
 from melisma.inference.live.step import Step, controls_of
+from melisma.inference.live.verifying import check_graphs
 from melisma.inference.request import Request
 from melisma.models.svc.model import SVCModel
 
 WHISPER_MS_PER_WEIGHT = 5e-6  # of the default block, for a voice whose own Whisper runs in every step
 KEPT_STEPS = 3
+FREE_AXES = {"memory": (1, 2), "shares": (1,)}  # which count the singers of a blend, and their slots
+
+
+def compile_step(step: Step, controls: Mapping[str, Tensor], exact: bool) -> tuple[bytes, bytes]:
+    """Two ONNX models: one that prepares the `controls`, and the step. Unless `exact`, it rounds its networks."""
+    audio, trace = torch.zeros(step.timing.frames * step.timing.mel.hop), Trace()
+    examples = {"audio": audio, "shift": torch.zeros(1), "bandwidth": torch.ones(1), **controls}
+    with torch.inference_mode():
+        step(examples, first := State({}))
+    inputs = {name: trace.input(name, each, FREE_AXES.get(name, ())) for name, each in examples.items()}
+    state = State({name: trace.input(STATE + name, each) for name, each in first.after.items()})
+    outputs = trace.record(lambda: step(inputs, state) | {NEXT + name: each for name, each in state.after.items()})
+    graphs = trace.graphs(outputs, list(controls), "singer.")
+    check_graphs(step, controls, *graphs)
+    if exact:
+        return graphs
+    trace.quantise()
+    return trace.graphs(outputs, list(controls), "singer.")
 
 
 class CompiledStep:
     def __init__(self, step: Step, request: Request, exact: bool) -> None:
-        preparation, self.graph = step.compiled(controls_of(request), exact)
+        preparation, self.graph = compile_step(step, controls_of(request), exact)
         self.timing, self._preparation = step.timing, open_graph(preparation)
 
     def singer(self, request: Request) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from melisma.models.vocoders.source_filter import ramp
 STEPS = 4  # in a hop
 MATCHING_SECONDS, MOST_GAIN = 0.5, 4.0  # the mel's frames have the source's loudness already, so little is left to do
 NOTE_EDGE_FRAMES = 4
+CEILING, LIMITER_STEPS = 0.99, 16  # of the samples; and for how long a peak holds the gain down, which spans a period
 
 
 class Levels(NamedTuple):
@@ -55,7 +56,15 @@ def levelled(sung: Tensor, source: Tensor, known: Levels, mel: MelConfig) -> Ten
     gain = gain * (REST_MARGIN * outline / (made * gain + 1e-15)).clamp(1e-9, 1) ** quiet
     is_open = (levels.amax(1) >= gate_rms).float()[:, None]
     fade = GATE_FADE // 2
-    return sung * glided(gain * filtered(is_open, torch.full((fade, 1), 1 / fade), 0)[:, 0], step)
+    return _limited(sung * glided(gain * filtered(is_open, torch.full((fade, 1), 1 / fade), 0)[:, 0], step), step)
+
+
+def _limited(audio: Tensor, step: int) -> Tensor:
+    """Within `CEILING`. It sees one step ahead, but not past the block's end, so the first crest there may be cut."""
+    peaks = audio.abs().view(-1, step).amax(1)
+    excess = (peaks.maximum(torch.cat([peaks[1:], peaks[-1:]])) / CEILING - 1).clamp(min=0)
+    held = recent(excess, 2 * LIMITER_STEPS) * torch.linspace(0, 2, 2 * LIMITER_STEPS).clamp(max=1)
+    return (audio * glided(held.amax(1), step).add(1).reciprocal()).clamp(-CEILING, CEILING)
 
 
 def _step_rms(audio: Tensor, step: int) -> Tensor:

@@ -18,6 +18,7 @@ from melisma.io.console import log
 
 DEVICE_BLOCK_SECONDS = 0.006  # at most; a whole number of them make a step, so that none waits for the next
 IDLE_SECONDS, STATUS_SECONDS = 0.001, 0.25
+OPENED_INPUTS = 8  # a sound server mixes its inputs down for a client that opens fewer than it has
 GONE_SECONDS = 3.0  # without a callback
 HIGH_LOAD, SETTLED_SECONDS, ADVICE_DROPOUTS = 0.9, 2.0, 5
 PCM_FORMATS = {"s16le": ("<i2", 2**15), "f32le": ("<f4", 1)}  # the type, and its full scale
@@ -52,7 +53,7 @@ def run_devices(
     with (
         ThreadPoolExecutor(1) as pool,
         opened(sink, min(sink.channels, 2), seconds, play) as output,
-        opened(source, channel + 1, seconds, capture) as microphone,
+        opened(source, max(min(source.channels, OPENED_INPUTS), channel + 1), seconds, capture) as microphone,
     ):
         worker, began, has_advised = pool.submit(convert), time.monotonic(), False
         latency = stream.latency / stream.sample_rate + microphone.latency + output.latency

@@ -20,7 +20,6 @@ from melisma.features.encoders import SpeechEncoder
 from melisma.features.extractor import TEMPLATE_NOISE, loudness, template_of
 from melisma.features.listener import Listener, TaughtContent, WhisperContent
 from melisma.features.profile import GATE_MARGIN_DB, GATE_RANGE_DB
-from melisma.formats.tracing import Trace
 from melisma.inference.chain import Timing
 from melisma.inference.live.excitation import looped_frames, pulse_frames, shifted_frames
 from melisma.inference.live.levelling import Levels, levelled
@@ -38,7 +37,6 @@ from melisma.modules.singers import SingerRecord
 
 RECORD = tuple(field.name for field in fields(SingerRecord) if field.name != "range_hz")
 MOST_SLOTS = 512  # of a reference's memory, which has every frame. Reading them all would add a tenth to the load.
-FREE_AXES = {"memory": (1, 2), "shares": (1,)}  # which count the singers of a blend, and their slots
 
 
 class Frames(NamedTuple):
@@ -100,6 +98,7 @@ class Step:
             TaughtContent(config.mel) if TaughtContent.serves(config) else WhisperContent(config.mel, whisper)
         )
         self.generator, self.contrast = MelGenerator(model, request.sampling), Shaping.of(request).contrast
+        self.draws = torch.Generator().manual_seed(request.settings.seed)  # DDPM's, on its way
         self.shifts_formants = bool(request.settings.formant)
         self.excitation, self.vocoder = excitation, WeightlessVocoder(timing.mel, 0)
         self.listener, self.noise = Listener(config), self.vocoder.noise_loop(request.settings.seed)
@@ -174,8 +173,9 @@ class Step:
         clip = Features(window.mel, window.content, melody.pitch, melody.voiced, loudness(window.mel), window.template)
         inputs = ModelInputs.of_clip(clip, live_bands(config, given["singer_bandwidth"]), record)
         noise = window.draws[:, torch.arange(config.bands) % config.hop]
-        mel = self.generator(replace(inputs, wetness=window.wetness[None]), noise[None])[0]
-        shaping = Shaping(self.contrast, given["sharpen"], given["formant"] if self.shifts_formants else 0)
+        mel = self.generator(replace(inputs, wetness=window.wetness[None]), noise[None], self.draws)[0]
+        formant = given["formant"] if self.shifts_formants else 0
+        shaping = Shaping(self.contrast, given["sharpen"], formant, given["singer_bandwidth"])
         return postprocess_mel(mel, clip, window.rest, shaping, config)
 
     def _sung(self, mel: Tensor, due: Frames, bandwidth_hz: Tensor) -> Tensor:
@@ -183,14 +183,3 @@ class Step:
             return self.vocoder.shaped(self.vocoder.mixed(due.melody, due.pulses, due.hiss), mel, due.melody).last
         source = Excitation(due.shifted, due.rest, bandwidth_hz, True, due.ratio, due.dry)
         return self.filter.spectrum(mel, due.melody, Sources(due.pulses, due.hiss, due.draws), source)
-
-    def compiled(self, controls: Mapping[str, Tensor], exact: bool) -> tuple[bytes, bytes]:
-        """Two ONNX models: one that prepares the `controls`, and the step. Unless `exact`, it rounds its networks."""
-        audio, trace = torch.zeros(self.timing.frames * self.timing.mel.hop), Trace(quantises=not exact)
-        examples = {"audio": audio, "shift": torch.zeros(1), "bandwidth": torch.ones(1), **controls}
-        with torch.inference_mode():
-            self(examples, first := State({}))
-        inputs = {name: trace.input(name, each, FREE_AXES.get(name, ())) for name, each in examples.items()}
-        state = State({name: trace.input(f"state.{name}", each) for name, each in first.after.items()})
-        outputs = trace.record(lambda: self(inputs, state) | {f"next.{k}": v for k, v in state.after.items()})
-        return trace.graphs(outputs, list(controls), "singer.")

@@ -32,7 +32,11 @@ class Stream:
     """Made by `Voice.stream`. Its output is the same however its input is cut into blocks."""
 
     def __init__(
-        self, compiler: Compiler, resolve: Callable[[Settings], Request], request: Request, sample_rate: int
+        self,
+        compiler: Compiler,
+        resolve: Callable[[Settings, Request | None], Request],
+        request: Request,
+        sample_rate: int,
     ) -> None:
         self._compiler, self._resolve, self._timing = compiler, resolve, compiler.timing(request.settings)
         self._runners: dict[object, tuple[CompiledStep, Runner]] = {}  # by what is built into the step
@@ -64,7 +68,10 @@ class Stream:
         """
         if fixed := sorted(set(changes) - set(CHANGEABLE)):
             raise MelismaError(f"A stream cannot change its {fixed[0]}, only its {', '.join(CHANGEABLE)}.")
-        self._next_cue = self._prepared(self._resolve(Settings.of(vars(self._next_cue.request.settings) | changes)))
+        request, nobody = self._next_cue.request, dict.fromkeys(["singer", "reference"])
+        keeps_singer = nobody.keys().isdisjoint(changes)
+        settings = Settings.of(vars(request.settings) | ({} if keeps_singer else nobody) | changes)
+        self._next_cue = self._prepared(self._resolve(settings, request if keeps_singer else None))
 
     def process(self, block: np.ndarray) -> np.ndarray:
         """Any number of samples, mono or [samples, channels], to as many mono float32, `latency` samples late."""
@@ -75,7 +82,7 @@ class Stream:
         # The resampler is fed at the same samples whatever the blocks, so that even its rounding is the same.
         while (due := math.ceil((self._steps + 1) * self.block_size) + self._to_mel.held - self._taken) <= len(waiting):
             audio = np.concatenate([self._resampled, self._to_mel(self._downmix(waiting[:due]))])
-            made.append(self._from_mel(self._step(audio[: self._size])))
+            made.append(self._from_mel(self._step(audio[: self._size])).clip(-1, 1))  # resampling overshoots
             waiting, self._resampled = waiting[due:], audio[self._size :]
             self._steps, self._taken = self._steps + 1, self._taken + due
         output = np.concatenate(made)

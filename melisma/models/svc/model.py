@@ -104,6 +104,10 @@ class SVCModel(nn.Module):
         slots = recall.remember(frames, head.mean[row, None], centring.mean[row, None])[0]
         self.memories.fill(row, sampled(slots, self.memories.slots.shape[1]))
 
+    def shareable_weights(self) -> dict[str, Tensor]:
+        """What a voice's file holds."""
+        return self.state_dict() | ({"memories.slots": self.memories.shareable()} if self.memories else {})
+
     def singer_tables(self) -> list[SingerTable]:
         """In the order in which they lie side by side in an embedding."""
         return [module for module in self.modules() if isinstance(module, SingerTable)]

@@ -1,11 +1,13 @@
 """The compiled step, against the code that it was compiled from and against what a file's analysis finds."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import RATE, db, noise, phrase, silence, vowel
 from throats import at_level, glottis, mains, rasp, throat, vibrato, whisper
 
@@ -16,9 +18,11 @@ from melisma.dsp import streaming
 from melisma.dsp.mel import MelTransform
 from melisma.dsp.scales import to_hz
 from melisma.features.listener import Listener, TaughtContent, WhisperContent
+from melisma.formats.operators import OPERATORS, arithmetic
 from melisma.formats.tracing import Trace
 from melisma.inference.live.runner import Runner, open_graph
 from melisma.inference.live.step import MOST_SLOTS, Step, controls_of
+from melisma.modules.blocks import DilatedBlock
 
 HOP, SHIFT = 512, 3.0
 
@@ -112,14 +116,104 @@ def test_a_compiled_fft_is_torchs(size):
         assert made == pytest.approx(wanted.numpy(), abs=2e-4)
 
 
+def compiled_function(function, values):
+    trace = Trace()
+    given = trace.input("values", values)
+    _, graph = trace.graphs(trace.record(lambda: {"made": function(given)}), [], "")
+    return open_graph(graph).run(None, {"values": values.numpy()})[0]
+
+
+KERNELS = torch.randn(4, 4, 3, generator=torch.Generator().manual_seed(1))
+
+
 @pytest.mark.parametrize(
-    "function", [lambda each: each.sort()[0], lambda each: each * float(each[0]), lambda each: each[:2].mul_(2)]
+    "function",
+    [
+        lambda each: F.pad(each, (1, 2), value=7.0),
+        lambda each: F.pad(each, (1, -2, 0, 3)),
+        lambda each: F.pad(each, (2, 1), "replicate"),
+        lambda each: F.pad(each, (2, 1), "reflect"),
+        *(partial(torch.linalg.vector_norm, ord=order, dim=-1) for order in (1, 2, 3, math.inf)),
+        lambda each: F.normalize(each, p=1, dim=1),
+        lambda each: F.conv1d(each, KERNELS),
+        lambda each: F.conv1d(each, KERNELS[:, :2], KERNELS[0, :, 0], 2, 1, groups=2),
+        lambda each: F.conv1d(each, KERNELS, padding="same", dilation=2),
+        lambda each: F.avg_pool1d(each, 2),
+        lambda each: F.linear(each, each[0]),
+        lambda each: F.scaled_dot_product_attention(each, each, each),
+        lambda each: each.flip(1, 2) % 0.3,
+        lambda each: each.clamp(min=each[:, :1]),
+        lambda each: (each + 1).mul_(2)[:, 1:].exp(),
+    ],
+)
+def test_a_compiled_operation_is_torchs(function):
+    values = torch.randn(1, 4, 9, generator=torch.Generator().manual_seed(0))
+    assert compiled_function(function, values) == pytest.approx(function(values).numpy(), rel=1e-4, abs=1e-5)
+
+
+def test_each_compiled_draw_of_noise_is_its_own():
+    draws = compiled_function(lambda each: torch.stack([each * torch.randn(500) for _ in range(8)]), torch.ones(500))
+    assert np.abs(np.corrcoef(draws) - np.eye(8)).max() < 0.2
+
+
+def view_of_what_then_changes(values):
+    view = (whole := values + 1)[:2]
+    whole.mul_(2)
+    return view + 1
+
+
+def whole_of_a_part_that_changes(values):
+    (whole := torch.zeros(6))[:4].add_(values)
+    return whole
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda each: each.sort()[0],
+        lambda each: each * float(each[0]),
+        lambda each: each[:2].mul_(2),
+        view_of_what_then_changes,
+        whole_of_a_part_that_changes,
+        lambda each: torch.add(each, each, alpha=2),
+        lambda each: torch.fft.rfft(each[None], norm="ortho").real,
+        lambda each: each + torch.randn_like(each),
+        lambda each: each + torch.rand(4),
+    ],
 )
 def test_what_cannot_be_compiled_is_refused_and_never_frozen(function):
-    trace = Trace()
-    given = trace.input("values", torch.ones(4))
     with pytest.raises(MelismaError, match="cannot be compiled"):
-        trace.record(lambda: {"made": function(given)})
+        compiled_function(function, torch.ones(4))
+
+
+@pytest.mark.parametrize("wrong", ["Sub", "NoSuchOperation"])
+def test_a_graph_that_differs_from_torch_is_refused(wrong, monkeypatch):
+    monkeypatch.setitem(OPERATORS, "maximum", partial(arithmetic, wrong))
+    with pytest.raises(MelismaError, match="cannot be compiled for a stream"):
+        Voice.load("base").stream(RATE, reference=(phrase(1, 2, "alto"), RATE))
+
+
+def test_ddpm_streams_by_its_seed(base):
+    options = {"reference": (phrase(1, 2, "alto"), RATE), "steps": 3, "sampler": "ddpm"}
+    first, again = (
+        each.stream(RATE, **options).process(phrase(2, 0.5)) for each in (base, Voice.load("base", exact=True))
+    )
+    assert np.array_equal(first, again)
+
+
+def test_a_dilated_block_remembers_its_past_in_a_stream():
+    torch.manual_seed(0)
+    block, signal, ahead = DilatedBlock(4, 4, 3, 2), torch.randn(1, 22, 4), 2
+
+    def mixed(hidden):
+        return block((hidden, 0), torch.zeros(1, 4), hidden, 1)[0]
+
+    before, parts = {}, []
+    for start in range(0, 20, 2):
+        with (state := streaming.State(before)).active("test", ahead):
+            parts.append(mixed(signal[:, start : start + 2 + ahead])[:, :2])
+        before = state.after
+    torch.testing.assert_close(torch.cat(parts, 1), mixed(signal)[:, :20])
 
 
 @pytest.mark.parametrize("size", [1, 5])

@@ -21,8 +21,9 @@ from helpers import (
     silence,
     spectrum,
     vowel,
+    write,
 )
-from throats import band_levels_db, glottis, mains, rumble, throat, vibrato
+from throats import at_level, band_levels_db, glottis, mains, rumble, throat, vibrato
 
 from melisma import MelismaError, Voice
 from melisma.dsp import seeds
@@ -81,6 +82,57 @@ def test_the_room_is_never_raised_or_sung(room, voice):
     for rest in (slice(0, RATE * 9 // 10), slice(3 * RATE, 4 * RATE)):
         heard, made = (band_levels_db(each[rest]) for each in (room, sung))
         assert (made < np.maximum(heard + 1, max(heard.max() - 45, -100))).all()
+
+
+@pytest.fixture(scope="module")
+def base():
+    return Voice.load("base")
+
+
+CONSONANTS = {
+    "h": at_level(throat(noise(0.15, 1)), 0.02),
+    "f": at_level(np.diff(noise(0.25, 1)), 0.02),
+    "click": np.append(at_level(noise(0.012, 1) * np.exp(-np.arange(529) / 150), 0.04), silence(0.05)),
+}
+
+
+@pytest.mark.parametrize("floor", [0, 10 ** (-90 / 20)])
+@pytest.mark.parametrize("gate", [None, "auto"])
+def test_a_consonant_after_a_suppressed_rest_is_as_loud_as_in_a_file(floor, gate, base):
+    note, singer = throat(glottis(vibrato(200, 0.6), 0.6)), base.singer_record(reference=(phrase(1, 5, "alto"), RATE))
+    parts = [part for each in CONSONANTS.values() for part in (silence(0.5), each, note)]
+    song, edges = np.concatenate(parts), np.cumsum(list(map(len, parts)))
+    song = song + noise(len(song) / RATE, floor)
+    heard, streamed, filed = (
+        np.array([db(each) for each in np.split(audio, edges)[1:-1:3]])
+        for audio in (song, live(base, song, singer, gate=gate), base.convert(song, RATE, singer, 0, gate=gate))
+    )
+    assert streamed == pytest.approx(filed, abs=3)
+    assert filed == pytest.approx(heard, abs=3)
+
+
+def test_the_gate_closes_again_on_a_room_that_was_muted(voice):
+    room = noise(2.5, 0.002)
+    sung = live(voice, np.concatenate([phrase(1, 1) + room[:RATE], silence(0.5), room]), gate="auto")
+    assert db(sung[-RATE:]) < db(room) - 40
+
+
+@pytest.mark.parametrize("rate", [RATE, 48_000])
+def test_a_clipped_input_stays_within_full_scale(rate, voice):
+    song = (20 * soxr.resample(phrase(1, 1.5), RATE, rate)).clip(-0.99, 0.99)
+    sung = live(voice, song, rate=rate)
+    assert 0.9 < np.abs(sung).max() <= 1
+    assert (np.abs(sung) >= 0.99).mean() < 0.002  # it is turned down, and not cut off
+
+
+def test_a_change_of_shift_does_not_read_the_reference_again(base, tmp_path):
+    clip, song = write(tmp_path / "clip.wav", phrase(1, 3, "alto")), phrase(2, 0.5)
+    wanted = base.stream(RATE, shift=2, reference=clip).process(song)
+    for change in (lambda: write(clip, phrase(1, 3)), clip.unlink):
+        stream = base.stream(RATE, reference=write(clip, phrase(1, 3, "alto")))
+        change()
+        stream.set(shift=2)
+        assert np.array_equal(stream.process(song), wanted)
 
 
 def test_a_hum_is_remembered_through_a_long_phrase(voice):
