@@ -8,10 +8,11 @@ import urllib.request
 from contextlib import contextmanager
 
 import pytest
-from helpers import finish, start
+from helpers import BIN, ROOT, finish, free_port, start
 from playwright.sync_api import expect, sync_playwright
 
 MARKUP = "<img src=x onerror=document.title='ran'>"
+RELEASED = ROOT / "tests/compat/released/run"
 PHONE, DESKTOP = {"width": 390, "height": 800}, {"width": 1280, "height": 900}
 expect.set_options(timeout=60_000)
 
@@ -77,8 +78,16 @@ def upload(page, name, *files):
     """Into a box that keeps them."""
     if (clear := page.locator(f"#{name}").get_by_label("Clear", exact=True)).count():
         clear.click()
+        expect(page.locator(f"#{name} .file-preview")).to_have_count(0)
+        settle(page)
     give(page, name, *files)
     expect(page.locator(f"#{name} .file-preview")).to_have_count(1)
+
+
+def settle(page):
+    """Wait until the app has answered all that the page has asked, for a test that nothing changes."""
+    page.wait_for_timeout(1000)
+    expect(page.locator(".pending, .generating")).to_have_count(0)
 
 
 def give(page, name, *files):
@@ -100,3 +109,27 @@ def download(page, link):
     with page.expect_download() as started:
         link.click()
     return started.value
+
+
+def studio(home, scratch):
+    return serving([BIN / "melisma", "app", "--port", port := free_port()], port, scratch, cwd=home)
+
+
+def add_song(page, file):
+    give(page, "source", file)
+    expect(page.locator(".song h3")).to_contain_text(file.stem)
+
+
+def convert(page, results):
+    press(page, "Convert")
+    expect(page.locator(".result")).to_have_count(results)
+    expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
+    return page.locator(".result").first
+
+
+def start_training(page, name, *takes):
+    press(page, "Make a voice", "tab")
+    upload(page, "recordings", *takes)
+    page.get_by_label("Singer's name").fill(name)
+    page.get_by_label("Consent").fill("It is my own voice.")
+    press(page, "Train")

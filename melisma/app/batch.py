@@ -1,14 +1,15 @@
-"""What a press of Convert does: every chosen song is sung with the values that the controls show."""
+"""What a press of Convert does: the song on show is sung as its controls say, and so are any that join it."""
 
 import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from melisma.app import options
 from melisma.app.converter import Converter, overheard, with_roles
+from melisma.app.library import Entry
 from melisma.app.messages import MISTAKES, paragraphs, warning
 from melisma.app.songs import Song
 from melisma.app.studio import Studio
@@ -19,61 +20,73 @@ from melisma.io.hub import DOWNLOADING
 from melisma.io.paths import file_digest
 from melisma.io.text import write_text
 
-STATUS = "status"
-Notes = dict[str, str]  # HTML, by the name of the control that it is about, or by STATUS
+Reporter = Callable[[float, str], object]
 
 
 class CancelledError(Exception):
     pass
 
 
+@dataclass
+class Outcome:
+    status: str = ""  # HTML
+    notes: dict[str, str] = field(default_factory=dict)  # HTML, by the name of the control that it is about
+    is_refused: bool = False  # whether the song on show could not be sung with the values given
+
+
 @dataclass(frozen=True)
 class Batch:
-    values: Mapping[str, Any]  # by the controls' names
-    songs: Sequence[Song]
+    songs: Sequence[
+        tuple[Song, Mapping[str, Any]]
+    ]  # each with its values by the controls' names; first the one on show
     cancelled: Path  # it stops once this file exists
 
-    def sung(self, studio: Studio, progress: Callable[[float, str], object]) -> Notes:
-        """The results are left in the songs. One song's mistake does not stop the others."""
-        notes, made, chosen, values = {STATUS: ""}, 0, dict[str, Any](), self.values
-
-        def tell(error: Exception, song: Song) -> None:
-            is_plain = type(error) is MelismaError
-            words = studio.warning(MelismaError(with_roles(str(error), song, chosen)) if is_plain else error)
-            notes[STATUS] += words * (words not in notes[STATUS])
-            files = {name: values[name] for name in options.FILES} | {"sections": chosen.get("sections")}
-            notes.update({name: words for name, file in files.items() if file and str(file) in str(error)})
-
+    def sing(self, studio: Studio, progress: Reporter) -> Outcome:
+        """The results are left in the songs. One song's mistake does not stop the others, and changes nothing."""
         try:
             with overheard(logging.INFO, lambda words: progress(0, words), DOWNLOADING):
-                entry = studio.library.entry(values["voice"])
-                if (config := entry.config()).model.is_base and not values["reference"]:
-                    return dict.fromkeys(["reference", STATUS], warning("Upload a reference clip first."))
-                chosen = options.options_of(values, config) | self._sections()
-                converter = Converter(studio.library.voice(entry.key), studio.limits, entry.own_title)
-                chosen |= self._shared_octave(converter, chosen)
-                label, inputs = f"{entry.title}; {options.in_words(chosen)}", self._digest(chosen, entry.changed)
-                for number, song in enumerate(self.songs):
-                    song.keep_settings(values)
-                    if inputs in {each.inputs for each in song.results().values()}:  # as after a double tap
-                        continue
-                    (report := self._reporter(number, progress))(0)
-                    try:
-                        with atomic(song.new_result()) as folder:
-                            result = converter(song, folder, chosen, report, values["suffix"])
-                            replace(result, settings=label, inputs=inputs).save(folder)
-                        made += 1
-                    except MISTAKES as error:
-                        tell(error, song)
+                return self._sing_all(studio, progress)
         except CancelledError:
-            return {STATUS: paragraphs("Cancelled. Earlier results stay.")}
+            return Outcome(paragraphs("Cancelled. Earlier results stay."))
         except MISTAKES as error:
-            tell(error, self.songs[0])
-        if made or not notes[STATUS]:
-            notes[STATUS] = paragraphs("Done." if made else "Done. That result is here already.") + notes[STATUS]
-        return notes
+            return Outcome(studio.warning(error), is_refused=True)
 
-    def _reporter(self, number: int, progress: Callable[[float, str], object]) -> Callable[[float], None]:
+    def _sing_all(self, studio: Studio, progress: Reporter) -> Outcome:
+        shown, outcome, made = self.songs[0][1], Outcome(), 0
+        entry = studio.library.entry(shown["voice"])
+        if (config := entry.config()).model.is_base and not shown["reference"]:
+            words = warning("Upload a reference clip first.")
+            return Outcome(words, {"reference": words})
+        converter = Converter(studio.library.voice(entry.key), studio.limits, entry.own_title)
+        octave = self._shared_octave(converter, options.options_of(shown, config))
+        for number, (song, values) in enumerate(self.songs):
+            chosen = options.options_of(values, config) | octave | self._sections(values, entry)
+            inputs = _digest(values, chosen, entry.changed)
+            try:
+                if inputs not in {each.inputs for each in song.results().values()}:  # as it is after a double tap
+                    (report := self._reporter(number, progress))(0)
+                    with atomic(song.new_result()) as folder:
+                        result = converter(song, folder, chosen, report, values["suffix"])
+                        label = f"{entry.title}; {options.in_words(chosen)}"
+                        replace(result, settings=label, inputs=inputs).save(folder)
+                    made += 1
+                if number == 0 or not song.settings():
+                    song.keep_settings(values)
+            except MISTAKES as error:
+                is_plain = type(error) is MelismaError
+                words = studio.sentence(MelismaError(with_roles(str(error), song, chosen)) if is_plain else error)
+                outcome.status += warning(f"{song.source.name}: {words}" if self.songs[1:] else words)
+                if number == 0:
+                    files = {name: values[name] for name in options.FILES} | {"sections": chosen.get("sections")}
+                    outcome.notes = {
+                        name: warning(words) for name, file in files.items() if file and str(file) in str(error)
+                    }
+                    outcome.is_refused = True
+        if made or not outcome.status:
+            outcome.status = paragraphs("Done." if made else "Done. That result is here already.") + outcome.status
+        return outcome
+
+    def _reporter(self, number: int, progress: Reporter) -> Callable[[float], None]:
         def report(share: float) -> None:
             if self.cancelled.exists():
                 raise CancelledError
@@ -81,19 +94,21 @@ class Batch:
 
         return report
 
-    def _sections(self) -> dict[str, Path]:
-        if not self.values["sections"].strip():
+    def _sections(self, values: Mapping[str, Any], entry: Entry) -> dict[str, Path]:
+        """For a voice of one singer the page hides them, and the song keeps them for another."""
+        if not values["sections"].strip() or not entry.singers[1:]:
             return {}
-        write_text(file := self.cancelled.with_name("sections.txt"), self.values["sections"])
+        write_text(file := self.cancelled.with_name("sections.txt"), values["sections"])
         return {"sections": file}
 
     def _shared_octave(self, converter: Converter, chosen: Mapping[str, Any]) -> dict[str, float]:
         if not (settings := Settings.of({key: chosen[key] for key in chosen.keys() - {"backing"}})).is_shift_shared:
             return {}
-        files = [song.audio for song in self.songs]
+        files = [song.audio for song, _ in self.songs]
         octave = converter.voice.shared_shift(files, settings.singer, settings.reference, settings.separate)
         return {"shift": octave + settings.offset}
 
-    def _digest(self, chosen: Mapping[str, Any], weights_changed: int) -> str:
-        named = {name: file_digest(value) if isinstance(value, Path) else value for name, value in self.values.items()}
-        return hashlib.sha256(ascii([sorted(named.items()), chosen["shift"], weights_changed]).encode()).hexdigest()
+
+def _digest(values: Mapping[str, Any], chosen: Mapping[str, Any], weights_changed: int) -> str:
+    named = {name: file_digest(value) if isinstance(value, Path) else value for name, value in values.items()}
+    return hashlib.sha256(ascii([sorted(named.items()), chosen["shift"], weights_changed]).encode()).hexdigest()

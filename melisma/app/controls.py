@@ -17,15 +17,15 @@ KEYS = [f"{name}-{scale}" for scale in SCALES if scale != "chromatic" for name i
 FILE_HEIGHT = 100
 
 
-def voice_settings(config: VoiceConfig) -> dict[str, dict[str, Any]]:
-    """Of the controls that depend on the voice."""
-    names = [singer.name for singer in config.singers]
+def voice_settings(config: VoiceConfig | None) -> dict[str, dict[str, Any]]:
+    """Of the controls that depend on the voice, if one is chosen."""
+    names = [singer.name for singer in config.singers] if config else [NOBODY]
     others, has_several = [("nobody", NOBODY), *((name, name) for name in names)], len(names) > 1
     parts = [(part.replace("-", " "), part) for part in INTERVALS.values()]
     parts += [(f"{words}, by {name}", f"{part}:{name}") for name in names * has_several for words, part in parts]
     return {
         "singer": {"choices": names, "value": names[0], "visible": has_several},
-        "reference": {"visible": config.model.is_base},
+        "reference": {"visible": bool(config and config.model.is_base)},
         "blend_with": {"choices": others, "value": NOBODY, "visible": has_several},
         "blend_share": {"visible": has_several},
         "harmony": {"choices": parts},

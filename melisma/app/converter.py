@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +18,14 @@ from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import open_audio, refuse_longer
 from melisma.config import TINY, within
 from melisma.config.conversion import Settings, split_harmony
-from melisma.data.singers import note_range
-from melisma.dsp.blocks import BlockReader
+from melisma.data.singers import Singer, note_range
+from melisma.dsp.blocks import BlockReader, true_runs
 from melisma.dsp.dynamics import loudness_lufs
 from melisma.dsp.scales import to_midi
 from melisma.errors import MelismaError
 from melisma.evaluation.pictures import Panel, draw, pixels
 from melisma.formats.labels import read_labels
+from melisma.formats.named_files import singer_file
 from melisma.formats.preset import KEYS, save_preset
 from melisma.inference.analysis import Progress
 from melisma.inference.planning import LEAD
@@ -70,8 +71,13 @@ class Converter:
         shared = {key: value for key, value in options.items() if key in KEYS and key != "sections"}
         shared["harmony"] = [part for part in options.get("harmony", ()) if not split_harmony(part)[1]] or None
         save_preset(folder / "_.json", shared)
-        singer, moved = self.title or done.singer.name, f"{done.shift:+g}" if done.shift else "no shift"
-        stem = f"{plain_file_name(song.source.name)} - {plain_file_name(singer)} - {moved}"
+        names = [self.title or lead.singer.name for lead in done.leads]
+        sung_by = [
+            (name, f"{lead.shift:+g}" if lead.shift else "no shift")
+            for name, lead in zip(names, done.leads, strict=True)
+        ]
+        in_files = ", ".join(f"{plain_file_name(name)} - {shift}" for name, shift in sung_by)
+        stem = f"{plain_file_name(song.source.name)} - {plain_file_name(in_files)}"
 
         def named(path: Path) -> str:
             return path.rename(folder / (stem + path.name.removeprefix("_"))).name
@@ -83,14 +89,19 @@ class Converter:
                 found = scan_audio(open_audio(path))
                 lufs = loudness_lufs(found.mono(), found.source.sample_rate)
                 tracks.append(Track(name, named(path), lufs, _notes(melody, rate) if melody else []))
-        low, high = map(int, to_midi(np.array([done.singer.low_hz, done.singer.high_hz])).round())
         return Result(
-            title=f"{singer}, {moved}",
+            title="; ".join(map(", ".join, sung_by)),
             tracks=tracks,
             files={"pitch curve": named(folder / "_.csv"), "preset": named(folder / "_.json")},
             picture="mels.png",
-            singer_range=(low, high),
-            remarks=list(_describe(done, singer, Settings(shift=options.get("shift", "auto")))),
+            singer_range=_note_numbers(done.singer),
+            remarks=list(_describe(done, names, Settings(shift=options.get("shift", "auto")))),
+            turns=[
+                (round(start / rate, 3), round(stop / rate, 3), *_note_numbers(lead.singer))
+                for lead in done.leads
+                for start, stop in true_runs(lead.frames)
+                if done.leads[1:]
+            ],
             warnings=[with_roles(text, song, options).replace(str(output), "The result") for text in said],
         )
 
@@ -99,12 +110,13 @@ class Converter:
         for file in filter(None, [options.get("backing"), options.get("reference")]):
             refuse_longer(open_audio(file), self.limits.max_minutes)
         names = [singer for part in options.get("harmony", ()) if (singer := split_harmony(part)[2])]
-        names += [label.singer for label in read_labels(options["sections"])] if options.get("sections") else []
+        names += [label.singer for label in read_labels(sections)] if (sections := options.get("sections")) else []
         if names and self.voice.config.model.is_base:
-            raise MelismaError("A reference clip has one singer. For sections, choose a voice that has several.")
+            raise MelismaError("A reference clip has one singer. For other singers, choose a voice that has several.")
         for name in names:
             singer_shares(name, self.voice.config.singers)
-            if name not in self.voice.singers and Path(name.rpartition("#")[0] or name).exists():
+            places = [name, *([str(Path(sections).parent / name)] if sections else [])]
+            if name not in self.voice.singers and any(map(singer_file, places)):
                 raise MelismaError(f"Write the blend {name} in another way, as with a space after its colon.")
 
     def _draw(self, source: AudioMeta, sung: AudioMeta, done: Conversion, path: Path) -> None:
@@ -127,18 +139,27 @@ def _notes(melody: Melody, frame_rate: float) -> list[tuple[float, float, int]]:
     return [(round(note.start, 3), round(note.stop, 3), note.number or 0) for note in notes]
 
 
-def _describe(done: Conversion, name: str, asked: Settings) -> Iterator[str]:
-    singer, sung = done.singer, done.sung.pitch[done.melody.voiced]
-    yield f"Sung as {name}, {f'shifted by {done.shift:+g} semitones' if done.shift else 'with no shift'}."
-    if asked.is_shift_automatic and (own := asked.offset) and own != done.shift:
-        yield f"That is your {own:+g}, and an automatic {done.shift - own:+g} into the singer's range."
+def _note_numbers(singer: Singer) -> tuple[int, int]:
+    low, high = map(int, to_midi(np.array([singer.low_hz, singer.high_hz])).round())
+    return low, high
+
+
+def _describe(done: Conversion, names: Sequence[str], asked: Settings) -> Iterator[str]:
+    """`names` has one for each singer of the lead."""
+    for name, lead in zip(names, done.leads, strict=True):
+        singer, shift = lead.singer, lead.shift
+        sung = done.sung.pitch[done.melody.voiced & torch.from_numpy(lead.frames)]
+        yield f"Sung as {name}, {f'shifted by {shift:+g} semitones' if shift else 'with no shift'}."
+        if asked.is_shift_automatic and (own := asked.offset) and own != shift:
+            yield f"That is your {own:+g}, and an automatic {shift - own:+g} into the singer's range."
+        if (outside := float(((sung < singer.low_hz) | (sung > singer.high_hz)).float().mean())) > OUTSIDE_SHARE:
+            whose = f"{name}'s part" if names[1:] else "it"
+            yield f"{outside:.0%} of {whose} lies outside the singer's range, {note_range(singer)}. Try another shift."
     if done.key:
         key = done.key.moved(done.shift)
         yield f"Tuned to {key}." if key == done.key else f"Tuned, and with the shift it is in {key}."
-    if not len(sung):
+    if not done.melody.voiced.any():
         yield "No notes were found in the song."
-    elif (outside := float(((sung < singer.low_hz) | (sung > singer.high_hz)).float().mean())) > OUTSIDE_SHARE:
-        yield f"{outside:.0%} of it lies outside the singer's range, {note_range(singer)}. Try another shift."
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from melisma.config import CardConfig
 from melisma.config.trees import Tree
 from melisma.config.versions import Format
 from melisma.data.report import LEAST_SECONDS, too_little
@@ -21,11 +22,12 @@ from melisma.inference.voice import Voice
 from melisma.io.paths import real_path, remove
 from melisma.io.runs import is_run
 from melisma.io.tensors import WEIGHTS
-from melisma.io.text import read_json, write_json
-from melisma.training.jobs import EARLIER, SETTINGS, TAKES, Job, JobStatus, is_training
+from melisma.io.text import read_json, write_json, write_text
+from melisma.training.jobs import EARLIER, SETTINGS, Job, JobStatus, is_training
 
 LOADED_VOICES, NAMED_SINGERS = 2, 3
 TITLE, FORMAT = "title.json", Format()  # in a voice's place, once it has been renamed
+USED = "runs/.used"  # has an empty file for each name that a voice has had, so that no later voice takes it
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,23 @@ class Entry:
         return Job(self.place) if self.place and is_run(self.place) else None
 
     @property
-    def takes(self) -> list[Path]:
-        """Of a voice that a studio made."""
-        return sorted(self.place.glob(f"{TAKES}/[!.]*")) if self.job and self.place and self.job.is_studios else []
+    def takes(self) -> dict[Path, str]:
+        """Of a voice that a studio made, with the singer of each."""
+        return self.job.takes() if self.job else {}
+
+    @property
+    def singers(self) -> list[str]:
+        return [each.name for each in self.config().singers] if self.folder else [self.job.singer] if self.job else []
+
+    @property
+    def earlier_voices(self) -> list[Path]:
+        """The oldest first."""
+        return self.job.earlier_voices() if self.job else []
+
+    @property
+    def version(self) -> str:
+        """It changes with the weights and the takes, and when another voice is put in this one's place."""
+        return f"{self.key} {self.changed} {len(self.takes)}"
 
     @property
     def changed(self) -> int:
@@ -53,6 +69,13 @@ class Entry:
         if not self.folder:
             raise MelismaError("That voice cannot sing yet. Choose another.")
         return read_voice_config(self.folder)
+
+    def terms(self) -> dict[str, str]:
+        """Its licence and consent. A job that has not yet saved a voice of its own has the latest."""
+        if (job := self.job) and job.is_studios and not is_voice(job.run):
+            return job.terms
+        card = card_terms(self.folder) if self.folder else vars(CardConfig())
+        return {name: card[name] for name in ("licence", "consent")}
 
     def status(self) -> JobStatus:
         """A run from a terminal that was finished without a record of its progress counts as finished."""
@@ -92,6 +115,7 @@ class Library:
         self.given = {f"named/{name}": each for name, each in given.items()}
         self.root, self.is_private = root, is_private
         self._own, self._lock = set[Path](), threading.Lock()
+        self.remembered = set[str]()  # keys that no new voice may get, beside those of the voices that were here
         self._load = lru_cache(LOADED_VOICES)(lambda folder, changed: load(folder))
 
     def entries(self) -> dict[str, Entry]:
@@ -134,26 +158,46 @@ class Library:
         """Import a voice, and return its key."""
         with self._lock:
             unpack_voice(archive, place := self._new_place("imported"))
-        return self._key(place)
+            return self._taken(place)
 
-    def train(self, recordings: Sequence[Path], settings: Tree) -> str:
+    def train(self, recordings: Sequence[Path], settings: Tree, start: Path | None = None) -> str:
         """Start a new job, and return its key."""
         with self._lock:
             self._check_idle()
-            Job.create(place := self._new_place("voice"), recordings, settings).start()
-        return self._key(place)
+            Job.create(place := self._new_place("voice"), recordings, settings, start).start()
+            return self._taken(place)
 
-    def train_on(self, key: str, recordings: Sequence[Path], settings: Tree) -> str:
-        """With more takes. A voice whose takes are not here stays as it is, and the new one goes beside it."""
-        if (job := self.entry(key).job) and job.is_studios:
-            with self._lock:
-                self._check_idle()
-                job.extend(recordings, settings)
-                job.start()
-            return key
-        terms, start = card_terms(self.weights(key)), {"init_from": str(self.weights(key).absolute())}
-        card = {name: terms[name] for name in ("licence", "consent")}
-        return self.train(recordings, settings | {"card": card, "train": settings.get("train", {}) | start})
+    def train_on(self, key: str, recordings: Sequence[Path], singer: str | None, consent: str, settings: Tree) -> str:
+        """With more takes of a `singer`. A voice that no studio made stays as it is, and the new one goes beside it.
+
+        The card gains what the singer has agreed to for these takes.
+        """
+        entry = self.entry(key)
+        if recordings and singer not in entry.singers:
+            raise MelismaError("Choose whose takes they are.")
+        singer = singer or entry.singers[0]
+        if recordings and not consent and singer not in entry.takes.values():
+            raise MelismaError("Say who sings in these takes, and what they have consented to.")
+        card = entry.terms()
+        if recordings and consent not in card["consent"]:
+            card["consent"] = f"{card['consent'].rstrip('.')}. For later takes of {singer}: {consent}"
+        settings = settings | {"card": card}
+        if not (job := entry.job) or not job.is_studios:
+            return self.train(recordings, settings | {"data": {"singer": singer}}, self.weights(key))
+        with self._lock:
+            self._check_idle()
+            job.extend(recordings, singer, settings)
+            job.start()
+        return key
+
+    def bring_back(self, key: str, number: int) -> str:
+        """One of a voice's earlier voices, counted from 0, as a voice beside it. Returns that one's key."""
+        entry = self.entry(key)
+        if not entry.job or number not in range(len(entry.earlier_voices)):
+            raise MelismaError("Choose one of its earlier voices.")
+        with self._lock:
+            entry.job.restore(entry.earlier_voices[number], place := self._new_place("voice"))
+            return self.rename(self._taken(place), f"{entry.title}, round {number + 1}")
 
     def resume(self, key: str) -> str:
         if not (job := self.entry(key).job) or not job.is_studios:
@@ -169,10 +213,14 @@ class Library:
         write_json(self._place(key) / TITLE, FORMAT.stamped({"title": title}))
         return key
 
-    def remove(self, key: str) -> None:
+    def remove(self, key: str, version: str) -> None:
+        """Only as the `version` that the user was asked about."""
         with self._lock:
             if is_run(place := self._place(key)) and is_training(place):
                 raise MelismaError("It is training. Stop it first.")
+            if self.entry(key).version != version:
+                raise MelismaError("Nothing was removed, since this voice has changed after you were asked.")
+            self._taken(place)
             remove(place)
 
     def _place(self, key: str) -> Path:
@@ -204,10 +252,21 @@ class Library:
         return [place for place in self._places() if self.is_private or place in self._own]
 
     def _new_place(self, kind: str) -> Path:
+        root = self.root
+        assert root is not None
+
+        def is_free(name: str) -> bool:
+            is_used = os.path.lexists(root / "runs" / name) or (root / USED / name).exists()
+            return not is_used and self._key(root / "runs" / name) not in self.remembered
+
+        return root / "runs" / next(filter(is_free, (f"{kind}-{n}" for n in itertools.count(1))))
+
+    def _taken(self, place: Path) -> str:
+        """Keep its name from ever being used again, and return its key."""
         assert self.root is not None
-        place = next(path for n in itertools.count(1) if not os.path.lexists(path := self.root / f"runs/{kind}-{n}"))
+        write_text(self.root / USED / place.name, "")
         self._own.add(place)
-        return place
+        return self._key(place)
 
     def _key(self, place: Path) -> str:
         assert self.root is not None

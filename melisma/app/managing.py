@@ -1,6 +1,7 @@
 """The tab with the library of voices: each one's state, range, card, sample and takes."""
 
 import secrets
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,21 @@ import gradio as gr
 import numpy as np
 
 from melisma.app.controls import note
+from melisma.app.converter import Decorator
 from melisma.app.library import Entry
-from melisma.app.making import MAX_NAME, Takes, examined, minutes_control, one_line, usable_seconds
+from melisma.app.making import MAX_NAME, MAX_TERMS, consent_control, minutes_control, one_line
 from melisma.app.messages import MISTAKES, paragraphs, warning
 from melisma.app.studio import IN_TURN, PRIVATE, QUEUED, Studio, Updates
+from melisma.app.takes import TakesBox, findings, usable_seconds
 from melisma.data.synthetic import write_example
 from melisma.dsp.scales import to_midi
 from melisma.errors import MelismaError
 from melisma.formats.archive import pack_voice
 from melisma.formats.info import info_text, voice_info
+from melisma.formats.voice import read_voice_config
 from melisma.io.console import duration_text
+from melisma.io.paths import remove
+from melisma.io.tensors import WEIGHTS
 from melisma.io.text import plain_file_name
 from melisma.training.svc.starting import tuning_minutes
 
@@ -37,8 +43,17 @@ STATES = {
 
 
 class VoicesTab:
-    def __init__(self, studio: Studio) -> None:
+    """Every action takes the voice that is on show, by the key in a hidden field. The list only asks for another."""
+
+    def __init__(self, studio: Studio, on_gpu: Decorator | None) -> None:
         self.studio, self.library = studio, studio.library
+
+        def sing(key: str, sample: Path) -> None:
+            voice = self.library.voice(key)
+            voice.convert_file(write_example(sample.with_name("example.wav")), sample, voice.singers[0])
+
+        self._sing = on_gpu(sing) if on_gpu else sing
+        self.shown, self.seen = gr.Textbox(visible=False), gr.State({})
         with gr.Row():
             with gr.Column(scale=1, min_width=260):
                 self.voice = gr.Radio([], label="Voices", show_label=False, elem_id="voices")
@@ -51,21 +66,30 @@ class VoicesTab:
                     self.stop, self.resume = (gr.Button(title, visible=False) for title in ("Stop", "Resume"))
                     self.sample = gr.Button("Hear a sample", visible=False)
                 self.note, self.card = note("voices"), gr.HTML(elem_id="card")
-                self.seen = gr.State({})
                 self._watched = [self.voice, self.state, self.stop, self.resume, self.sample, self.card, self.seen]
-                self.outputs: list[Any] = [*self._watched, self.note]
+                self.outputs: list[Any] = [*self._watched, self.shown, self.note]
                 if studio.can_manage:
+                    self._lay_out_training()
                     self._lay_out_changes()
-        self.voice.input(self.show, self.voice, self.outputs, **IN_TURN)
-        self.sample.click(self.sing_sample, self.voice, self.note, show_progress_on=self.card, **QUEUED, **PRIVATE)
+        self.voice.input(self.pick, [self.voice, self.shown], self.outputs, preprocess=False, **IN_TURN)
+        self.sample.click(self.sing_sample, self.shown, self.note, show_progress_on=self.card, **QUEUED, **PRIVATE)
         if studio.can_manage:
             self._listen()
 
-    def _lay_out_changes(self) -> None:
+    def _lay_out_training(self) -> None:
         with gr.Accordion("Add takes and train on", open=False) as self.training_on:
-            self.takes = Takes(self.studio, "more-takes", "Press Train on.", is_whole=False)
-            self.singer, self.minutes = gr.Dropdown([], label="Whose takes they are", visible=False), minutes_control()
+            self.takes = TakesBox(self.studio, "more-takes", self.shown, "Press Train on.")
+            self.singer = gr.Dropdown([], label="Whose takes they are", visible=False)
+            self.consent, self.minutes = consent_control("Agreement for these takes"), minutes_control()
             self.train_button, self.train_note = gr.Button("Train on", variant="primary"), note("training-on")
+        with gr.Accordion("Bring back an earlier voice", open=False, visible=False) as self.going_back:
+            beside = "It comes back beside this one, with the takes that it had."
+            self.earlier = gr.Radio([], label="Earlier voices", info=beside, elem_id="earlier")
+            self.back_button, self.back_note = gr.Button("Bring it back"), note("earlier")
+        self.outputs += [self.training_on, *self.takes.outputs, self.singer, self.consent, self.train_note]
+        self.outputs += [self.going_back, self.earlier, self.back_note]
+
+    def _lay_out_changes(self) -> None:
         with gr.Accordion("Rename, share or remove", open=False) as self.changes:
             with gr.Row(equal_height=True) as self.naming:
                 kept = "for the studio and its results. The card keeps the singer's own name."
@@ -73,51 +97,72 @@ class VoicesTab:
                 self.rename_button = gr.Button("Rename", scale=1, min_width=100)
             with gr.Row():
                 self.pack_button, self.removal = gr.Button("Pack it as one file"), gr.Button("Remove this voice…")
-            self.change_note = note("changes")
+            self.change_note, self.asked = note("changes"), gr.Textbox(visible=False)  # the version to remove
             with gr.Row(visible=False) as self.confirmation:
                 self.remove_button, self.keep = gr.Button("Remove it for good", variant="stop"), gr.Button("Keep it")
-        self.outputs += [self.archive, self.import_note]
-        self.outputs += [self.training_on, self.takes.files, self.singer, self.train_note]
-        self.outputs += [self.changes, self.naming, self.title, self.removal, self.change_note, self.confirmation]
+        self.outputs += [self.archive, self.import_note, self.changes, self.naming, self.title, self.removal]
+        self.outputs += [self.change_note, self.asked, self.confirmation]
 
     def _listen(self) -> None:
-        voice, outputs = self.voice, self.outputs
+        shown, outputs = self.shown, self.outputs
         gr.Timer(POLL_SECONDS).tick(self.watch, self.seen, self._watched, **IN_TURN)
-        self.stop.click(self.stop_training, voice, outputs, **IN_TURN)
-        self.resume.click(self.resume_training, voice, outputs, **IN_TURN)
+        self.stop.click(self.stop_training, shown, outputs, **IN_TURN)
+        self.resume.click(self.resume_training, shown, outputs, **IN_TURN)
         self.archive.upload(self.unpack, self.archive, outputs, **IN_TURN)
-        more = [voice, self.takes.files, self.singer, self.minutes]
+        more = [shown, self.singer, self.consent, self.minutes, self.takes.insists]
         waiting = {"show_progress": "full", "show_progress_on": self.train_note}
         self.train_button.click(self.train_on, more, outputs, **IN_TURN | waiting)
-        gr.on([self.rename_button.click, self.title.submit], self.rename, [voice, self.title], outputs, **IN_TURN)
-        self.pack_button.click(self.pack, voice, self.change_note, show_progress_on=self.change_note, **PRIVATE)
-        self.removal.click(self.ask, voice, outputs, **IN_TURN)
-        self.keep.click(self.show, voice, outputs, **IN_TURN)
-        self.remove_button.click(self.remove, voice, outputs, **IN_TURN)
+        self.back_button.click(self.bring_back, [shown, self.earlier], outputs, **IN_TURN)
+        gr.on([self.rename_button.click, self.title.submit], self.rename, [shown, self.title], outputs, **IN_TURN)
+        self.pack_button.click(self.pack, shown, self.change_note, show_progress_on=self.change_note, **PRIVATE)
+        self.removal.click(self.ask, shown, outputs, **IN_TURN)
+        self.keep.click(self.revisit, shown, outputs, **IN_TURN)
+        self.remove_button.click(self.remove, [shown, self.asked], outputs, **IN_TURN)
 
-    def show(self, key: str | None = None) -> Updates:
+    def show(self, key: str, request: gr.Request) -> Updates:
+        """The first voice, if there is none of that key."""
         entries = self.library.entries()
-        entry = entries.get(key or "") or next(iter(entries.values()))
-        updates = self.watch({"key": entry.key}) | {self.note: ""}
+        entry = entries.get(key) or next(iter(entries.values()))
+        updates = self.watch({"key": entry.key}) | {self.shown: entry.key, self.note: ""}
         updates[self.voice] = gr.update(choices=self.library.choices(with_states=True), value=entry.key)
         if not self.studio.can_manage:
             return updates
-        config = entry.config() if entry.folder else None
-        names, is_base = [each.name for each in config.singers] if config else [], bool(config and config.model.is_base)
-        return updates | {
-            **dict.fromkeys([self.training_on, self.changes], gr.update(visible=not is_base)),
-            **dict.fromkeys([self.naming, self.removal], gr.update(visible=bool(entry.place))),
-            **dict.fromkeys([self.train_note, self.change_note, self.import_note], ""),
-            self.singer: gr.update(choices=names, value=next(iter(names), None), visible=len(names) > 1),
-            self.title: entry.title,
-            self.takes.files: None,
-            self.confirmation: gr.update(visible=False),
-        }
+        names, is_base = entry.singers, bool(entry.folder and entry.config().model.is_base)
+        earlier = [(_round_label(number, voice), number) for number, voice in enumerate(entry.earlier_voices)]
+        return (
+            updates
+            | self.takes.show(entry.key, request)
+            | {
+                **dict.fromkeys([self.training_on, self.changes], gr.update(visible=not is_base)),
+                **dict.fromkeys([self.naming, self.removal], gr.update(visible=bool(entry.place))),
+                **dict.fromkeys(
+                    [self.train_note, self.back_note, self.change_note, self.import_note, self.consent], ""
+                ),
+                self.singer: gr.update(choices=names, value=None if names[1:] else names[0], visible=len(names) > 1),
+                self.going_back: gr.update(visible=bool(earlier)),
+                self.earlier: gr.update(choices=earlier, value=len(earlier) - 1 if earlier else None),
+                self.title: entry.title,
+                self.confirmation: gr.update(visible=False),
+            }
+        )
+
+    def revisit(self, key: str, request: gr.Request) -> Updates:
+        """What was typed for the voice on show stays."""
+        updates = self.show(key, request)
+        if self.studio.can_manage and updates[self.shown] == key:
+            del updates[self.singer], updates[self.consent]
+        return updates
+
+    def pick(self, key: str, shown: str, request: gr.Request) -> Updates:
+        return self.revisit(key, request) if key == shown else self.show(key, request)
 
     def watch(self, seen: dict[str, str]) -> Updates:
         """Follow the voice that was last shown. Only what has changed is sent, so a sample plays on."""
         if not (entry := self.library.entries().get(seen.get("key", ""))):
-            return {self.seen: seen}
+            gone = {self.state: warning("This voice is no longer here. Choose another."), self.card: ""}
+            gone |= dict.fromkeys([self.stop, self.resume, self.sample], gr.update(visible=False))
+            gone |= {self.voice: gr.update(choices=self.library.choices(with_states=True), value=None)}
+            return (gone if seen else {}) | {self.seen: {}}
         status, has_sample = entry.status(), self._sample(entry).exists()
         is_ours = self.studio.can_manage and bool(entry.job and entry.job.is_studios)
         left, state = duration_text(status.seconds_left or 0), entry.state().capitalize()
@@ -141,8 +186,7 @@ class VoicesTab:
     def sing_sample(self, key: str) -> str:
         """`watch` finds the sample, so whatever is typed or uploaded in the meantime stays."""
         try:
-            voice, sample = self.library.voice(key), self._sample(self.library.entry(key))
-            voice.convert_file(write_example(sample.with_name("example.wav")), sample, voice.singers[0])
+            self._sing(key, self._sample(self.library.entry(key)))
         except MISTAKES as error:
             return self.studio.warning(error)
         return ""
@@ -152,25 +196,34 @@ class VoicesTab:
             entry.job.stop()
         return {self.stop: gr.update(visible=False)}
 
-    def resume_training(self, key: str) -> Updates:
-        return self._tried(lambda: self.library.resume(key), self.note)
+    def resume_training(self, key: str, request: gr.Request) -> Updates:
+        return self._tried(lambda: self.revisit(self.library.resume(key), request), self.note)
 
-    def unpack(self, archive: str) -> Updates:
+    def unpack(self, archive: str, request: gr.Request) -> Updates:
         done = {self.import_note: paragraphs("Imported. Read its licence and consent before you use it.")}
-        return self._tried(lambda: self.library.add(Path(archive)), self.import_note, done) | {self.archive: None}
+        updates = self._tried(lambda: self.show(self.library.add(Path(archive)), request) | done, self.import_note)
+        return updates | {self.archive: None}
 
-    def train_on(self, key: str, files: list[str] | None, singer: str | None, minutes: float) -> Updates:
-        def start() -> str:
-            entry, takes = self.library.entry(key), list(map(Path, files or []))
+    def train_on(
+        self, key: str, singer: str | None, consent: str, minutes: float, insists: bool, request: gr.Request
+    ) -> Updates:
+        def start() -> Updates:
+            entry, waiting = self.library.entry(key), self.takes.waiting(key, request)
+            takes = waiting.to_train_on(insists, bool(entry.job and entry.job.separates))
             seconds = usable_seconds([*entry.takes, *takes])
-            named = {} if entry.takes else {"data": {"singer": singer}}
-            length = {"max_minutes": minutes or tuning_minutes(seconds / 60)}
-            return self.library.train_on(key, takes, named | {"train": length})
+            length = {"train": {"max_minutes": minutes or tuning_minutes(seconds / 60)}}
+            started = self.library.train_on(key, takes, singer, one_line(consent, MAX_TERMS), length)
+            waiting.discard(takes)
+            return self.show(started, request)
 
         return self._tried(start, self.train_note)
 
-    def rename(self, key: str, title: str) -> Updates:
-        return self._tried(lambda: self.library.rename(key, one_line(title, MAX_NAME)), self.change_note)
+    def bring_back(self, key: str, number: int, request: gr.Request) -> Updates:
+        return self._tried(lambda: self.show(self.library.bring_back(key, number), request), self.back_note)
+
+    def rename(self, key: str, title: str, request: gr.Request) -> Updates:
+        title = one_line(title, MAX_NAME)
+        return self._tried(lambda: self.revisit(self.library.rename(key, title), request), self.change_note)
 
     def pack(self, key: str) -> str:
         try:
@@ -181,28 +234,33 @@ class VoicesTab:
             return self.studio.warning(error)
         return self.studio.views("packed.html", archive=archive)
 
-    def ask(self, key: str) -> Updates:
+    def ask(self, key: str, request: gr.Request) -> Updates:
         if not (entry := self.library.entries().get(key)) or not (place := entry.place):
-            return self.show()
+            return self.show(key, request)
         files = [file for file in place.rglob("*") if file.is_file()]
         parts: dict[str, object] = {"the voice": entry.folder, f"its takes ({len(entry.takes)})": entry.takes}
-        parts |= {"its checkpoints": any(place.glob("checkpoints/*"))}
+        parts |= {"its earlier voices": entry.earlier_voices, "its checkpoints": any(place.glob("checkpoints/*"))}
         held = "".join(f"{name}, " for name, is_there in parts.items() if is_there)
         size = f"{len(files)} files, {sum(file.stat().st_size for file in files) / 1e6:.0f} MB"
         words = f"This deletes {entry.title}: {held}and all else in {key} ({size}). It cannot be undone."
         words = f"This deletes the link {key}, and leaves the folder that it leads to." if place.is_symlink() else words
         return {
             self.change_note: warning(f"{words} Songs keep their results."),
+            self.asked: entry.version,
             self.confirmation: gr.update(visible=True),
         }
 
-    def remove(self, key: str) -> Updates:
-        return self._tried(lambda: self.library.remove(key), self.change_note)
+    def remove(self, key: str, version: str, request: gr.Request) -> Updates:
+        def act() -> Updates:
+            self.library.remove(key, version)
+            remove(self.takes.waiting(key, request).folder)
+            return self.show(key, request)
 
-    def _tried(self, act: Callable[[], str | None], beside: gr.HTML, done: Updates | None = None) -> Updates:
-        """`act` returns the key of the voice to show."""
+        return self._tried(act, self.change_note) | {self.confirmation: gr.update(visible=False)}
+
+    def _tried(self, act: Callable[[], Updates], beside: gr.HTML) -> Updates:
         try:
-            return self.show(act()) | (done or {})
+            return act()
         except MISTAKES as error:
             return {beside: self.studio.warning(error)}
 
@@ -214,8 +272,15 @@ class VoicesTab:
         info = voice_info(self.library.weights(entry.key)) if entry.folder else None
         singers = info["singers"] if info else []
         singers = [each | {"notes": to_midi(np.array([each["low_hz"], each["high_hz"]])).round()} for each in singers]
-        takes = {take: list(map(str, examined(take)[0])) for take in entry.takes if self.studio.can_manage}
+        takes = {take: list(map(str, findings(take).problems)) for take in entry.takes if self.studio.can_manage}
         card, sample = info_text(info | {"warnings": []}) if info else "", sample if self.studio.can_manage else None
+        whose = entry.takes if entry.singers[1:] else {}
         return self.studio.views(
-            "voice.html", warnings=entry.warnings(), singers=singers, sample=sample, card=card, takes=takes
+            "voice.html", warnings=entry.warnings(), singers=singers, sample=sample, card=card, takes=takes, whose=whose
         )
+
+
+def _round_label(number: int, voice: Path) -> str:
+    day = time.strftime("%Y-%m-%d %H:%M", time.localtime((voice / WEIGHTS).stat().st_mtime))
+    amount = duration_text(60 * sum(singer.minutes for singer in read_voice_config(voice).singers))
+    return f"Round {number + 1}, of {day}, from {amount} of audio"

@@ -16,6 +16,7 @@ from melisma.music.tuning import Tuning, parse_key
 MAX_STEPS = 50  # so that one visitor cannot hold the queue for long
 NOBODY = OFF = ""
 FILES = ("reference", "pitch", "backing", "harmony_line")
+OF_THE_SONG = ("backing", "pitch", "harmony_line", "sections", "key")  # which suit one song, and no other
 USUAL_STEPS = (2, -2, 5, -5, 4, -3, 7, -7)  # of a harmony, which are offered first
 INTERVALS = {
     Interval(steps): NAMES[abs(steps)] + ("-above" if steps > 0 else "-below") * bool(steps)
@@ -45,6 +46,7 @@ DEFAULTS: dict[str, Any] = {
     "blend_share": 50,
     "suffix": ".wav",
 }
+BLANK = DEFAULTS | dict.fromkeys(FILES)
 # What a result's label says of each setting that is not at its default.
 LABELS = {
     "key": "in {}",
@@ -72,6 +74,28 @@ def step_limits(config: VoiceConfig) -> tuple[int, int]:
 
 def blend(singer: str, other: str, share: float) -> str | dict[str, float]:
     return {singer: 1 - share, other: share} if other and other != singer else singer
+
+
+def fitted(values: Mapping[str, Any], config: VoiceConfig | None) -> dict[str, Any]:
+    """The values that name a singer, without the singers whom this voice lacks."""
+    names = [singer.name for singer in config.singers] if config else [NOBODY]
+    others = names if names[1:] else []
+    parts = [part if part.partition(":")[2] in others else part.partition(":")[0] for part in values["harmony"]]
+    return {
+        "singer": values["singer"] if values.get("singer") in names else names[0],
+        "blend_with": values["blend_with"] if values["blend_with"] in others else NOBODY,
+        "harmony": list(dict.fromkeys(parts)),
+    }
+
+
+def in_batch(shown: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """The values for a further song, from those of the song on show and its `own`, if it has any.
+
+    Takes of one song share that song's backing and melody, unless they have their own.
+    """
+    lent = {name: shown[name] if shown["shared"] else BLANK[name] for name in OF_THE_SONG}
+    kept = {name: own[name] for name in OF_THE_SONG if own.get(name)}
+    return {**shown, **lent, **kept, "separate": own.get("separate", shown["separate"])}
 
 
 def options_of(values: Mapping[str, Any], config: VoiceConfig) -> dict[str, Any]:

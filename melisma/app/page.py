@@ -17,7 +17,7 @@ from melisma.app.managing import VoicesTab
 from melisma.app.messages import CONSENT, MISTAKES, in_page_words
 from melisma.app.options import NOBODY, blend, step_limits
 from melisma.app.songs import Shelf, Song
-from melisma.app.studio import IN_TURN, QUEUED, QUIET, Studio
+from melisma.app.studio import IN_TURN, QUEUED, QUIET, Studio, Updates
 from melisma.app.uploads import UploadsOnly
 from melisma.errors import MelismaError
 
@@ -39,19 +39,19 @@ def build_page(studio: Studio, on_gpu: Decorator | None = None) -> gr.Blocks:
             with gr.Tab("Songs") as songs_tab:
                 songs = ConvertTab(studio, on_gpu)
             with gr.Tab("Voices", id="voices") as voices_tab:
-                voices = VoicesTab(studio)
+                voices = VoicesTab(studio, on_gpu)
             if studio.can_manage:
                 with gr.Tab("Make a voice"):
-                    MakeTab(studio).listen(started := gr.State())
-                started.change(
-                    lambda key: voices.show(key[0]) | {tabs: gr.Tabs(selected="voices")},
-                    started,
-                    [tabs, *voices.outputs],
-                    **IN_TURN,
-                )
+                    making = MakeTab(studio)
+
+                def follow(started: tuple[str, str], request: gr.Request) -> Updates:
+                    return voices.show(started[0], request) | {tabs: gr.Tabs(selected="voices")}
+
+                making.started.change(follow, making.started, [tabs, *voices.outputs], **IN_TURN)
+                page.load(making.load, None, making.takes.outputs, **IN_TURN)
         page.load(songs.load, None, songs.outputs, **QUIET)
-        songs_tab.select(songs.revisit, songs.voice, songs.outputs, preprocess=False, **QUIET)
-        voices_tab.select(voices.show, voices.voice, voices.outputs, preprocess=False, **IN_TURN)
+        songs_tab.select(songs.revisit, songs.shown_voice, songs.outputs, **QUIET)
+        voices_tab.select(voices.revisit, voices.shown, voices.outputs, **IN_TURN)
         page.unload(studio.leave)
     return page.queue(max_size=QUEUE_LENGTH, default_concurrency_limit=4)
 

@@ -21,7 +21,7 @@ from melisma.errors import AudioError, MelismaError
 from melisma.features.check import QUIETEST_RMS
 from melisma.io.atomic import atomic
 from melisma.io.paths import file_digest, remove
-from melisma.io.text import plain_file_name, read_json, write_json
+from melisma.io.text import plain_file_name, write_json
 
 FORMAT = Format()
 SONG, SETTINGS, RESULT = "song.json", "settings.json", "result.json"
@@ -59,6 +59,8 @@ class Result:
     warnings: list[str]
     settings: str = ""  # in words
     inputs: str = ""  # a digest of all that it was made from
+    # If the lead has several singers: the start and stop of each turn in seconds, and its singer's range.
+    turns: list[tuple[float, float, int, int]] = field(default_factory=list)
 
     def save(self, folder: Path) -> None:
         write_json(folder / RESULT, FORMAT.stamped(asdict(self)))
@@ -88,7 +90,8 @@ class Song:
         """The controls as they were at its last conversion. Their files are paths."""
         if not (self.folder / SETTINGS).is_file():
             return {}
-        stored = FORMAT.upgrade(read_json(self.folder / SETTINGS))
+        with stored_settings(self.folder / SETTINGS, "song") as tree:
+            stored = FORMAT.upgrade(tree)
         return stored["controls"] | {name: self.folder / "files" / file for name, file in stored["files"].items()}
 
     def keep_settings(self, values: Mapping[str, Any]) -> None:
@@ -117,7 +120,8 @@ class Shelf:
         found = {}
         for record in sorted(self.folder.glob(f"[!.]*/{SONG}"), key=lambda each: -each.parent.stat().st_mtime_ns):
             with contextlib.suppress(MelismaError):  # one damaged song must not hide the others
-                found[record.parent.name] = Song(record.parent)
+                (song := Song(record.parent)).settings()
+                found[record.parent.name] = song
         return found
 
     def add(self, upload: Path, max_minutes: float, name: str | None = None) -> str:

@@ -1,5 +1,7 @@
 """What the page's tabs share."""
 
+import hashlib
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,11 @@ from melisma.app.library import Library
 from melisma.app.media import Media
 from melisma.app.songs import Shelf
 from melisma.app.views import Views
+from melisma.io.atomic import atomic
 from melisma.io.paths import remove
 
-SONGS = "runs/.songs"  # hidden, so that training on the studio's folder never takes them for recordings
+# In `runs`, and hidden, so that training on the studio's folder never takes them for recordings.
+SONGS, WAITING = ".songs", ".takes"
 # Settings of events.
 PRIVATE: dict[str, Any] = {"api_visibility": "private"}
 QUIET = PRIVATE | {"show_progress": "hidden"}
@@ -28,20 +32,38 @@ class Studio:
     def __init__(self, library: Library, limits: Limits, scratch: Path, media: Media, can_manage: bool) -> None:
         """`scratch` holds the uploads, and goes when the app stops."""
         self.library, self.limits, self.scratch, self.can_manage = library, limits, scratch, can_manage
-        self._songs = library.root / SONGS if library.root and library.is_private and can_manage else None
+        self._kept = library.root / "runs" if library.root and library.is_private and can_manage else None
         self._homes = [scratch, *filter(None, [library.root])]
         self.views = Views(media, *self._homes)
+        if self._kept:
+            library.remembered |= {
+                song.settings().get("voice", "") for song in Shelf(self._kept / SONGS).songs().values()
+            }
 
     @property
     def keeps_songs(self) -> bool:
-        return self._songs is not None
+        return self._kept is not None
 
     def visit(self, request: gr.Request) -> Path:
         """The folder of one open page, whose name another visitor cannot guess."""
         return self.scratch / self.views.media.token(f"visit {request.session_hash}")
 
     def shelf(self, request: gr.Request) -> Shelf:
-        return Shelf(self._songs or self.visit(request) / "songs")
+        return Shelf((self._kept or self.visit(request)) / SONGS)
+
+    def waiting_room(self, key: str, request: gr.Request) -> Path:
+        """For the takes that wait to be trained into the voice of that key."""
+        name = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:16]
+        return (self._kept or self.visit(request)) / WAITING / name
+
+    def as_upload(self, file: Path) -> str:
+        """A file where the page's boxes can show it. A kept one is copied, and its folder is named by its bytes."""
+        if file.parent.parent == self.scratch:
+            return str(file)
+        if not (copy := self.scratch / self.views.media.token(str(file)) / file.name).exists():
+            with atomic(copy) as scratch:
+                shutil.copyfile(file, scratch)
+        return str(copy)
 
     def leave(self, request: gr.Request) -> None:
         remove(self.visit(request))

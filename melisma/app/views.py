@@ -51,12 +51,12 @@ class Views:
                 if track.name in {LEAD, MIX}:
                     label = f"{int(folder.name)}. {result.title}{', mix' * (track.name == MIX)}"
                     sounds.append(Sound(label, self.media.url(folder / track.file), track.lufs, folder.name))
-        rolls = {folder.name: _roll(result) for folder, result in results.items()}
+        rolls = {folder.name: _roll(result, song.source.seconds) for folder, result in results.items()}
         key = self.media.token(str([song.folder, *results]))
         return self("song.html", song=song.source, results=results, sounds=sounds, rolls=rolls, key=key)
 
 
-def _roll(result: Result) -> Mapping[str, Any]:
+def _roll(result: Result, seconds: float) -> Mapping[str, Any]:
     numbers = [number for track in result.tracks for *_, number in track.notes] or list(result.singer_range)
     low, high = np.percentile(numbers, [1, 99], method="nearest").tolist()
     spare = max(MARGIN_SEMITONES, (LEAST_SEMITONES - high + low + 1) // 2)
@@ -68,6 +68,6 @@ def _roll(result: Result) -> Mapping[str, Any]:
         "top": high,
         "rows": high - low + 1,
         "labels": labels,
-        "range": result.singer_range,
+        "turns": result.turns or [(0, seconds, *result.singer_range)],
         "tracks": result.tracks,
     }

@@ -12,6 +12,7 @@ Device = Literal["auto", "cpu", "cuda", "mps"]
 class DataConfig:
     recordings: str | None = None  # the built-in singers if neither this nor `collections` is given
     singer: str | None = None  # take the whole tree for one singer of this name
+    singers: dict[str, str] = field(default_factory=dict)  # first-level folder: its singer, whatever `singer` says
     collections: dict[str, str] = field(default_factory=dict)  # name: folder, giving singers <name>_<singer>
     layouts: dict[str, str] = field(default_factory=dict)  # collection: a published data set; see data/layouts.py
     valid_sets: dict[str, str] = field(default_factory=dict)  # name: folder, laid out like the recordings

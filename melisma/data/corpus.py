@@ -52,7 +52,9 @@ class Listing:
     def of(cls, config: DataConfig) -> "Listing":
         if config.separate:
             require_separator()
-        train = find_recordings(Path(config.recordings), config.singer) if config.recordings else []
+        train = (
+            find_recordings(Path(own), config.singer, by_folder=config.singers) if (own := config.recordings) else []
+        )
         if strays := sorted(set(config.layouts) - set(config.collections)):
             raise MelismaError(f"data.layouts names {strays[0]}, which is not among data.collections.")
         for name, folder in config.collections.items():

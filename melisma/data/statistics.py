@@ -33,10 +33,16 @@ def describe_singer(name: str, clips: Sequence[Clip]) -> Singer:
     below = np.cumsum(pitch_histogram(clips))
     notes = np.searchsorted(below, np.array(RANGE_PERCENTILES) / 100 * below[-1]) / BINS_PER_SEMITONE
     low, median, high = (round(float(hz), 1) for hz in librosa.midi_to_hz(notes))
-    brightest = sorted(clips, key=lambda clip: -clip.take.summary.bandwidth_hz)
-    seconds = np.cumsum([clip.seconds for clip in brightest])
-    enough = int(np.searchsorted(seconds, min(BANDWIDTH_SHARE * seconds[-1], BANDWIDTH_SECONDS)))
-    return Singer(name, low, median, high, brightest[enough].take.summary.bandwidth_hz, round(seconds[-1] / 60, 3))
+    seconds = [clip.seconds for clip in clips]
+    bandwidth_hz = bandwidth_reached([clip.take.summary.bandwidth_hz for clip in clips], seconds)
+    return Singer(name, low, median, high, bandwidth_hz, round(sum(seconds) / 60, 3))
+
+
+def bandwidth_reached(bandwidths_hz: Sequence[float], seconds: Sequence[float]) -> float:
+    """By enough of one singer's audio, whose pieces have these bandwidths and lengths."""
+    brightest = sorted(zip(bandwidths_hz, seconds, strict=True), reverse=True)
+    totals = np.cumsum([length for _, length in brightest])
+    return brightest[int(np.searchsorted(totals, min(BANDWIDTH_SHARE * totals[-1], BANDWIDTH_SECONDS)))][0]
 
 
 def average_singer(singers: Sequence[Singer]) -> Singer:

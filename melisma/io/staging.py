@@ -48,6 +48,7 @@ class Stage:
                 rename(kept, path)
             elif is_link:
                 path.unlink()
+        remove(self.root / OLD)  # while `shown` still tells that its files are not to come back
 
     def is_abandoned(self) -> bool:
         """The operating system lets go of a lock when its process dies."""

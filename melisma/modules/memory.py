@@ -133,7 +133,12 @@ class MemoryTable(nn.Module):
         return slots, largest / largest.sum(1, keepdim=True) * self.is_filled[rows]
 
     @torch.no_grad()
-    def fill(self, row: int, slots: Tensor) -> None:
+    def fill(self, row: int, slots: Tensor, share: float = 1.0) -> None:
+        """With [K, W]. If they are only a `share` of the singer's audio, the slots that are there keep the rest."""
+        if share < 1 and self.is_filled[row]:
+            old, new, size = used_slots(self.slots[row]), used_slots(slots), len(slots)
+            new = evenly(new, min(len(new), max(round(share * size), size - len(old))))
+            slots = padded(torch.cat([evenly(old, min(len(old), size - len(new))), new]), size)
         self.slots[row], self.is_filled[row] = without_order(slots, self.bands), 1
 
     def shareable(self) -> Tensor:
@@ -158,7 +163,7 @@ def without_order(slots: Tensor, bands: int) -> Tensor:
     As they are written they come from the speech encoder, which marks each frame with its time and its neighbours.
     Slots that are so already come back as they are.
     """
-    used = (stored := slots.cpu())[stored[:, 0] > EMPTY / 2].double()
+    used = used_slots(slots.cpu()).double()
     shapes, keys = (each - each.mean(0) for each in (used[:, 1 : 1 + bands], used[:, 1 + bands :]))
     count = min(KEY_COMPONENTS, len(used) // SLOTS_PER_COMPONENT)
     components = torch.linalg.svd(shapes, full_matrices=False).U[:, :count]
@@ -167,6 +172,11 @@ def without_order(slots: Tensor, bands: int) -> Tensor:
         return slots
     used[:, 1 + bands :] -= unexplained
     return padded(used[shapes.sum(1).argsort()], len(slots)).to(slots)
+
+
+def used_slots(slots: Tensor) -> Tensor:
+    """[K, W] to [R, W], without the empty ones."""
+    return slots[slots[:, 0] > EMPTY / 2]
 
 
 def padded(used: Tensor, slots: int) -> Tensor:

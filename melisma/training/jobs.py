@@ -1,5 +1,6 @@
 """A training in a process of its own, which outlives whoever started it. All that is known of it lies in its run."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -13,21 +14,23 @@ import psutil
 from filelock import FileLock, Timeout
 
 from melisma.audio.reading import AUDIO_SUFFIXES
+from melisma.config import CardConfig
 from melisma.config.loader import configure
 from melisma.config.trees import Tree, merge
 from melisma.config.versions import CONFIG_FORMAT
-from melisma.formats.card import card_terms
-from melisma.formats.voice import is_voice, locate_voice
-from melisma.io.atomic import atomic
+from melisma.formats.voice import is_voice, load_bundle, locate_voice
+from melisma.io.atomic import atomic, rename
 from melisma.io.paths import real_path, remove
 from melisma.io.runs import claim_run
 from melisma.io.signals import STOP_FILE
 from melisma.io.text import plain_file_name, read_json, write_json
 from melisma.training.places import PROGRESS, RUN_FILES
+from melisma.training.svc.heritage import Heritage
 
 SETTINGS, TAKES = "job.json", "takes"
 PROCESS, CONSOLE, STOP = "logs/process.json", "logs/console.log", "logs/stop"
-EARLIER = "earlier-voice"  # from which a job that was given more takes goes on
+EARLIER = "earlier-voice"  # that the job goes on from. Those of the rounds before have a number after this name.
+LEARNT = "takes.json"  # in an earlier voice: the takes that it had
 # Someone is watching, so it reports, saves and previews often.
 WATCHED = {
     "train": {"log_every": 5, "save_minutes": 0.5},
@@ -51,39 +54,84 @@ class Job:
         self.run = run.absolute()
 
     @classmethod
-    def create(cls, run: Path, recordings: Sequence[Path], settings: Tree) -> "Job":
-        """The run gets its own copy of the recordings, so it can always be resumed."""
+    def create(cls, run: Path, recordings: Sequence[Path], settings: Tree, start: Path | None = None) -> "Job":
+        """The run gets its own copy of the recordings and of a voice to `start` from, so it can always be resumed."""
         configure(tree := merge(WATCHED, settings))
-        claim_run(run, [SETTINGS, TAKES])
-        (job := cls(run))._add(recordings)
-        write_json(run / SETTINGS, CONFIG_FORMAT.stamped(tree))
-        return job
+        with atomic(run) as scratch:
+            claim_run(scratch, [])
+            if start:
+                (scratch / EARLIER).mkdir()
+                load_bundle(start).copy_to(scratch / EARLIER)
+                Heritage.of_voice(scratch / EARLIER).save(scratch)
+            cls(scratch)._add(recordings, scratch / TAKES)
+            write_json(scratch / SETTINGS, CONFIG_FORMAT.stamped(tree))
+        return cls(run)
 
-    def extend(self, recordings: Sequence[Path], settings: Tree) -> None:
-        """Make ready to train on, with more recordings. A resumed run would keep its memory, and so not hear them all.
+    def extend(self, recordings: Sequence[Path], singer: str, settings: Tree) -> None:
+        """Make ready to train on, with more recordings of a `singer`.
 
-        So it starts anew from its voice as that is now, which can sing in the meantime.
+        A resumed run would keep its memory, and so not hear them all. So it starts anew from its voice as that is
+        now, which can sing in the meantime.
         """
-        tree = merge(CONFIG_FORMAT.upgrade(read_json(self.run / SETTINGS)), settings)
-        if is_voice(self.run):
-            with atomic(self.run / EARLIER) as scratch:
-                shutil.copytree(locate_voice(self.run), scratch)
-        if is_voice(self.run / EARLIER):
-            terms = card_terms(self.run / EARLIER)
-            card = {name: terms[name] for name in ("licence", "consent")}
-            tree = merge(tree, {"train": {"init_from": str(self.run / EARLIER)}, "card": card})
+        tree = merge(self._settings(), settings)
+        folders = {name: folder for folder, name in self._folders().items()}
+        if recordings and singer not in folders:
+            folders[singer] = f"singer-{len(folders) + 1}"
+            tree = merge(tree, {"data": {"singers": {folders[singer]: singer}}})
         configure(tree)
-        self._add(recordings)
+        if is_voice(self.run):
+            self._keep_voice()
+            tree["train"].pop("init_from", None)
         write_json(self.run / SETTINGS, CONFIG_FORMAT.stamped(tree))
+        self._add(recordings, self.run / TAKES / folders.get(singer, ""))
         for name in set(RUN_FILES) - {"cache"}:
             remove(self.run / name)
 
-    def _add(self, recordings: Sequence[Path]) -> None:
+    def earlier_voices(self) -> list[Path]:
+        """The oldest first."""
+        numbered = itertools.takewhile(Path.exists, (self.run / f"{EARLIER}-{n}" for n in itertools.count(1)))
+        return list(filter(is_voice, [*numbered, self.run / EARLIER]))
+
+    def restore(self, earlier: Path, run: Path) -> None:
+        """Make a finished job in `run` of an earlier voice, with the takes that it had. This one stays as it is."""
+        names = read_json(earlier / LEARNT)["takes"] if (earlier / LEARNT).is_file() else []
+        takes = [take for take in self.takes() if take.name in names]
+        with atomic(run) as scratch:
+            claim_run(scratch, [])
+            shutil.copytree(earlier, scratch / "voice", ignore=shutil.ignore_patterns(LEARNT))
+            for take in takes:
+                (copy := scratch / take.relative_to(self.run)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(take, copy)
+            (Heritage.of_run(self.run) if takes else Heritage.of_voice(earlier)).save(scratch)
+            shutil.copyfile(self.run / SETTINGS, scratch / SETTINGS)
+            write_json(scratch / PROGRESS, {"share_done": 1.0, "is_finished": True})
+
+    def takes(self) -> dict[Path, str]:
+        """With the singer of each, in the order in which they were added."""
+        folders = self._folders().items() if self.is_studios else ()
+        found = {file: singer for folder, singer in folders for file in (self.run / TAKES / folder).glob("[!.]*.*")}
+        return dict(sorted(found.items(), key=lambda each: each[0].name))
+
+    def _keep_voice(self) -> None:
+        if (self.run / EARLIER).exists():
+            rename(self.run / EARLIER, self.run / f"{EARLIER}-{len(list(self.run.glob(f'{EARLIER}-*'))) + 1}")
+        with atomic(self.run / EARLIER) as scratch:
+            shutil.copytree(locate_voice(self.run), scratch)
+            write_json(scratch / LEARNT, CONFIG_FORMAT.stamped({"takes": [take.name for take in self.takes()]}))
+
+    def _add(self, recordings: Sequence[Path], folder: Path) -> None:
         (self.run / TAKES).mkdir(exist_ok=True)
-        for number, file in enumerate(recordings, 1 + len(list((self.run / TAKES).iterdir()))):
+        for number, file in enumerate(recordings, 1 + len(self.takes())):
             suffix = file.suffix if file.suffix.lower() in AUDIO_SUFFIXES else ".wav"  # its bytes tell its format
-            with atomic(self.run / TAKES / f"{number:03} {plain_file_name(file.stem)}{suffix}") as scratch:
+            with atomic(folder / f"{number:03} {plain_file_name(file.stem)}{suffix}") as scratch:
                 shutil.copyfile(file, scratch)
+
+    def _settings(self) -> Tree:
+        return CONFIG_FORMAT.upgrade(read_json(self.run / SETTINGS))
+
+    def _folders(self) -> dict[str, str]:
+        """The singer of each folder of takes. The first singer's lie in `takes` itself."""
+        return {"": self.singer} | self._settings().get("data", {}).get("singers", {})
 
     @property
     def is_studios(self) -> bool:
@@ -96,11 +144,24 @@ class Job:
 
     @property
     def singer(self) -> str:
-        return str(read_json(self.run / SETTINGS).get("data", {}).get("singer"))
+        return str(self._settings().get("data", {}).get("singer"))
+
+    @property
+    def terms(self) -> dict[str, str]:
+        """For the card of the voice that it is to make."""
+        return vars(CardConfig()) | self._settings().get("card", {})
+
+    @property
+    def separates(self) -> bool:
+        """Whether its takes are full songs."""
+        return self.is_studios and bool(self._settings().get("data", {}).get("separate"))
 
     def start(self) -> None:
         """Or resume."""
-        arguments = ["train", self.run / TAKES, "--config", self.run / SETTINGS, "--out", self.run]
+        arguments = ["train", self.run / TAKES, "--config", self.run / SETTINGS]
+        if is_voice(self.run / EARLIER) and not is_voice(self.run):
+            arguments += ["--from", self.run / EARLIER]
+        arguments += ["--out", self.run]
         (self.run / "logs").mkdir(exist_ok=True)
         (self.run / STOP).unlink(missing_ok=True)
         with (self.run / CONSOLE).open("wb") as console:

@@ -29,7 +29,7 @@ LEFT_OPEN = {
     "sampling": ("contrast",),
     "train": ("init_from", "base_lr_ratio"),
 }
-SOURCE = {"data": dict.fromkeys(["recordings", "singer", "collections", "layouts", "separate"])}
+SOURCE = {"data": dict.fromkeys(["recordings", "singer", "singers", "collections", "layouts", "separate"])}
 
 
 @dataclasses.dataclass(frozen=True)

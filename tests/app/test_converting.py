@@ -14,6 +14,7 @@ from melisma import MelismaError, Voice
 from melisma.app import Limits, options
 from melisma.app.converting import ConvertTab
 from melisma.app.library import Library
+from melisma.app.managing import VoicesTab
 from melisma.app.media import Media
 from melisma.app.songs import Shelf
 from melisma.app.studio import Studio
@@ -27,7 +28,23 @@ def tab_of(library, scratch):
     """With its controls' values as the page starts."""
     with gr.Blocks():
         tab = ConvertTab(Studio(library, Limits(), scratch, Media(), can_manage=True), None)
-    return tab, {control: control.value for control in [tab.songs, *tab.controls.values()]}
+    return tab, {control: control.value for control in tab.inputs} | {tab.others: [], tab.shown_song: ""}
+
+
+def applied(data, updates):
+    """The page's values once it has had these updates."""
+    values = {
+        control: each.get("value", data[control]) if isinstance(each, dict) else each
+        for control, each in updates.items()
+        if control in data
+    }
+    return data | values
+
+
+def converted(tab, data, progress=lambda share, words: None):
+    """The status, and the results on show."""
+    status = tab.convert(data, VISITOR, progress)[tab.status]
+    return status, tab.finish(data[tab.shown_song], data[tab.others], VISITOR)[1]
 
 
 @pytest.mark.parametrize("is_cut_off", [False, True])
@@ -49,12 +66,13 @@ def test_a_download_is_named_and_one_that_fails_can_be_tried_again(is_cut_off, m
     Voice.load("base")  # so that the real copy is there
     tab, data = tab_of(Library({}, tmp_path), tmp_path / "scratch")
     monkeypatch.setattr("huggingface_hub.snapshot_download", broken)
-    failed = tab.convert_example(data, VISITOR, lambda share, words: said.append(words))
+    data = applied(data, tab.open_example(data, VISITOR))
+    status, _ = converted(tab, data, lambda share, words: said.append(words))
     assert "Downloading openai/whisper-base, a speech encoder of 290 MB" in said[-1]
-    assert "could not be downloaded" in failed[tab.status]
-    assert failed[tab.status].count("<p ") == 1
+    assert "could not be downloaded" in status
+    assert status.count("<p ") == 1
     monkeypatch.setattr("huggingface_hub.snapshot_download", mended)
-    assert "Download the lead" in tab.convert_example(data, VISITOR, lambda share, words: None)[tab.results]
+    assert "Download the lead" in converted(tab, data)[1]
 
 
 def test_a_full_song_is_separated_and_mixed_again(voice, monkeypatch, tmp_path):
@@ -67,8 +85,8 @@ def test_a_full_song_is_separated_and_mixed_again(voice, monkeypatch, tmp_path):
     monkeypatch.setattr("demucs.apply.apply_model", middle)
     band, (tab, data) = vowel(110, 3), tab_of(Library({"own": Voice.load(voice.folder)}), tmp_path / "scratch")
     song = write(tmp_path / "song.wav", phrase(1)[:, None] + np.outer(band, [1, -1]), subtype="FLOAT")
-    data |= {tab.songs: tab.add_files([str(song)], VISITOR)[tab.songs]["value"], tab.controls["separate"]: True}
-    assert "Download the mix" in tab.convert(data, VISITOR, lambda share, words: None)[tab.results]
+    data = applied(data, tab.add_files(data | {tab.files: [str(song)]}, VISITOR)) | {tab.controls["separate"]: True}
+    assert "Download the mix" in converted(tab, data)[1]
     (mix,) = (tmp_path / "scratch").rglob("*.mix.wav")
     assert db(soundfile.read(mix)[0] @ [0.5, -0.5] - band) < db(band) - 20
     assert tab.studio.shelf(SimpleNamespace(session_hash="another")).songs() == {}
@@ -114,3 +132,32 @@ def test_a_song_is_kept_once_and_a_damaged_or_newer_one_hides_no_other(tmp_path)
     with pytest.raises(MelismaError, match="limit of"):
         shelf.add(song, 0.01, "too long")
     assert len(list(shelf.folder.iterdir())) == 3
+
+
+def test_a_further_song_keeps_what_suits_only_itself():
+    shown = options.BLANK | {"backing": "a.wav", "sections": "0 1 alto", "reverb": 0.5, "separate": True}
+    own = options.BLANK | {"backing": "b.wav", "key": "D-major", "reverb": 0.1}
+    assert options.in_batch(shown, own) == own | {"reverb": 0.5}
+    assert options.in_batch(shown, {}) == options.BLANK | {"reverb": 0.5, "separate": True}
+    assert options.in_batch(shown | {"shared": True}, {}) == shown | {"shared": True}
+
+
+def test_a_sample_is_sung_where_a_gpu_is_lent(voice, tmp_path):
+    lent = []
+
+    def on_gpu(function):
+        return lambda *arguments: (lent.append(arguments[0]), function(*arguments))
+
+    with gr.Blocks():
+        tab = VoicesTab(Studio(Library({"own": voice}), Limits(), tmp_path, Media(), can_manage=False), on_gpu)
+    assert tab.sing_sample("named/own") == ""
+    assert (lent, len(list(tmp_path.rglob("sample.wav")))) == (["named/own"], 1)
+
+
+def test_each_singer_of_a_result_is_held_to_their_own_range(voice, tmp_path):
+    tab, data = tab_of(Library({"own": voice}), tmp_path / "scratch")
+    song = write(tmp_path / "song.wav", phrase(1, 6))
+    data = applied(data, tab.add_files(data | {tab.files: [str(song)]}, VISITOR))
+    results = converted(tab, data | {tab.controls["singer"]: "baritone", tab.controls["sections"]: "0 2 alto"})[1]
+    assert "Sung as alto, shifted by +12 semitones. Sung as baritone, with no shift.</p>" in results
+    assert "range of" not in results

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import time
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from melisma import MelismaError, Voice
 from melisma.app.library import Library
 from melisma.formats.archive import pack_voice, unpack_voice
 from melisma.formats.info import voice_info
+from melisma.formats.provenance import read_provenance, write_provenance
 from melisma.io.text import plain_file_name, write_json
 from melisma.training.jobs import Job
 from melisma.training.svc.starting import FROM_VOICE
@@ -111,7 +113,7 @@ def test_a_job_stops_resumes_and_takes_more_and_a_second_one_is_refused(recordin
     with pytest.raises(MelismaError, match=r"One voice trains at a time, and \.\./x; \${y} is training"):
         library.train(takes, settings)
     with pytest.raises(MelismaError, match="Stop it first"):
-        library.remove(key)
+        library.remove(key, library.entry(key).version)
     assert wait_for(job, lambda status: status.state == "training").seconds_left > 0
     job.stop()
     stopped = wait_for(job, lambda status: status.state == "stopped")
@@ -120,7 +122,7 @@ def test_a_job_stops_resumes_and_takes_more_and_a_second_one_is_refused(recordin
     assert wait_for(job, lambda status: status.state == "finished").preview.is_file()
     assert "Resuming from step" in (job.run / "logs/console.log").read_text()
     assert library.voice(key).singers == ["../x; ${y}"]
-    assert list((tmp_path / "runs").iterdir()) == [job.run]
+    assert list(tmp_path.glob("runs/[!.]*")) == [job.run]
     assert library.entry(key).state() == "too little data"
     short, few = library.entry(key).warnings()
     assert "needs at least 20 s" in short
@@ -128,13 +130,65 @@ def test_a_job_stops_resumes_and_takes_more_and_a_second_one_is_refused(recordin
 
     before, more = library.entry(key).config().singers[0].minutes, write(tmp_path / "more.wav", phrase(9, 22, "alto"))
     library.rename(key, "Ada")
-    assert library.train_on(key, [more], {"train": {"max_steps": 3}}) == key
+    (entry_singer,), first = library.entry(key).singers, (job.run / "voice/model.safetensors").read_bytes()
+    assert library.train_on(key, [more], entry_singer, "", {"train": {"max_steps": 3}}) == key
     assert library.voice(key).singers  # it sings in the meantime
     wait_for(job, lambda status: status.state == "finished")
     entry = library.entry(key)
     assert (entry.title, len(entry.takes), entry.state()) == ("Ada", 5, "ready, with a warning")
     assert 60 * (entry.config().singers[0].minutes - before) == pytest.approx(22, abs=3)
     assert voice_info(entry.folder)["training"]["started_from"] == FROM_VOICE
+
+    library.train_on(key, [], None, "", {"train": {"max_steps": 1}})
+    wait_for(job, lambda status: status.state == "finished")
+    assert len(library.entry(key).earlier_voices) == 2
+    back = library.entry(library.bring_back(key, 0))
+    assert (back.title, len(back.takes), back.status().state) == ("Ada, round 1", 4, "finished")
+    assert (back.folder / "model.safetensors").read_bytes() == first
+
+
+def test_a_name_is_never_used_twice_and_only_what_was_asked_about_is_removed(archive, tmp_path):
+    library = Library({}, tmp_path)
+    shutil.copytree(RELEASED, tmp_path / "runs/imported-1")  # as an earlier release made it
+    asked = library.entry("./runs/imported-1").version
+    os.utime(tmp_path / "runs/imported-1/voice/model.safetensors", (0, 0))
+    with pytest.raises(MelismaError, match="has changed after you were asked"):
+        library.remove("./runs/imported-1", asked)
+    library.remove("./runs/imported-1", library.entry("./runs/imported-1").version)
+    assert Library({}, tmp_path).add(archive) == "./runs/imported-2"
+    shutil.rmtree(tmp_path / "runs/imported-2")
+    assert Library({}, tmp_path).add(archive) == "./runs/imported-3"
+
+
+@pytest.mark.slow
+def test_a_job_holds_what_it_needs_and_its_card_stays_true(run, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    start = shutil.copytree(run / "voice", home / "start")
+    spoilt = "1 of its 8 takes have instruments."
+    write_provenance(start, replace(read_provenance(start), warnings=(spoilt, "It had 4 steps of training.")))
+    alto, baritone = (before := voice_info(start))["singers"]
+    library, settings = Library({}, home), {"train": {"max_steps": 2, "batch_size": 2}}
+    high = write(tmp_path / "high.wav", phrase(3, 6, "alto"))
+    key = library.train_on("./start", [high], "baritone", "Bo agreed.", settings)
+    (job := library.entry(key).job).stop()
+    wait_for(job, lambda status: status.state in {"stopped", "finished"})
+    shutil.rmtree(start)
+    library = Library({}, home.rename(tmp_path / "moved"))
+    library.resume(key)
+    wait_for(job := library.entry(key).job, lambda status: status.state == "finished")
+    library.train_on(key, [write(tmp_path / "more.wav", phrase(4, 7, "alto"))], "alto", "Al too.", settings)
+    wait_for(job, lambda status: status.state == "finished")
+
+    after = voice_info(job.run)
+    assert [
+        60 * (new["minutes"] - old["minutes"]) for old, new in zip(before["singers"], after["singers"], strict=True)
+    ] == pytest.approx([7, 6], abs=1.5)
+    assert [each["files"] for each in after["singers"]] == [alto["files"] + 1, baritone["files"] + 1]
+    assert baritone["median_hz"] < after["singers"][1]["median_hz"] < 1.5 * baritone["median_hz"]
+    assert after["warnings"][0] == f"Of the voice that it was built on: {spoilt}"
+    assert len(after["warnings"]) == 2
+    assert after["consent"].endswith("For later takes of baritone: Bo agreed. For later takes of alto: Al too.")
+    assert str(tmp_path) not in (job.run / "job.json").read_text()
 
 
 @pytest.mark.parametrize(

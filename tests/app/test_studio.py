@@ -1,67 +1,40 @@
 """`melisma app` in an empty folder, driven in a browser as a musician would."""
 
 import json
-import shutil
 import zipfile
 
 import numpy as np
 import psutil
 import pytest
 import soundfile
-from browsing import DESKTOP, MARKUP, choose, download, give, no_toasts, press, record, serving, upload, visiting
-from helpers import BIN, RATE, ROOT, free_port, noise, phrase, vowel, write
+from browsing import (
+    DESKTOP,
+    MARKUP,
+    RELEASED,
+    add_song,
+    choose,
+    convert,
+    download,
+    give,
+    press,
+    record,
+    start_training,
+    studio,
+    upload,
+    visiting,
+)
+from helpers import RATE, noise, phrase, vowel, write
 from playwright.sync_api import expect
 
 from melisma.formats.archive import pack_voice
 from melisma.formats.preset import load_preset, save_preset
 
-RELEASED = ROOT / "tests/compat/released/run"
 PLAYER = """() => {
     const player = document.querySelector("melisma-compare"), { source, level } = player.voice ?? {};
     const samples = source?.buffer.getChannelData(0) ?? [];
     const power = samples.reduce((sum, each) => sum + each * each, 0) / samples.length;
     return { position: player.position, first: samples[30000], db: 10 * Math.log10(power * level?.gain.value ** 2) };
 }"""
-
-
-def studio(home, scratch):
-    return serving([BIN / "melisma", "app", "--port", port := free_port()], port, scratch, cwd=home)
-
-
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    home = tmp_path_factory.mktemp("home")
-    with studio(home, tmp_path_factory.mktemp("studio") / "scratch") as (address, _):
-        yield address, home
-
-
-@pytest.fixture
-def page(served):
-    """With nothing left of the tests before."""
-    shutil.rmtree(served[1] / "runs", ignore_errors=True)
-    with visiting(served[0], DESKTOP) as page:
-        yield page
-        no_toasts(page)
-
-
-@pytest.fixture
-def released(served, page):
-    """A voice of two singers, which has no memory, is the chosen one."""
-    shutil.copytree(RELEASED, served[1] / "runs/old")
-    page.reload()
-    expect(page.get_by_label("Singer", exact=True)).to_have_value("alto")
-
-
-def add_song(page, file):
-    give(page, "source", file)
-    expect(page.locator(".song h3")).to_contain_text(file.stem)
-
-
-def convert(page, results):
-    press(page, "Convert")
-    expect(page.locator(".result")).to_have_count(results)
-    expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
-    return page.locator(".result").first
 
 
 def test_one_click_gives_a_phrase_to_hear_and_to_compare_with_its_source(page):
@@ -128,7 +101,7 @@ def test_a_preset_fills_the_controls_and_an_arrangement_gives_stems_and_a_mix(pa
     result = convert(page, 1)
     expect(result).to_contain_text("with the shift it is in D-major")
     files = {name: download(page, result.locator(f".{name}")) for name in ("harmony-1", "double-1", "mix")}
-    assert files["mix"].suggested_filename == "song - baritone - +2.mix.wav"
+    assert files["mix"].suggested_filename == "song - baritone - +2, alto - +2.mix.wav"
     assert [soundfile.read(each.path())[0].shape for each in files.values()] == [(3 * RATE,)] * 2 + [(4 * RATE, 2)]
     assert page.locator(".roll:visible .harmony rect").count() > 2
     (saved,) = served[1].glob("runs/.songs/*/results/*/song*.json")
@@ -173,14 +146,6 @@ def test_a_voice_is_imported_heard_renamed_packed_and_removed(page, served, tmp_
     press(page, "Remove it for good")
     expect(page.locator("#voices")).not_to_contain_text(MARKUP)
     assert not (served[1] / "runs/imported-1").exists()
-
-
-def start_training(page, name, *takes):
-    press(page, "Make a voice", "tab")
-    upload(page, "recordings", *takes)
-    page.get_by_label("Singer's name").fill(name)
-    page.get_by_label("Consent").fill("It is my own voice.")
-    press(page, "Train")
 
 
 def test_each_voice_shows_its_own_state(page, served, tmp_path):

@@ -14,6 +14,7 @@ from throats import band_levels_db
 
 from melisma import Voice
 from melisma.cli import main
+from melisma.config.conversion import Settings
 from melisma.dsp.seeds import Stream, noise_at
 from melisma.inference.chain import Block, Timing
 from melisma.inference.stages import AcousticStage
@@ -41,8 +42,9 @@ def example(exported):
 def test_its_mel_equals_torchs_from_the_same_noise(frames, voice, example):
     audio = np.resize(phrase(3, 4)[RATE // 2 :], frames * 512)
     melody, rest = voice.extractor.pitch(audio).shifted(3), np.zeros(frames, np.float32)
-    request = voice.request({"alto": 0.7, "baritone": 0.3}, contrast=0.3, steps=2, seed=5)
-    stage = AcousticStage(voice.extractor.mel, voice.model, request, Timing.of_file(voice.config.features.mel))
+    performer = voice.arrangement(Settings(singer={"alto": 0.7, "baritone": 0.3}, contrast=0.3, steps=2, seed=5)).lead
+    request = performer.request
+    stage = AcousticStage(voice.extractor.mel, performer, Timing.of_file(voice.config.features.mel))
     block = Block(0, frames, melody.pitch.numpy(), melody.voiced.numpy(), rest + 1, rest, 0.1, 0.1, RATE / 2)
     content = voice.extractor.content(audio).numpy()
     wanted = stage.process(

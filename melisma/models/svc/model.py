@@ -94,15 +94,15 @@ class SVCModel(nn.Module):
         return replace(record, memory=slots[:, None], shares=torch.ones_like(mean_spectrum[:, :1]))
 
     @torch.no_grad()
-    def remember(self, row: int, frames: ReferenceFrames) -> None:
-        """Fill a singer's memory from a batch of one."""
+    def remember(self, row: int, frames: ReferenceFrames, share: float = 1.0) -> None:
+        """Fill a singer's memory from a batch of one, which is that `share` of all the audio that they are known by."""
         recall, head, centring = self.encoder.recall, self.encoder.head, self.centring
         assert recall is not None
         assert head is not None
         assert centring is not None
         assert self.memories is not None
         slots = recall.remember(frames, head.mean[row, None], centring.mean[row, None])[0]
-        self.memories.fill(row, sampled(slots, self.memories.slots.shape[1]))
+        self.memories.fill(row, sampled(slots, self.memories.slots.shape[1]), share)
 
     def shareable_weights(self) -> dict[str, Tensor]:
         """What a voice's file holds."""

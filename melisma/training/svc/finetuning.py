@@ -1,34 +1,12 @@
 """Starting from existing weights."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 
 import torch
 from torch import nn
 
-from melisma.data.singers import Singer
 from melisma.models.svc.model import SVCModel
 from melisma.modules.singers import SingerRecord, SingerTable
-
-
-def joined_singers(old: Sequence[Singer], recorded: Sequence[Singer], is_counted: bool = False) -> list[Singer]:
-    """The old singers in their rows, then the new. One with new recordings has the range of both sets of recordings.
-
-    The minutes add up, unless the old figure `is_counted` with these recordings already.
-    """
-    singers = {singer.name: singer for singer in old}
-    for singer in recorded:
-        known = singers.get(singer.name)
-        singers[singer.name] = singer
-        if known and known != singer:  # the very same figures are those of the same recordings
-            singers[singer.name] = replace(
-                singer,
-                low_hz=min(known.low_hz, singer.low_hz),
-                high_hz=max(known.high_hz, singer.high_hz),
-                bandwidth_hz=max(known.bandwidth_hz, singer.bandwidth_hz),
-                minutes=max(known.minutes, singer.minutes) if is_counted else known.minutes + singer.minutes,
-            )
-    return list(singers.values())
 
 
 def inherit_weights(model: nn.Module, base: nn.Module) -> None:

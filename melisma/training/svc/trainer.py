@@ -47,7 +47,8 @@ from melisma.training.places import SCRATCH
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.collator import Collator, Loaded, ReferenceSampler, by_length
 from melisma.training.svc.drift import DriftMonitor
-from melisma.training.svc.finetuning import inherit_base, inherit_weights, joined_singers
+from melisma.training.svc.finetuning import inherit_base, inherit_weights
+from melisma.training.svc.heritage import Heritage
 from melisma.training.svc.starting import (
     FROM_BASE,
     FROM_VOICE,
@@ -122,13 +123,8 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             clips = itertools.chain(*self.corpus.train.values(), *self.corpus.valid.values())
             self.singers, references = [average_singer(self.corpus.singers)], ReferenceSampler(clips)
         else:
-            inherited = self.base.config.singers if self.base and self.start.origin == FROM_VOICE else ()
-            # A voice that lies within this run was learnt from these recordings, or some of them.
-            is_counted = bool(self.base and self.base.folder.absolute().is_relative_to(self.folder.path.absolute()))
-            self.singers, references = (
-                joined_singers(inherited, self.corpus.singers, is_counted or self.start.is_own),
-                None,
-            )
+            known = self.base.config.singers if self.base and self.start.origin == FROM_VOICE else ()
+            self.singers, references = self.heritage.all_singers(known, self.corpus.singers), None
             self.keeps_start = any(singer.name not in self.corpus.train for singer in self.singers)
         if self.is_from_base_model:
             audio_minutes = sum(singer.minutes for singer in self.corpus.singers)
@@ -142,6 +138,20 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             "content encoder weights": [encoder.fingerprint for encoder in self.extractor.encoders],
         }
 
+    @cached_property
+    def heritage(self) -> Heritage:
+        """A voice that lies within this run was learnt from the run's recordings, and from the heritage in the run."""
+        run = self.folder.path
+        if not self.base or self.start.origin != FROM_VOICE:
+            return Heritage()
+        if self.start.is_own or self.base.folder.absolute().is_relative_to(run.absolute()):
+            heritage = Heritage.of_run(self.resolution.earlier or run)
+        else:
+            heritage = Heritage.of_voice(self.base.folder)
+        if self.group.is_main:
+            heritage.save(run)
+        return heritage
+
     def apply_changes(self, changed: dict[str, Any]) -> None:
         """Terms that are typed anew go into the card. Those that are only repeated leave its owner's edits alone."""
         terms = {key.removeprefix("card."): value for key, value in changed.items() if key.startswith("card.")}
@@ -154,17 +164,18 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
     def build_model(self) -> SVCModel:
         """With the data's statistics, and the weights of the voice being fine-tuned if there is one."""
         model = self.voice_config().build_model().to(self.group.device)
-        clips = [self.corpus.train.get(singer.name, []) for singer in self.singers]
-        model.set_statistics(mel_statistics(clips, self.config.features.mel))
+        by_singer = [self.corpus.train.get(singer.name, []) for singer in self.singers]
+        model.set_statistics(mel_statistics(by_singer, self.config.features.mel))
         if model.centring and not model.reference:
             for name, references in zip(self.corpus.train, self.sampler.references, strict=True):
                 model.centring.mean[self.loader.rows[name]] = (
                     self.loader.mean_content(references).mean(0).to(self.group.device)
                 )
         self._inherit(model)
-        for name, own in self.corpus.train.items():
-            if model.memories and not model.memories.is_filled[row := self.loader.rows[name]]:
-                model.remember(row, self._frames(clips_from_all_over(own, SLOT_PERIOD * model.memories.slots.shape[1])))
+        for recorded in self.corpus.singers if model.memories else ():
+            row, frames = self.loader.rows[recorded.name], SLOT_PERIOD * (self.config.model.memory.slots or 0)
+            clips = clips_from_all_over(self.corpus.train[recorded.name], frames)
+            model.remember(row, self._frames(clips), recorded.minutes / self.singers[row].minutes)
         return model
 
     def _inherit(self, model: SVCModel) -> None:
@@ -261,6 +272,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
 
     def _warnings(self) -> Iterator[str]:
         """They travel with the voice, so they name no file."""
+        yield from self.heritage.warnings
         if spoilt := spoilt_files(file_notes(self.corpus.takes)):
             yield (
                 f"{len(spoilt)} of its {len(self.corpus.takes)} takes have instruments, other voices or reverb, which "
@@ -272,13 +284,18 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
     @cached_property
     def _singer_data(self) -> dict[str, SingerData]:
         """With that of the voice being fine-tuned. A singer who has ever sung is not taken for a speaker."""
-        earlier = read_provenance(self.base.folder) if self.base and not self.is_from_base_model else None
-        data = dict(earlier.singers) if earlier else {}
-        for name, clips in () if self.config.model.is_base else self.corpus.train.items():
+        known = read_provenance(self.base.folder) if self.base and not self.is_from_base_model else None
+        data = (known.singers if known else {}) | self.heritage.data
+        for singer in () if self.config.model.is_base else self.corpus.singers:
+            clips = self.corpus.train[singer.name]
             some = np.concatenate([np.append(clip.pitch(), 0) for clip in clips[:: len(clips) // JUDGED_CLIPS + 1]])
             share = round(held_share(some, self.config.features.mel.frame_rate), 3)
-            files = sum(take.recording.singer == name and bool(take.clips) for take in self.corpus.takes)
-            data[name] = SingerData(files, max(share, data[name].held_share if name in data else 0))
+            files = sum(take.recording.singer == singer.name and bool(take.clips) for take in self.corpus.takes)
+            if self.heritage.learnt_before(singer):
+                before = data.get(singer.name, SingerData(0, 0))
+                files = before.files + files if before.files else 0  # which stands for an unknown number
+                share = max(share, before.held_share)
+            data[singer.name] = SingerData(files, share)
         return data
 
     def before_training(self) -> None:
