@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from melisma.inference.voice import Voice
 
 __all__ = ["MelismaError", "Voice"]
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 
 limit_spinning()
 

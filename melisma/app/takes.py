@@ -92,7 +92,7 @@ class TakesBox:
     def __init__(self, studio: Studio, name: str, voice: gr.Textbox, next_step: str) -> None:
         """`voice` holds the key of the voice that they wait for, which is empty for a new one."""
         self.studio, self._next_step = studio, next_step
-        self.files = gr.File(label="Takes", file_count="multiple", height=150, elem_id=name)
+        self.files = gr.File(label="Takes", file_count="multiple", height=220, elem_id=name)
         with gr.Accordion("Or record one", open=False):
             self._recording = gr.Audio(show_label=False, type="filepath", sources=["microphone"], buttons=[])
         self.note = note(name)

@@ -156,8 +156,8 @@ def test_a_sample_is_sung_where_a_gpu_is_lent(voice, tmp_path):
 
 def test_each_singer_of_a_result_is_held_to_their_own_range(voice, tmp_path):
     tab, data = tab_of(Library({"own": voice}), tmp_path / "scratch")
-    song = write(tmp_path / "song.wav", phrase(1, 6))
+    song = write(tmp_path / "song.wav", np.tile(phrase(6), 2))
     data = applied(data, tab.add_files(data | {tab.files: [str(song)]}, VISITOR))
-    results = converted(tab, data | {tab.controls["singer"]: "baritone", tab.controls["sections"]: "0 2 alto"})[1]
+    results = converted(tab, data | {tab.controls["singer"]: "baritone", tab.controls["sections"]: "0 3 alto"})[1]
     assert "Sung as alto, shifted by +12 semitones. Sung as baritone, with no shift.</p>" in results
     assert "range of" not in results

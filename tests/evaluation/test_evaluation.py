@@ -2,6 +2,7 @@ import csv
 import itertools
 import json
 import math
+import re
 import shutil
 from collections import defaultdict
 
@@ -19,6 +20,7 @@ from hypothesis import strategies as st
 from melisma.asr import ctc
 from melisma.asr.error_rates import error_rates
 from melisma.asr.lyrics import lyrics_beside
+from melisma.asr.recognizers import Transcript
 from melisma.evaluation import signals
 from melisma.evaluation.comparison import paired_difference
 from melisma.evaluation.pretrained import NotMeasured, SpeakerEncoder, if_available, load_speaker_model
@@ -196,6 +198,30 @@ def test_a_voice_a_base_and_a_folder_of_outputs_are_compared(cli, run, recording
     assert str(wanted) in page
     assert str(wanted) in said
     assert "neither a voice nor" in cli("evaluate", recordings, tmp_path / "in", *options, succeeds=False)
+
+
+def test_a_difference_of_error_rates_is_the_difference_of_the_rates_shown(
+    cli, run, recordings, tiny, monkeypatch, tmp_path
+):
+    """A short line that a recogniser loops on has an error rate far above 1, and must weigh as little as it is long."""
+    for name, lyrics in {"short": "la", "long": "la " * 30}.items():
+        write(tmp_path / f"in/{name}.wav", phrase(41, 2) + noise(2, 0.05))
+        (tmp_path / f"in/{name}.txt").write_text(lyrics)
+    texts = itertools.cycle(["lo " * 9, "la", "la la", "li " * 20, "la " * 5])
+    monkeypatch.setattr(
+        "melisma.asr.recognizers.WhisperRecognizer.transcribe", lambda *given: Transcript(next(texts), "en")
+    )
+    cli("train", recordings, "--out", tmp_path / "brief", *tiny)
+    options = ["--singer=alto", "--speaker-model=none", "--recognizer=openai/whisper-tiny", "-o", tmp_path / "out"]
+    said = cli("evaluate", run, tmp_path / "brief", tmp_path / "in", *options)
+    summary, _, _ = read_report(tmp_path / "out")
+    first, second = (each["converted"] for each in summary["voices"].values())
+    for rate in ("cer", "wer"):
+        assert summary["differences"]["brief"][rate]["mean"] == pytest.approx(second[rate] - first[rate], abs=1e-3)
+        assert abs(second[rate] - first[rate]) > 0.1
+    assert "It had 2 steps of training" in next(line for line in said.splitlines() if line.startswith("brief: "))
+    assert "the audio" not in said
+    assert re.search(r"Warning: .*short\.wav", said)
 
 
 def test_a_singers_own_waveform_never_helps_to_rebuild_it(cli, run, tmp_path):

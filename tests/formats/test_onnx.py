@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import subprocess
 import sys
 
 import numpy as np
@@ -91,6 +92,24 @@ def test_the_streaming_example_sings_as_a_stream_where_there_is_no_torch(rate, e
     wanted = stream.process(np.pad(song, (0, stream.latency)))[stream.latency :]
     assert db(made - wanted) < db(wanted) - (30 if rate == RATE else 15) < db(song - wanted) - 12
     assert f"the latency is {stream.latency} samples" in (exported / "STREAMING.md").read_text()
+
+
+@pytest.mark.parametrize("script", ["convert.py", "stream.py"])
+@pytest.mark.parametrize(
+    ("words", "cause"), [(["out.mp3"], "must end in .wav"), (["out.wav", "--shift", "nan"], "not nan")]
+)
+def test_the_examples_refuse_another_format_and_a_shift_that_is_no_number(script, words, cause, exported, tmp_path):
+    command = [
+        sys.executable,
+        "-B",
+        exported / script,
+        write(tmp_path / "in.wav", phrase(1, 1)),
+        *words,
+        "--singer",
+        "alto",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, cause in done.stderr, list(tmp_path.glob("out.*"))) == (2, True, [])
 
 
 def test_the_page_on_streaming_names_every_input_and_output(exported):

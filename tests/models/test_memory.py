@@ -1,5 +1,6 @@
 """The envelope, a singer's memory, and the layers that read it."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -120,3 +121,14 @@ def test_padding_changes_nothing(model):
     alone, longer = random_batch([20]), random_batch([20, 50])
     first, both = (sung(model, model.singer(batch.singer), batch) for batch in (alone, longer))
     torch.testing.assert_close(both[0, :20], first[0], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "share", "kept"), [(16, 16, 0.25, (12, 4)), (3, 16, 0.5, (3, 13)), (16, 5, 1, (0, 5))]
+)
+def test_new_recordings_get_their_share_of_a_memory(model, old, new, share, kept):
+    table = copy.deepcopy(model.memories)
+    for count, mark, part in ((old, -1.0, 1), (new, 1.0, share)):
+        slots = torch.full((count, table.slots.shape[2]), mark)
+        table.fill(0, padded(slots, 16), part)
+    assert tuple(int((table.slots[0, :, 1] == mark).sum()) for mark in (-1, 1)) == kept

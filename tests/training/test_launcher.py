@@ -50,6 +50,15 @@ def test_launched_processes_share_the_cores_unless_the_user_chose(unset, tmp_pat
     assert [int(count) for count in re.findall(r"<(\d+) threads>", output)] == threads
 
 
+def test_the_slurm_script_hands_its_cores_on_to_srun(tmp_path):
+    for name, body in {"srun": 'echo "$@"', "scontrol": "echo first"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm = {"SLURM_CPUS_PER_TASK": 32, "SLURM_JOB_NODELIST": "first", "SLURM_NNODES": 1, "SLURM_JOB_ID": 7}
+    command = ["bash", "egs/svc/train.slurm", "recordings", "run"]
+    assert finish(start(command, PATH=f"{tmp_path}:{os.environ['PATH']}", **slurm)).startswith("--cpus-per-task 32 ")
+
+
 def test_a_run_takes_the_threads_that_slurm_gave_it(unset, tmp_path, said, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
