@@ -16,7 +16,7 @@ from melisma.data.synthetic import SINGERS, sing
 from melisma.dsp.mel import MelTransform
 from melisma.features.pitch import PitchTracker
 from melisma.formats.vocoder_choice import build_vocoder
-from melisma.inference.chain import WINDOW_SECONDS
+from melisma.inference.windows import WINDOW_SECONDS
 from melisma.io.devices import pick_device
 
 TIMED_SECONDS = 3.0  # of repeats, for a vocoder that is quick enough

@@ -9,7 +9,7 @@ if [[ ${1:-} == --all ]]; then
   selection=(-m "")
   shift
 fi
-bin/setup.sh app,dev,live,onnx,praat,separate,wandb
+bin/setup.sh app,dev,live,praat,separate,wandb
 export PATH="$PWD/.venv/bin:$PATH"
 
 # From Debian's or Ubuntu's packages, if that needs no password.

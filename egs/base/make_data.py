@@ -25,7 +25,7 @@ from melisma.audio.writing import write_audio
 from melisma.config import FeatureConfig
 from melisma.data import synthetic
 from melisma.data.splits import choose_held_out
-from melisma.dsp.psola import PitchShifter
+from melisma.dsp.psola import shift_pitch
 from melisma.dsp.stretch import stretched
 from melisma.errors import AudioError
 from melisma.features.pitch import PitchTracker
@@ -63,8 +63,7 @@ def sung(audio: np.ndarray, rise: float, rng: np.random.Generator) -> np.ndarray
     notes = gaussian_filter1d(1.0 * rng.integers(-NOTE_SEMITONES, NOTE_SEMITONES + 1, len(frames))[note], 2)
     vibrato = rng.uniform(0, VIBRATO_SEMITONES) * np.sin(2 * np.pi * rng.uniform(*VIBRATO_HZ) * time)
     shift = np.median(own[voiced] if voiced.any() else own) + rise + notes + vibrato - median_filter(own, 5)
-    shifter = PitchShifter(MEL, FEATURES.pitch.low_hz)
-    return shifter(audio, 2 ** (own / 12), voiced, 2 ** (shift.clip(-3, 19) / 12))[shifter.latency :]
+    return shift_pitch(audio, 2 ** (own / 12), voiced, 2 ** (shift.clip(-3, 19) / 12), MEL)
 
 
 def write_speaker(out: Path, held_out: set[str], speaker: Path) -> None:

@@ -12,7 +12,7 @@ from scipy.signal import fftconvolve
 
 from melisma.config import FeatureConfig
 from melisma.dsp.levels import active_rms
-from melisma.dsp.psola import PitchShifter
+from melisma.dsp.psola import shift_pitch
 from melisma.features.pitch import PitchTracker
 
 FEATURES = FeatureConfig()
@@ -84,9 +84,9 @@ def synthetic_band(seconds: float, rate: int, rng: Generator) -> np.ndarray:
 
 def harmonised(audio: np.ndarray, semitones: float, tracker: PitchTracker) -> np.ndarray:
     """The same singing at another pitch, at the mel's rate."""
-    melody, shifter = tracker(audio), PitchShifter(FEATURES.mel, FEATURES.pitch.low_hz)
+    melody = tracker(audio)
     whole = audio[: len(melody) * FEATURES.mel.hop]
-    shifted = shifter(whole, melody.pitch.numpy(), melody.voiced.numpy(), 2 ** (semitones / 12))[shifter.latency :]
+    shifted = shift_pitch(whole, melody.pitch.numpy(), melody.voiced.numpy(), 2 ** (semitones / 12), FEATURES.mel)
     return np.pad(shifted, (0, len(audio) - len(shifted)))
 
 

@@ -19,7 +19,7 @@ from melisma.audio.meta import scan_and_keep
 from melisma.audio.reading import open_audio
 from melisma.config import FeatureConfig, PitchConfig
 from melisma.dsp.mel import MelTransform
-from melisma.dsp.psola import PitchShifter
+from melisma.dsp.psola import shift_pitch
 from melisma.evaluation.pretrained import TIMBRE_FOLDER
 from melisma.features.pitch import PitchTracker
 from melisma.io.tensors import WEIGHTS, save_tensors
@@ -41,7 +41,7 @@ def versions_of(
     audio = np.concatenate([block for take in takes for block in take.levelled(MEL.sample_rate, FeatureConfig.level)])
     audio = audio[: min(len(audio) // MEL.hop * MEL.hop, MOST_SECONDS * MEL.sample_rate)]
     melody, ratio = tracker(audio), 2 ** (random.uniform(*SHIFTS) / 12)
-    shifted = PitchShifter(MEL, tracker.config.low_hz)(audio, melody.pitch.numpy(), melody.voiced.numpy(), ratio)
+    shifted = shift_pitch(audio, melody.pitch.numpy(), melody.voiced.numpy(), ratio, MEL)
     return [active_frames(each, transform) for each in (audio, shifted)]
 
 

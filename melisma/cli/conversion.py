@@ -87,7 +87,7 @@ def convert(args: Namespace) -> None:
         cover.check()
     arrangement = voice.arrangement(settings, named)
     if settings.is_shift_shared:
-        shift = voice.shared_octave(covers, arrangement.lead.request.singer, settings.separate) + settings.offset
+        shift = voice.shared_octave(covers, arrangement.lead.singer, settings.separate) + settings.offset
         arrangement = arrangement.with_shift(shift)
         log.info(f"Automatic shift for all the files: {shift:+g} semitones")
 

@@ -116,19 +116,14 @@ def export_onnx_options(parser: Parser) -> None:
 
 
 def export_onnx(args: Namespace) -> None:
-    require_extra("onnxscript", "onnx", "Exporting to ONNX")
     from melisma.config import WEIGHTLESS
-    from melisma.config.conversion import Settings
-    from melisma.formats.onnx import KIND, write_onnx
-    from melisma.inference.graphs import conversion_graphs, live_graph
+    from melisma.formats.onnx import KIND
+    from melisma.inference.live import exporting
     from melisma.inference.voice import Voice
 
     voice = Voice.load(args.voice, "cpu", WEIGHTLESS)
     check_new_folder(args.output, KIND, args.overwrite, [voice.folder])
-    voice.model.load_state_dict(voice.model.shareable_weights())
-    graphs = conversion_graphs(voice, voice.request(voice.singers[0], **conversion_settings(args)))
-    live = live_graph(voice, Settings.of(conversion_settings(args)))
-    write_onnx(args.output, graphs, live, voice.config, voice.folder / "README.md", args.overwrite)
+    exporting.export_onnx(voice, conversion_settings(args), args.output, args.overwrite)
     log.info(f"Wrote {args.output}. In it, run: pip install -r requirements.txt && python convert.py song.wav out.wav")
     log.info("STREAMING.md there describes step.onnx, which sings live.")
 

@@ -15,11 +15,10 @@ from scipy.ndimage import gaussian_filter1d
 from melisma.audio.melody import Melody
 from melisma.config import MelConfig
 from melisma.dsp.mel import MelTransform, power_of
-from melisma.dsp.psola import PitchShifter
+from melisma.dsp.psola import shift_pitch
 
 SPEECH = MelConfig(16_000, fft_size=512, hop=128, bands=8)  # a content encoder hears nothing higher
 HZ = np.linspace(0, SPEECH.sample_rate / 2, SPEECH.fft_size // 2 + 1)
-LOWEST_HZ = 47.0
 SHIFT_SEMITONES, SHIFTED_HZ = 7.0, (80.0, 700.0)  # either way, as far as the melody's median stays within these
 FINEST_HZ = 200.0  # of the envelope
 # Each of these is (Hz, value) at a few frequencies.
@@ -45,15 +44,14 @@ MOST_NATS = 3.0
 def disguised(audio: np.ndarray, melody: Melody, mel: MelConfig, rng: np.random.Generator) -> np.ndarray:
     """As many samples at the mel's rate, with the same words, timing and loudness."""
     speech = soxr.resample(audio, mel.sample_rate, SPEECH.sample_rate)
-    speech = np.pad(speech, (0, -len(speech) % SPEECH.hop + 4 * SPEECH.hop))  # which covers the shifter's latency
+    speech = np.pad(speech, (0, -len(speech) % SPEECH.hop + 4 * SPEECH.hop))  # so that resampling it back loses nothing
     frames = (np.arange(len(speech) // SPEECH.hop) + 0.5) / SPEECH.frame_rate * mel.frame_rate
     pitch, voiced = (
         each.numpy()[frames.astype(int).clip(max=len(melody) - 1)] for each in (melody.pitch, melody.voiced)
     )
     middle = float(np.median(pitch))
     ratio = np.clip(middle * 2 ** (rng.uniform(-1, 1) * SHIFT_SEMITONES / 12), *SHIFTED_HZ) / middle
-    shifter, transform = PitchShifter(SPEECH, LOWEST_HZ), _transform()
-    shifted = np.roll(shifter(speech, pitch, voiced, ratio), -shifter.latency)
+    shifted, transform = shift_pitch(speech, pitch, voiced, ratio, SPEECH), _transform()
 
     before, spectrum = (transform.stft(torch.from_numpy(each)) for each in (speech, shifted))
     power = power_of(spectrum).numpy()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from melisma.config import MelConfig
 from melisma.dsp.mel import exact_edges_hz
-from melisma.dsp.streaming import is_streaming
+from melisma.io.devices import double
 
 UNVOICED_HZ = 120.0  # the width that stands in for the pitch where there is none
 NARROWEST_HZ, OCTAVES, STEPS_PER_OCTAVE = 40.0, 7, 72  # of the widths, which are looked up in a table
@@ -39,16 +39,9 @@ class Envelope(nn.Module):
         """Positive [..., T, M] to their mean over the stretch of `width_hz` [..., T] around each band."""
         step = ((width_hz / NARROWEST_HZ).log2().clamp(0, OCTAVES) * STEPS_PER_OCTAVE + 0.5).long()
         amount, ends = values * self.widths, F.embedding(step, self.ends)
-        if is_streaming():  # one sum in double precision takes fewer operations, but not every GPU has that
-            whole = ends.floor()
-            band, amount = whole.long().expand(*amount.shape[:-1], -1), amount.double()
-            low, high = (amount.cumsum(-1).gather(-1, band) + (ends - whole - 1) * amount.gather(-1, band)).chunk(2, -1)
-            return ((high - low).maximum(amount / 2).float() + 1e-30) / F.embedding(step, self.spans)
-        band = ends.long().expand(*amount.shape[:-1], -1)
-        part = (ends - ends.floor()) * amount.gather(-1, band)
-        # Summed from whichever end holds less, or rounding would lose the faint bands.
-        below = F.pad(amount.cumsum(-1), (1, 0)).gather(-1, band) + part
-        above = amount.flip(-1).cumsum(-1).flip(-1).gather(-1, band) - part
-        (below_low, below_high), (above_low, above_high) = below.chunk(2, -1), above.chunk(2, -1)
-        within = torch.where(below_high < above_low, below_high - below_low, above_low - above_high)
-        return (within.maximum(amount / 2) + 1e-30) / F.embedding(step, self.spans)
+        whole = ends.floor()
+        amount = double(amount)  # or the sum's rounding would lose the faint bands
+        band, part = whole.long().to(amount.device).expand(*amount.shape[:-1], -1), (ends - whole - 1).to(amount.device)
+        low, high = (amount.cumsum(-1).gather(-1, band) + part * amount.gather(-1, band)).chunk(2, -1)
+        within = (high - low).maximum(amount / 2).float().to(ends.device)
+        return (within + 1e-30) / F.embedding(step, self.spans)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from melisma.config import MelConfig
 from melisma.dsp.scales import mel_edges_hz, mel_filters
-from melisma.dsp.streaming import Carried
 
 MEL_FLOOR = 1e-5
 LOG_FLOOR = math.log(MEL_FLOOR)
@@ -83,41 +82,27 @@ class MelTransform(nn.Module):
         """A complex [T, bins] to the log-mel [T, M]."""
         return log_mel(self.bands(spectrum))
 
-    def bands(self, spectrum: Tensor, first_bin: int = 0) -> Tensor:
-        """A complex [T, bins from `first_bin`] to mel magnitudes [T, M]."""
-        return self.bands_of_power(power_of(spectrum), first_bin)
+    def bands(self, spectrum: Tensor) -> Tensor:
+        """A complex [T, bins] to mel magnitudes [T, M]."""
+        return self.bands_of_power(power_of(spectrum))
 
-    def bands_of_power(self, power: Tensor, first_bin: int = 0) -> Tensor:
+    def bands_of_power(self, power: Tensor) -> Tensor:
         with torch.autocast(power.device.type, enabled=False):  # faint bands are zero in half precision
-            magnitude = (power + POWER_EPSILON).sqrt_()
-            return magnitude @ self.filters[first_bin:] if first_bin else self.to_bands(magnitude)
+            return self.to_bands((power + POWER_EPSILON).sqrt_())
 
     def stft(self, audio: Tensor) -> Tensor:
         mode = "reflect" if audio.shape[-1] > self.padding else "constant"
         padded = F.pad(audio.float().reshape(-1, audio.shape[-1]), (self.padding, self.padding), mode)
-        padded = padded.view(*audio.shape[:-1], -1)
-        return self.spectrum(padded.unfold(-1, self.config.fft_size, self.config.hop))
+        return self.spectrum(padded.view(*audio.shape[:-1], -1))
 
-    def spectrum(self, frames: Tensor) -> Tensor:
-        """[T, fft_size] to complex [T, bins]."""
-        return torch.fft.rfft(frames * self.window)
+    def spectrum(self, audio: Tensor) -> Tensor:
+        """The samples under T frames' windows, [(T - 1) * hop + fft_size], to complex [T, bins]."""
+        return torch.fft.rfft(audio.unfold(-1, self.config.fft_size, self.config.hop) * self.window)
 
     def istft(self, spectrum: Tensor) -> Tensor:
         """A complex [T, bins] to [T * hop] samples, by least squares."""
         frames = torch.fft.irfft(spectrum, self.config.fft_size) * self.window
         return self._overlap_add(frames) / self._overlap_add(self.window.square().expand(frames.shape[-2:]))
-
-    def continued(self, spectrum: Tensor) -> Tensor:
-        """`istft` for a stream: the hops that these frames complete, which lie `overlap` before their windows' ends."""
-        hop, frames, size = self.config.hop, len(spectrum), self.config.overlap + self.config.hop
-        first, middle = self.config.fft_size - size, self.config.fft_size // 2
-        window = torch.cat([torch.hann_window(2 * (middle - first))[: middle - first], self.window[middle:]])
-        summed = F.pad(window * self.window[first:], (0, -size % hop)).view(-1, hop).sum(0).repeat(size // hop + 1)
-        audio = torch.fft.irfft(spectrum, self.config.fft_size)[:, first:] * (window / summed[:size])
-        tail = Carried(size - hop)
-        placed = (F.pad(audio[index], (index * hop, (frames - 1 - index) * hop)) for index in range(frames))
-        tail.keep_final(total := sum(placed, F.pad(tail.value, (0, frames * hop))))
-        return total[: frames * hop]
 
     def _overlap_add(self, frames: Tensor) -> Tensor:
         *batch, count, _ = frames.shape

@@ -1,138 +1,66 @@
-"""A streaming pitch shifter: pitch-synchronous overlap-add (PSOLA), which keeps timing, formants and breath.
+"""Moving a pitch by pitch-synchronous overlap-add (PSOLA), which keeps timing, formants and breath.
 
-The source's phase is the integral of its pitch, and a pitch mark lies at each whole cycle. The output's phase runs
-`ratio` times as fast, and each of its whole cycles gets a grain: the windowed source around the nearest mark.
+The source's phase is the integral of its pitch, and a pitch mark lies at each whole cycle. Each whole cycle of the
+wanted pitch gets a grain: the windowed source around the nearest mark.
 """
 
-import cmath
-import copy
 import math
-from typing import NamedTuple
+import os
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from melisma.config import MelConfig
-from melisma.dsp.delay import cubic_weights
+from melisma.dsp.pulse import Oscillator, between_frames, glide, oscillate, rise_over, window_reach
+from melisma.dsp.timeline import WHOLE, Timeline
 
 PRE_EMPHASIS = 0.97  # the energy of the highs shows where in a cycle the glottis closes
 MARK_DELAY = 0.15  # cycles from that energy's centre to the mark, so that a grain holds more of the ringing after it
-LOCK_SECONDS = 0.025  # the memory of that estimate
-MAX_PULL = 0.01  # how much faster or slower the marks may run to reach the pulses within a note: 17 cents
-FREE_PULL = 0.4  # the same between notes, where it is not heard
+LOCK_SECONDS = 0.025  # the width of the Gaussian over which that place is found
+FAINT_PULSE = 0.05  # of the energy; what has less of a pulse, such as a sine, is not pulled about by it
+VARIANT = os.environ.get("PS", "")
 
 
-class Curves(NamedTuple):
-    """Sample by sample."""
-
-    phase: np.ndarray  # of the source, in cycles
-    shifted_phase: np.ndarray
-    voiced: np.ndarray  # from 0 to 1
-
-
-class PitchShifter:
-    """Takes any number of mel frames at a time, and gives the same audio however they are cut.
-
-    Unvoiced frames pass untouched. The output is `latency` samples late: a period of `lowest_hz` and half a hop.
-    """
-
-    def __init__(self, mel: MelConfig, lowest_hz: float) -> None:
-        self.rate, self.hop, self.lowest_hz = mel.sample_rate, mel.hop, lowest_hz
-        self._reach = math.ceil(mel.sample_rate / lowest_hz) + 4  # of a grain, with the taps that interpolate it
-        self._lag = mel.hop // 2  # the curves are known only as far as the middle of the newest frame
-        self.latency = self._reach + self._lag
-        self._audio = np.zeros(2 * self._reach + self._lag, np.float32)
-        past = np.arange(1 - 2 * self._reach, 1) * lowest_hz / self.rate
-        self._curves = Curves(past, past, np.zeros(len(past), np.float32))
-        self._last: np.ndarray | None = None  # the newest frame's pitch, voicing and ratio
-        self._offset, self._pulse, self._energy = 0.0, 0j, 1e-30
-        rise = (np.arange(self.hop) + 0.5) / self.hop
-        self._rise = rise.astype(np.float32)
-        self._sums = np.stack([np.ones(self.hop), *(np.cumsum(rise**power) for power in range(3))])
-
-    def __call__(
-        self, audio: np.ndarray, pitch: np.ndarray, voiced: np.ndarray, ratio: np.ndarray | float
-    ) -> np.ndarray:
-        """[T * hop] samples to as many. `pitch` [T] is theirs in Hz, and `ratio` the wanted pitch over that."""
-        if not len(pitch):
-            return np.zeros(0, np.float32)
-        frames = np.stack(np.broadcast_arrays(np.maximum(pitch, self.lowest_hz), voiced, ratio)).astype(float)
-        audio = np.concatenate([self._audio, audio], dtype=np.float32)
-        curves = Curves(*map(np.concatenate, zip(self._curves, self._advance(audio, frames), strict=True)))
-        self._audio = audio[-len(self._audio) :]
-        self._curves = Curves(*(curve[-2 * self._reach :] for curve in curves))
-        due = slice(self._reach, len(curves.phase) - self._reach)
-        return audio[due] + curves.voiced[due] * (_overlap_add(audio, curves, due) - audio[due])
-
-    def preview(self, audio: np.ndarray, pitch: np.ndarray, voiced: np.ndarray, ratio: np.ndarray) -> np.ndarray:
-        """What would come of these frames and the `latency` after them, if the last note went on. No state changes."""
-        more = -(-self.latency // self.hop)
-        period = min(round(self.rate / max(pitch[-1], self.lowest_hz)), len(audio))
-        longer = np.concatenate([audio, np.resize(audio[-period:], more * self.hop)])
-        curves = (np.concatenate([each, each[-1:].repeat(more)]) for each in (pitch, voiced, ratio))
-        return copy.copy(self)(longer, *curves)[: len(audio) + self.latency]
-
-    def _advance(self, audio: np.ndarray, frames: np.ndarray) -> Curves:
-        """The curves from the middle of the last known frame to the middle of the newest."""
-        before = np.concatenate([frames[:, :1] if self._last is None else self._last, frames[:, :-1]], 1)
-        self._last = frames[:, -1:]
-        (speed, voiced, ratio), (faster, louder, higher) = before, frames - before
-        speed, faster = speed / self.rate, faster / self.rate
-        unlocked = self._integral(self._curves.phase[-1] - self._offset, [speed, faster])
-        recent = audio[2 * self._reach - 1 : len(audio) - self._lag]
-        energy = np.square(recent[1:] - PRE_EMPHASIS * recent[:-1]).reshape(unlocked.shape)
-        pulled = 1 + self._pulls(energy, unlocked, (speed + faster / 2) * self.hop, voiced > 0)
-        speed, faster = speed * pulled, faster * pulled
-        shifted_speed = [speed * ratio, speed * higher + faster * ratio, faster * higher]
-        return Curves(
-            self._integral(self._curves.phase[-1], [speed, faster]).ravel(),
-            self._integral(self._curves.shifted_phase[-1], shifted_speed).ravel(),
-            (np.outer(louder.astype(np.float32), self._rise) + voiced[:, None].astype(np.float32)).ravel(),
-        )
-
-    def _integral(self, start: float, speed: list[np.ndarray]) -> np.ndarray:
-        """[T, hop]: the running sum of a speed, given in each frame as a polynomial in the share of it that is past."""
-        terms, sums = np.stack(speed, 1), self._sums[: len(speed) + 1]
-        gained = np.einsum("tp,p->t", terms, sums[1:, -1])
-        return np.einsum("tp,pn->tn", np.column_stack([start + np.cumsum(gained) - gained, terms]), sums)
-
-    def _pulls(self, energy: np.ndarray, phase: np.ndarray, cycles: np.ndarray, in_note: np.ndarray) -> np.ndarray:
-        """A phase-locked loop: by what share the marks run faster in each frame, to drift onto the glottal pulses."""
-        angle = (phase - np.floor(phase[:, :1])).astype(np.float32) * np.float32(math.tau)
-        pulses = np.einsum("tn,tn->t", energy, np.cos(angle)) - 1j * np.einsum("tn,tn->t", energy, np.sin(angle))
-        kept, pulls = math.exp(-self.hop / self.rate / LOCK_SECONDS), np.zeros(len(cycles))
-        for frame, (pulse, total) in enumerate(zip(pulses.tolist(), energy.sum(1).tolist(), strict=True)):
-            self._pulse, self._energy = kept * self._pulse + pulse, kept * self._energy + total + 1e-30
-            error = math.remainder(cmath.phase(self._pulse) / math.tau - MARK_DELAY - self._offset, 1)
-            if in_note[frame]:  # a sine has no pulse, and must not be pulled about
-                most, error = MAX_PULL, error * (abs(self._pulse) / self._energy) ** 2
-            else:
-                most = FREE_PULL
-            pulls[frame] = max(-most, min(error / cycles[frame], most))
-            self._offset += pulls[frame] * cycles[frame]
-        return pulls
+def psola(
+    audio: Tensor, source: Oscillator, target: Oscillator, share: Tensor, mel: MelConfig, time: Timeline
+) -> Tensor:
+    """The samples under T frames' windows, at the `target` pitch. Where `share` is 0 they pass untouched."""
+    offset = _pulse_offset(audio, source.cycles, mel, time)
+    ratio, period = target.speed / source.speed, source.speed.reciprocal()
+    wanted = target.cycles - offset if VARIANT != "a" else target.cycles
+    # Each sample lies between the centres of two grains, so many cycles of the target after each.
+    since = wanted % 1 - torch.arange(2, device=audio.device)[:, None]
+    centre = source.cycles - offset - since / ratio
+    lead = (centre.round() - centre) * period  # samples from each grain's centre to its mark
+    places, last = torch.arange(len(audio), device=audio.device), len(audio) - 2
+    lead = lead + period * ((lead < -places).float() - (lead > last - places).float())  # the next period stands in
+    whole = lead.floor()
+    rows = (places + whole.long()).clamp(0, last)
+    before, after = (each.expand(2, -1).gather(1, rows) for each in (audio[:-1], audio[1:]))
+    windows = 0.5 + 0.5 * (math.pi * (since / ratio.clamp(max=1)).clamp(-1, 1)).cos()
+    return audio.lerp((before.lerp(after, lead - whole) * windows).sum(0), share)
 
 
-def _overlap_add(audio: np.ndarray, curves: Curves, due: slice) -> np.ndarray:
-    """Each sample lies between two grains' centres. A grain reaches one period either way, of the higher pitch."""
-    phase, shifted = curves.phase, curves.shifted_phase
-    whole = np.arange(math.ceil(shifted[0]), math.floor(shifted[-1]) + 1)
-    after = np.searchsorted(shifted, whole).clip(1, len(shifted) - 1)
-    speed, shifted_speed = phase[after] - phase[after - 1], shifted[after] - shifted[after - 1]
-    centres = after - (shifted[after] - whole) / shifted_speed
-    there = phase[after] - (after - centres) * speed
-    leads = (np.floor(there + 0.5 + 1e-6) - there) / speed  # samples from a grain's centre to its mark
-    turns = (np.pi * np.maximum(speed, shifted_speed)).astype(np.float32)  # of a grain's window, in each sample
-    edges, times = np.ceil(centres).clip(due.start, due.stop).astype(int), np.arange(due.start, due.stop)
-    weights, output = cubic_weights(leads % 1), np.zeros(len(times), np.float32)
-    lengths = np.diff(np.concatenate([[due.start], edges, [due.stop]]))
-    if not len(centres):
-        return output
-    for reach, part in (
-        (lengths[:-1], slice(0, edges[-1] - due.start)),
-        (lengths[1:], slice(edges[0] - due.start, None)),
-    ):
-        angle = (times[part] - centres.repeat(reach)).astype(np.float32) * turns.repeat(reach)
-        first = times[part] + (np.floor(leads).astype(int) - 1).repeat(reach)
-        taps = (weight.repeat(reach) * audio[tap:].take(first, mode="clip") for tap, weight in enumerate(weights))
-        output[part] += (0.5 + 0.5 * np.cos(angle.clip(-np.pi, np.pi))) * sum(taps, np.float32(0))
-    return output
+def _pulse_offset(audio: Tensor, cycles: Tensor, mel: MelConfig, time: Timeline) -> Tensor:
+    """At each sample, the cycles by which the marks must move to lie on the glottal pulses."""
+    first = (mel.fft_size - mel.hop) // 2
+    energy = (audio[first:-first] - PRE_EMPHASIS * audio[first - 1 : -first - 1]).square()
+    angle = math.tau * (cycles[first:-first] - MARK_DELAY)
+    parts = torch.stack([angle.cos() + FAINT_PULSE, angle.sin()]) * energy
+    pulse = time.at("pulse").smoothed(parts.view(2, -1, mel.hop).sum(2).T, LOCK_SECONDS * mel.frame_rate)
+    offsets = time.at("offset").extended(torch.atan2(pulse[:, 1], pulse[:, 0] + 1e-20) / math.tau, window_reach(mel))
+    change, rise = offsets[1:] - offsets[:-1], rise_over(mel.hop, audio.device)
+    return between_frames([offsets[:-1], change - change.round()], [torch.ones_like(rise), rise], mel)
+
+
+def shift_pitch(
+    audio: np.ndarray, hz: np.ndarray, voiced: np.ndarray, ratio: np.ndarray | float, mel: MelConfig
+) -> np.ndarray:
+    """A clip of [T * hop] samples, whose pitch is `hz` [T], with that times `ratio` where it is `voiced`."""
+    curves, first = torch.tensor(np.stack([hz, hz * ratio]), dtype=torch.float32), (mel.fft_size - mel.hop) // 2
+    source, target = (oscillate(each, torch.zeros(1), mel) for each in curves)
+    share = glide(WHOLE.extended(torch.tensor(voiced).float(), window_reach(mel)), mel)
+    padded = F.pad(torch.tensor(audio, dtype=torch.float32), (first, first))
+    return psola(padded, source, target, share, mel, WHOLE)[first:-first].numpy()

@@ -63,16 +63,8 @@ class FeatureExtractor:
 
     def with_content(self, audio: np.ndarray, melody: Melody, content: Tensor) -> Features:
         """For a caller who has the costly features already."""
-        return features_of(upload(torch.tensor(audio), self.device), melody.to(self.device), content, self.mel)
-
-
-def features_of(
-    audio: Tensor, melody: Melody, content: Tensor, transform: MelTransform, noise: Tensor | None = None
-) -> Features:
-    mel = transform(audio)
-    return Features(
-        mel, content, melody.pitch, melody.voiced, loudness(mel), harmonic_template(melody, transform, noise)
-    )
+        mel, melody = self.mel(upload(torch.tensor(audio), self.device)), melody.to(self.device)
+        return Features(mel, content, melody.pitch, melody.voiced, loudness(mel), harmonic_template(melody, self.mel))
 
 
 def loudness(mel: Tensor) -> Tensor:
@@ -80,13 +72,12 @@ def loudness(mel: Tensor) -> Tensor:
     return torch.logsumexp(2 * mel, dim=-1) / 2
 
 
-def harmonic_template(melody: Melody, transform: MelTransform, noise: Tensor | None = None) -> Tensor:
+def harmonic_template(melody: Melody, transform: MelTransform) -> Tensor:
     """[T, M]: the mean-removed log-mel of a pulse train at the pitch, and of faint noise alone where unvoiced."""
     pulses = (
         pulse_train(melody.pitch, transform.config) * melody.voiced[:, None].expand(-1, transform.config.hop).flatten()
     )
-    if noise is None:
-        noise = upload(torch.from_numpy(noise_at(0, Stream.TEMPLATE, 0, len(pulses))), pulses.device)
+    noise = upload(torch.from_numpy(noise_at(0, Stream.TEMPLATE, 0, len(pulses))), pulses.device)
     return template_of(transform.stft(pulses + TEMPLATE_NOISE * noise), transform)
 
 

@@ -23,7 +23,7 @@ FEW_WINDOWS, LONG_WINDOW = 8, 256  # which are quicker sliced than gathered
 
 ARITHMETIC = {
     **{name: name.title() for name in "abs add cos div exp floor log mul neg pow relu round sigmoid sin".split()},
-    **{name: name.title() for name in "sqrt sub tanh reciprocal gelu".split()},
+    **{name: name.title() for name in "sqrt sub tanh reciprocal gelu atan".split()},
     "maximum": "Max",
     "minimum": "Min",
     "clamp_min": "Max",
@@ -255,6 +255,7 @@ REAL_FORMS: dict[str, Callable[..., Any]] = {
     "square": lambda values: values * values,
     "log2": lambda values: values.log() / math.log(2),
     "exp2": lambda values: (values * math.log(2)).exp(),
+    "atan2": lambda rise, run: 2 * (rise / ((rise * rise + run * run).sqrt() + run + 1e-30)).atan(),
     "silu": lambda values: values * values.sigmoid(),
     "lerp": lambda start, end, share: start + (end - start) * share,
     "addcmul": lambda start, first, second: start + first * second,
@@ -297,8 +298,9 @@ def _dft(
 
 def _rfft(values: Tensor, size: int | None = None) -> Parts:
     size = size or values.shape[-1]
-    real, imaginary = _dft([values], size, -1, lambda each: torch.stack([each.real, each.imag]), size // 2 + 1)
-    return real, imaginary
+    rows, shape = values.reshape(-1, values.shape[-1]), (*values.shape[:-1], -1)
+    real, imaginary = _dft([rows], size, -1, lambda each: torch.stack([each.real, each.imag]), size // 2 + 1)
+    return real.view(shape), imaginary.view(shape)
 
 
 def _irfft(spectrum: Parts, size: int) -> Tensor:
@@ -323,6 +325,7 @@ COMPLEX_FORMS: dict[str, Callable[..., Any]] = {
     "alias": lambda parts: parts,
     "index": lambda parts, rows: tuple(each[tuple(rows)] for each in parts),
     "slice": lambda parts, *how: tuple(torch.ops.aten.slice(each, *how) for each in parts),
+    "select": lambda parts, *how: tuple(each.select(*how) for each in parts),
     "fft_rfft": _rfft,
     "fft_irfft": _irfft,
 }

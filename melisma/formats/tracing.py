@@ -79,6 +79,9 @@ class Trace(TorchDispatchMode):
     def _recorded(self, func: Any, name: str, tensors: list[Tensor], args: Sequence[Any], kwargs: Any) -> Any:
         if name.endswith("_") and not name.endswith("__") and name != "detach_":
             return self._in_place(name, args, kwargs)
+        if name == "unbind":
+            with self:
+                return REAL_FORMS[name](*args, **kwargs)
         if name in {"complex", "real", "imag", "fft_rfft", "fft_irfft"} or any(each.is_complex() for each in tensors):
             return self._on_parts(name, func(*args, **kwargs), args, kwargs)
         if name not in OPERATORS:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_and_keep
 from melisma.audio.reading import Source, note_on
@@ -17,7 +15,6 @@ from melisma.features.check import Problem, check_vocal, spans_text
 from melisma.features.pitch import PitchTracker
 from melisma.features.profile import Profile, Profiler
 from melisma.features.range_check import RangeCheck, lost_glides, merged
-from melisma.inference.chain import Block
 from melisma.io.console import log
 from melisma.io.workers import Workers
 
@@ -44,11 +41,13 @@ class Song:
         """Mono, and at the mel's rate."""
         return self.meta.mono(self.config.mel.sample_rate)
 
-    def block(self) -> Block:
-        """All of it, to be sung to its own melody."""
-        pitch, voiced, profile = self.melody.pitch.numpy(), self.melody.voiced.numpy(), self.profile
-        levels = profile.singing_rms, self.config.level
-        return Block(0, len(pitch), pitch, voiced, np.ones_like(pitch), profile.rest, *levels, profile.bandwidth_hz)
+    def levelled(self) -> Blocks:
+        """The same as the voice's content encoder hears it."""
+        return self.meta.levelled(self.config.mel.sample_rate, self.config.level)
+
+    @property
+    def singing_rms(self) -> float:
+        return self.profile.singing_rms or self.config.level or 1.0
 
 
 def analyse_song(

@@ -12,7 +12,7 @@ from melisma.config.conversion import Settings, split_harmony
 from melisma.errors import MelismaError
 from melisma.formats.labels import OVERLAP_SECONDS, Label, check_fit
 from melisma.formats.midi import HARMONY, MidiLine, read_line
-from melisma.inference.request import Performer
+from melisma.inference.request import Request
 from melisma.music.harmony import Interval
 from melisma.music.keys import CHROMATIC, Key
 from melisma.music.tuning import Tuning, parse_key
@@ -22,15 +22,15 @@ from melisma.music.tuning import Tuning, parse_key
 class Harmony:
     name: str
     line: Interval | MidiLine
-    performer: Performer | None  # None is whoever sings the lead
+    request: Request | None  # None is whoever sings the lead
 
 
 @dataclass(frozen=True)
 class Arrangement:
     settings: Settings
-    lead: Performer
+    lead: Request
     has_gaps: bool  # between its sections, which are the lead's; or else each lasts until the next
-    sections: list[tuple[Label, Performer]]
+    sections: list[tuple[Label, Request]]
     harmonies: list[Harmony]
     key: Key | None  # None finds it
 
@@ -39,12 +39,12 @@ class Arrangement:
         cls,
         settings: Settings,
         labels: list[Label],
-        perform: Callable[[Settings, str | None], Performer],
+        look_up: Callable[[Settings, str | None], Request],
         has_lead: bool,
     ) -> "Arrangement":
-        """`perform` looks up the settings' own singer, or a named one. Unless it `has_lead`, a section names that."""
+        """`look_up` finds the settings' own singer, or a named one. Unless it `has_lead`, a section names that."""
         unnamed = replace(settings, pitch=None)
-        cast = functools.cache(lambda name: perform(replace(unnamed, singer=None, reference=None), name))
+        cast = functools.cache(lambda name: look_up(replace(unnamed, singer=None, reference=None), name))
         sections = []
         for label in labels:
             try:
@@ -55,8 +55,8 @@ class Arrangement:
         for part, is_file, singer in map(split_harmony, settings.harmony):
             line = read_line(part, HARMONY) if is_file else Interval.parse(part)
             harmonies.append(Harmony(part, line, cast(singer) if singer else None))
-        lead = perform(settings, None if has_lead or not labels else labels[0].singer)
-        return cls(settings, lead, has_lead, sections, harmonies, _key(settings, lead.request.tuning))
+        lead = look_up(settings, None if has_lead or not labels else labels[0].singer)
+        return cls(settings, lead, has_lead, sections, harmonies, _key(settings, lead.tuning))
 
     def with_shift(self, semitones: float) -> "Arrangement":
         return replace(self, settings=replace(self.settings, shift=semitones))
@@ -65,16 +65,16 @@ class Arrangement:
         if self.sections:
             check_fit([label for label, _ in self.sections], str(self.settings.sections), scan_audio(source).seconds)
 
-    def turns(self, frames: int, frame_rate: float) -> dict[Performer, np.ndarray]:
+    def turns(self, frames: int, frame_rate: float) -> dict[Request, np.ndarray]:
         """For each singer of the lead, in the order in which they come in, whether each frame is theirs."""
         named = (each for _, each in self.sections)
-        same = {each.request.singer.name: each for each in [self.lead] if each.request.shares is not None}
-        cast = [self.lead, *(same.get(e.request.singer.name, e) if e.model is self.lead.model else e for e in named)]
+        same = {each.singer.name: each for each in [self.lead] if each.shares is not None}
+        cast = [self.lead, *(same.get(e.singer.name, e) if e.model is self.lead.model else e for e in named)]
         times, turn = (np.arange(frames) + 0.5) / frame_rate, np.zeros(frames, int)
         starts = [*(label.start for label, _ in self.sections), np.inf]
-        for (label, _), performer, after in zip(self.sections, cast[1:], starts[1:], strict=True):
+        for (label, _), request, after in zip(self.sections, cast[1:], starts[1:], strict=True):
             stop = label.stop if self.has_gaps and after - label.stop > OVERLAP_SECONDS else after
-            turn[slice(*np.searchsorted(times, [label.start, stop]))] = cast.index(performer)
+            turn[slice(*np.searchsorted(times, [label.start, stop]))] = cast.index(request)
         return {cast[index]: turn == index for index in dict.fromkeys(turn.tolist())}
 
 

@@ -31,7 +31,7 @@ LOSSY_CEILING = 0.8  # leaves room for a codec's overshoot
 MAX_BALANCE_DB = 6.0
 
 
-Perform = Callable[[Source, AudioMeta | None, int, Progress, Path], Performance]
+Perform = Callable[[Source, AudioMeta | None, Progress, Path], Performance]
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Cover:
             audio, rest = separator().split(audio, scratch, lambda share: progress(done * share))
             backing = scan_audio(rest)
         mix_rate = settings.rate or (backing.source if backing else audio).sample_rate
-        performance = perform(audio, backing, max(rate, mix_rate), lambda s: progress(done + (1 - done) * s), scratch)
+        performance = perform(audio, backing, lambda share: progress(done + (1 - done) * share), scratch)
         plan = performance.plan
         with new_files(self.outputs, self.overwrite, self.leftovers) as staged:
             vocals = {}
@@ -174,7 +174,7 @@ def _write_melody(path: Path, plan: Plan) -> None:
 
 
 def _comment(takes: Sequence[Take]) -> str:
-    singers = " and ".join(dict.fromkeys(take.performer.request.singer.name for take in takes))
+    singers = " and ".join(dict.fromkeys(take.request.singer.name for take in takes))
     return f"A converted voice, made with Melisma: sung as {singers}. Not a real performance."
 
 

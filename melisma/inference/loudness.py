@@ -1,119 +1,99 @@
 """Giving the output its source's loudness: slowly where it sings, and never more of it in a rest."""
 
-import functools
 import math
-from dataclasses import dataclass
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from melisma.dsp.blocks import at_samples
-from melisma.dsp.filters import running_max, running_min
 from melisma.dsp.levels import REST_MARGIN
+from melisma.dsp.mel import MelTransform
+from melisma.dsp.pulse import rise_over
+from melisma.dsp.timeline import Timeline
 from melisma.features.profile import REST_DB
-from melisma.inference.chain import Block, Map, Timing, WindowedStage
+from melisma.inference.frames import Frames
+from melisma.models.synthesisers.interface import ramp
 
-STEP_SECONDS = 0.0025
-# Lengths in steps.
-LONGEST_PERIOD = 11
-LONGEST_CLICK = 9
-NOTE_EDGES = 33
-MATCHING = 201  # a gain that moves faster roughens the voice
-GATE_FADE, GATE_HOLD = 25, 49
-CONTEXT = MATCHING + 2 * NOTE_EDGES + GATE_FADE + GATE_HOLD  # the filters' reach
-MAX_BOOST_DB = 40.0
-SOFTEST_NOTE = 0.015  # of the active RMS
+STEP_SECONDS = 0.0027  # about; a hop has a whole number of steps
+# How many steps each filter reaches on either side.
+PERIOD_REACH, CLICK_REACH, FADE_REACH, HOLD_REACH = 5, 4, 8, 22
+NOTE_EDGE_FRAMES = 4  # by which the tracker's voicing may run past a note
+MATCHING_SECONDS = 0.12  # the width of a Gaussian; a gain that moves faster roughens the voice
+MOST_BOOST = 100.0
+SOFTEST_NOTE = 0.015  # of the singing's RMS
 
 
-@dataclass(frozen=True)
-class Steps:
-    """Audio as two numbers a step, in units of the source's active RMS."""
+def match_loudness(audio: Tensor, frames: Frames, dry: Tensor, transform: MelTransform, time: Timeline) -> Tensor:
+    """[T * hop] samples with the loudness of the singer, who has the share `dry` [T] of the source's amplitude."""
+    mel, count = transform.config, len(dry)
+    sizes = (size for size in range(1, mel.hop + 1) if mel.hop % size == 0)
+    size = min(sizes, key=lambda size: abs(size - STEP_SECONDS * mel.sample_rate))
+    per_hop, source = mel.hop // size, frames.audio[time.first_sample(transform) :]
+    steps, known = count * per_hop, len(source) // size  # the source is known a little further than the output
+    by_step, ahead = time.finer(per_hop), time.finer(per_hop, known - steps)
 
-    mean: np.ndarray
-    power: np.ndarray
+    on_note = time.at("note").around(frames.voiced.float(), NOTE_EDGE_FRAMES).amin(1)
+    curves = torch.stack([frames.rest, dry, on_note, frames.singing_rms, frames.gate_rms])
+    rows = (torch.arange(known, device=audio.device) // per_hop).clamp(max=count - 1)
+    rest, share, on_note, singing_rms, gate_rms = curves[:, rows].unbind()
+    wanted, made = _levels(source[: known * size], size) * share, _levels(audio, size)
+    outline = _outline(wanted, ahead.at("source"))
+    relative = outline / singing_rms
+    quiet = (1 - ramp((relative + 1e-12).log() * (20 / math.log(10)), *REST_DB)) * (
+        1 - on_note * (relative > SOFTEST_NOTE)
+    )
+    is_click = _is_click((quiet < 1).float(), ahead.at("click"))[:steps]
+    gating = _gating(wanted, gate_rms, ahead.at("gate"))[:steps]
+    wanted, outline, quiet = wanted[:steps], outline[:steps], quiet[:steps]
 
-    @classmethod
-    def of(cls, audio: np.ndarray) -> "Steps":
-        """From [steps, samples in a step]."""
-        exact = audio.astype(np.float64)
-        return cls(exact.mean(1), np.einsum("st,st->s", exact, exact) / audio.shape[1])
+    resting = quiet.maximum(rest[:steps])
+    dried = source[: len(audio)].view(steps, size) * share[:steps, None]
+    error = _slow_error(torch.stack([dried.flatten(), audio]), resting, count, mel.frame_rate, time.at("matching"))
+    error = error[rows[:steps]]
+    held_back = resting.maximum(by_step.at("resting").around(resting, PERIOD_REACH).mean(1))
+    gain = error.minimum(error.clamp(0, math.log(MOST_BOOST)) * (1 - held_back)).exp() * gating  # no rest is turned up
 
-    def scaled(self, gain: np.ndarray | float) -> "Steps":
-        return Steps(self.mean * gain, self.power * gain**2)
-
-    def level(self, window: int) -> np.ndarray:
-        """RMS around each step, without DC."""
-        return np.sqrt(np.maximum(_smoothed(self.power, window) - _smoothed(self.mean, window) ** 2, 0))
-
-    def outline(self) -> np.ndarray:
-        """Each step's RMS, with the gaps between pitch pulses filled and the edges of a note left where they are."""
-        rms = np.sqrt(np.maximum(self.power - self.mean**2, 0))
-        return running_min(running_max(rms, LONGEST_PERIOD), LONGEST_PERIOD)
-
-
-class LoudnessStage(WindowedStage):
-    """The last stage. It works in steps of `step` samples, which keep their place in the song."""
-
-    makes = "output"
-
-    def __init__(self, timing: Timing, run: Map = map) -> None:
-        self.step = round(STEP_SECONDS * timing.mel.sample_rate)
-        super().__init__(timing, math.ceil(CONTEXT * self.step / timing.mel.hop), run)
-
-    def process(self, window: Block) -> np.ndarray:
-        window = window.dried("audio")
-        size, before, active = window.audio.size, window.start * self.mel.hop % self.step, window.singing_rms + 1e-12
-        audio, source = (
-            np.pad(each.ravel(), (before, -(before + size) % self.step), "symmetric").reshape(-1, self.step) / active
-            for each in (window.sung, window.audio)
-        )
-        frames = (np.arange(len(audio)) * self.step - before).clip(min=0) // self.mel.hop
-        gate_db = None if window.gate_db is None else window.gate_db - 20 * math.log10(active)
-        levelled = _with_loudness(audio, source, window.voiced[frames], window.rest[frames], gate_db)
-        return (levelled.ravel()[before:][:size] * active).reshape(window.audio.shape)
-
-
-def _with_loudness(
-    audio: np.ndarray, source: np.ndarray, voiced: np.ndarray, rest: np.ndarray, gate_db: float | None
-) -> np.ndarray:
-    """`audio` with the loudness of `source`. Both are [steps, samples in a step], in units of the active RMS.
-
-    For each step, `voiced` tells a very soft note from a rest, and `rest`, from 0 to 1, a noisy rest from singing.
-    """
-    made, wanted = Steps.of(audio), Steps.of(source)
-    outline = wanted.outline()
-    # The tracker's voicing runs a little past a note's edges.
-    on_note = running_min(voiced, NOTE_EDGES) & (outline > SOFTEST_NOTE)
-    quiet = np.interp(20 * np.log10(outline + 1e-12), REST_DB, (1, 0)) * ~on_note
-    gain = _matching(made, wanted, np.maximum(quiet, rest))
     # A long window smears a note into the rest beside it, which this ceiling takes out again.
-    ceiling = np.minimum(REST_MARGIN * outline / (running_max(made.scaled(gain).outline(), 3) + 1e-15), 1)
-    if gate_db is not None:
-        gain *= _gating(wanted, gate_db)
-    capped = audio * at_samples(gain * running_min(ceiling**quiet, 3), audio.shape[1])
+    peaks = by_step.at("peaks").around(made * gain, PERIOD_REACH // 2).amax(1)
+    ceiling = (REST_MARGIN * outline / (peaks + 1e-15)).clamp(1e-9, 1) ** quiet
+    capped = _at_samples(gain * by_step.at("ceiling").around(ceiling, 1).amin(1), size, by_step.at("gain"))
     # A click between two rests would be lost under their ceilings.
-    is_click = (quiet < 1) & ~running_max(running_min(quiet < 1, LONGEST_CLICK), LONGEST_CLICK)
-    capped[is_click] = (audio[is_click].T * np.minimum(gain, wanted.power**0.5 / (made.power**0.5 + 1e-15))[is_click]).T
-    return capped
+    capped = capped.lerp(gain.minimum(wanted / (made + 1e-15))[:, None], is_click[:, None])
+    return audio * capped.flatten()
 
 
-def _matching(audio: Steps, source: Steps, resting: np.ndarray) -> np.ndarray:
-    """The gain, for each step, that gives `audio` the level of the source's singing. It never turns a rest up."""
-    present, wanted = (steps.scaled(np.sqrt(1 - resting)).level(MATCHING) + 1e-6 for steps in (audio, source))
-    error_db = 20 * np.log10(wanted / present)
-    held_back = np.maximum(resting, _smoothed(resting, LONGEST_PERIOD))
-    return 10 ** (np.minimum(error_db, error_db.clip(0, MAX_BOOST_DB) * (1 - held_back)) / 20)
+def _levels(audio: Tensor, size: int) -> Tensor:
+    """The RMS of each step, without DC."""
+    steps = audio.view(-1, size)
+    return (steps - steps.mean(1, keepdim=True)).square().mean(1).sqrt()
 
 
-def _gating(source: Steps, threshold_db: float) -> np.ndarray:
-    is_open = running_max(source.level(GATE_FADE) > 10 ** (threshold_db / 20), GATE_HOLD)
-    return _smoothed(1.0 * is_open, GATE_FADE)
+def _outline(levels: Tensor, time: Timeline) -> Tensor:
+    """With the gaps between pitch pulses filled, and the edges of a note left where they are."""
+    return time.at("closed").around(time.at("widened").around(levels, PERIOD_REACH).amax(1), PERIOD_REACH).amin(1)
 
 
-def _smoothed(values: np.ndarray, window: int) -> np.ndarray:
-    return np.convolve(np.pad(values, window // 2, "symmetric"), _hann(window), "valid")
+def _is_click(sounding: Tensor, time: Timeline) -> Tensor:
+    """1 in the sounds that are too short for anything else, and otherwise 0."""
+    return sounding - time.at("opened").around(
+        time.at("narrowed").around(sounding, CLICK_REACH).amin(1), CLICK_REACH
+    ).amax(1)
 
 
-@functools.cache
-def _hann(window: int) -> np.ndarray:
-    weights = np.hanning(window + 2)[1:-1]
-    return weights / weights.sum()
+def _gating(levels: Tensor, gate_rms: Tensor, time: Timeline) -> Tensor:
+    is_loud = time.at("level").around(levels.square(), FADE_REACH).mean(1) >= gate_rms.square()
+    is_open = time.at("hold").around(is_loud.float(), HOLD_REACH).amax(1)
+    return time.at("fade").around(is_open, FADE_REACH).mean(1)
+
+
+def _slow_error(both: Tensor, resting: Tensor, count: int, frame_rate: float, time: Timeline) -> Tensor:
+    """[T] nats by which the first of two signals is louder than the second, where it is not `resting`."""
+    hops = both.view(2, count, -1)
+    powers = (hops - hops.mean(2, keepdim=True)).square().view(2, len(resting), -1).mean(2) * (1 - resting)
+    powers = (time.smoothed(powers.view(2, count, -1).mean(2).T, MATCHING_SECONDS * frame_rate) + 1e-20).log()
+    return (powers[:, 0] - powers[:, 1]) / 2
+
+
+def _at_samples(gain: Tensor, size: int, time: Timeline) -> Tensor:
+    """[steps] to [steps, size]. Where two steps meet it is the lower one's, and it goes evenly in between."""
+    three, rise = time.around(gain, 1), rise_over(size, gain.device)
+    return three[:, :2].minimum(three[:, 1:]) @ torch.stack([1 - rise, rise])

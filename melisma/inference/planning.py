@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.ndimage import distance_transform_edt, gaussian_filter1d
+from torch import Tensor
 
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta
@@ -20,8 +21,8 @@ from melisma.features.pitch import continuous
 from melisma.formats.midi import MidiLine
 from melisma.inference.analysis import Song
 from melisma.inference.arrangement import Arrangement, Harmony, part_names
-from melisma.inference.chain import Block
-from melisma.inference.request import Excited, Performer
+from melisma.inference.request import Excited, Request
+from melisma.inference.windows import Curves
 from melisma.io.console import log
 from melisma.music.doubling import Variation
 from melisma.music.following import following, report_missing
@@ -73,8 +74,9 @@ class Conversion:
 class Take:
     """What one singer sings of one part."""
 
-    performer: Performer
-    block: Block  # the whole song
+    request: Request
+    excitation: Excited
+    curves: Curves
     gain: np.ndarray  # [T], and 0 where they rest
     delay: np.ndarray | None = None  # [T] frames by which they are behind the source
 
@@ -84,30 +86,29 @@ class Plan:
 
     def __init__(self, song: Song, arrangement: Arrangement, band: AudioMeta | None = None) -> None:
         self.song, self.arrangement, self._band, self._name = song, arrangement, band, song.meta.source.name
-        self.frame_rate, request = song.config.mel.frame_rate, arrangement.lead.request
+        self.frame_rate, request = song.config.mel.frame_rate, arrangement.lead
         self._turns = arrangement.turns(len(song.melody), self.frame_rate)
         edited = continuous(self.notes.hz) if request.curve or request.tuning else song.melody
         self._shifts = {each: self._shift(edited, each, frames) for each, frames in self._turns.items()}
         if request.settings.gate == "auto":
-            log.info(f"Automatic gate for {self._name}: {request.gate_db(song.profile):.0f} dBFS")
+            log.info(f"Automatic gate for {self._name}: {song.profile.gate_dbfs:.0f} dBFS")
         lead = [self._take(each, edited.shifted(self._shifts[each]), frames) for each, frames in self._turns.items()]
         harmonies = [self._harmony(harmony, number) for number, harmony in enumerate(arrangement.harmonies)]
         variations = (Variation.draw(self.notes, request.settings.seed, n) for n in range(request.settings.double))
-        doubles = [[_doubled(take, variation) for take in lead] for variation in variations]
+        doubles = [[_double_of(take, variation) for take in lead] for variation in variations]
         self.parts = dict(zip([LEAD, *part_names(request.settings)], [lead, *harmonies, *doubles], strict=True))
         first, key = self.parts[LEAD][0], (request.tuning.key or self.notes.key) if request.tuning else None
         others = tuple(_part(name, takes) for name, takes in self.parts.items() if name != LEAD)
-        singer, excitation = first.performer.request.singer, cast(Excited, first.block.excitation)
-        shift, sung = self._shifts[first.performer], self._shifted(edited)
-        leads = tuple(Lead(each.request.singer, self._shifts[each], frames) for each, frames in self._turns.items())
+        shift, sung = self._shifts[first.request], self._shifted(edited)
+        leads = tuple(Lead(each.singer, self._shifts[each], frames) for each, frames in self._turns.items())
         self.conversion = Conversion(
-            singer, shift, song.melody, sung, excitation, edited, key, song.problems, others, leads
+            first.request.singer, shift, song.melody, sung, first.excitation, edited, key, song.problems, others, leads
         )
 
     @cached_property
     def notes(self) -> Transcription:
         """The lead's, after a pitch file and tuning, and before the shift."""
-        request, key, melody = self.arrangement.lead.request, self.arrangement.key, self.song.melody
+        request, key, melody = self.arrangement.lead, self.arrangement.key, self.song.melody
         # A named key is the piano's. Otherwise the singer was in tune with a band that we may not have.
         reference = 0.0 if self._reference is None and request.tuning and request.tuning.key else self._reference
         notes = Transcription.of((melody.pitch * melody.voiced).numpy().astype(float), self.frame_rate, key, reference)
@@ -125,13 +126,13 @@ class Plan:
     def _reference(self) -> float | None:
         return concert_pitch(self._band) if self._band else None
 
-    def _shift(self, melody: Melody, performer: Performer, frames: np.ndarray) -> float:
-        settings, singer, own = self.arrangement.settings, performer.request.singer, _within(melody, frames)
+    def _shift(self, melody: Melody, request: Request, frames: np.ndarray) -> float:
+        settings, singer, own = self.arrangement.settings, request.singer, _within(melody, frames)
         shift = settings.offset
         if settings.is_shift_automatic:
             shift += octave_shift(own, singer)
             log.info(f"Automatic shift for {self._name} as {singer.name}: {shift:+g} semitones")
-        if warning := range_warning(own.shifted(shift), singer, performer.knows_only_speech):
+        if warning := range_warning(own.shifted(shift), singer, request.knows_only_speech):
             log.warning(f"{self._name} {warning}.")
         return shift
 
@@ -140,21 +141,15 @@ class Plan:
         factors = [np.float32(2 ** (shift / 12)) for shift in self._shifts.values()]
         return Melody(melody.pitch * torch.from_numpy(np.select(list(self._turns.values()), factors)), melody.voiced)
 
-    def _take(self, performer: Performer, sung: Melody, frames: np.ndarray) -> Take:
-        request, ratio = performer.request, (sung.pitch / self.song.melody.pitch).numpy()
-        excitation = self._excitation(performer, round(12 * math.log2(np.median(ratio[frames])), 2))
-        gate_db = request.gate_db(self.song.profile)
-        block = replace(self.song.block(), ratio=ratio, excitation=excitation, gate_db=gate_db, request=request)
+    def _take(self, request: Request, sung: Melody, frames: np.ndarray) -> Take:
+        source = self.song.melody
+        excitation = self._excitation(request, round(12 * math.log2((sung.pitch / source.pitch)[frames].median()), 2))
         gain = gaussian_filter1d(frames.astype(np.float32), HANDOVER_SECONDS * self.frame_rate, mode="nearest")
-        return Take(performer, block, gain)
+        return Take(request, excitation, Curves(source, sung.pitch, torch.from_numpy(self.song.profile.rest)), gain)
 
-    def _excitation(self, performer: Performer, shift: float) -> Excited:
-        request = performer.request
-        if request.settings.excitation != "auto":
-            return request.settings.excitation
-        if not performer.takes_source:
-            return "pulses"
-        if (excitation := request.automatic_excitation(shift)) == "singer":
+    def _excitation(self, request: Request, shift: float) -> Excited:
+        excitation = request.excitation(shift)
+        if request.settings.excitation != "auto" or request.keeps_own_sound or excitation == "singer":
             return excitation
         if excitation == "pulses":
             reason = f"a shift of {shift:+g} is too large for its own waveform"
@@ -172,14 +167,14 @@ class Plan:
         else:
             hz, is_heard = harmony.line.from_melody(self.notes), np.ones(len(self.song.melody), bool)
         line, lead, takes = continuous(hz), self._shifted(continuous(self.notes.hz)), []
-        for performer, turn in ({harmony.performer: is_heard} if harmony.performer else self._turns).items():
+        for request, turn in ({harmony.request: is_heard} if harmony.request else self._turns).items():
             if (frames := turn & is_heard).any():
-                sung = self._shifted(line) if harmony.performer else line.shifted(self._shifts[performer])
-                leader = None if harmony.performer else _within(lead, frames)
-                if warning := part_warning(harmony.name, _within(sung, frames), performer.request.singer, leader):
+                sung = self._shifted(line) if harmony.request else line.shifted(self._shifts[request])
+                leader = None if harmony.request else _within(lead, frames)
+                if warning := part_warning(harmony.name, _within(sung, frames), request.singer, leader):
                     log.warning(f"{self._name}: {warning}")
                 seed = derive(self.arrangement.settings.seed, Stream.HARMONY, number)
-                takes.append(_with_settings(self._take(performer, sung, frames), seed=seed))
+                takes.append(_with_settings(self._take(request, sung, frames), seed=seed))
         if not takes:
             raise MelismaError(f"{self._name} has no notes, so there is nothing to sing {harmony.name} to.")
         return takes
@@ -195,30 +190,27 @@ def _around(is_used: np.ndarray, voiced: np.ndarray, reach: float) -> np.ndarray
     return is_used[nearest] & (distance <= reach) & voiced.any()
 
 
-def _with_settings(take: Take, **changes: float) -> Take:
-    request = take.performer.request
-    request = replace(request, settings=replace(request.settings, **changes))  # type: ignore[arg-type]
-    return replace(take, block=replace(take.block, request=request))
+def _with_settings(take: Take, **changes: Any) -> Take:
+    return replace(take, request=replace(take.request, settings=replace(take.request.settings, **changes)))
 
 
-def _doubled(take: Take, variation: Variation) -> Take:
-    block, frames = take.block, np.arange(len(take.block))
+def _double_of(take: Take, variation: Variation) -> Take:
+    curves, frames = take.curves, np.arange(len(take.gain))
     places = (frames - variation.delay).clip(0, frames[-1])
 
-    def late(curve: np.ndarray) -> np.ndarray:
-        return np.interp(places, frames, curve).astype(np.float32)
+    def late(curve: Tensor, factor: np.ndarray | float = 1.0) -> Tensor:
+        return torch.from_numpy(np.interp(places, frames, curve.numpy() * factor)).float()
 
-    source = late(block.source_pitch) * (1 - np.gradient(variation.delay)).astype(np.float32)
-    ratio = late(block.pitch * 2 ** (variation.semitones / 12)) / source
-    block = replace(block, source_pitch=source, ratio=ratio, voiced=late(block.voiced) > 0.5, rest=late(block.rest))
-    take = Take(take.performer, block, late(take.gain * variation.gain), variation.delay)
-    return _with_settings(
-        take, seed=variation.seed, formant=take.performer.request.settings.formant + variation.formant
-    )
+    speed = torch.from_numpy(1 - np.gradient(variation.delay)).float()
+    source = Melody(late(curves.source.pitch) * speed, late(curves.source.voiced) > 0.5)
+    curves = Curves(source, late(curves.pitch, 2 ** (variation.semitones / 12)), late(curves.rest))
+    gain = late(torch.from_numpy(take.gain), variation.gain).numpy()
+    double = Take(take.request, take.excitation, curves, gain, variation.delay)
+    return _with_settings(double, seed=variation.seed, formant=take.request.settings.formant + variation.formant)
 
 
 def _part(name: str, takes: list[Take]) -> Part:
-    gains, blocks = np.array([take.gain for take in takes]), [take.block for take in takes]
-    pitch = np.take_along_axis(np.array([block.pitch for block in blocks]), gains.argmax(0)[None], 0)[0]
-    sung = Melody(torch.from_numpy(pitch), torch.from_numpy(blocks[0].voiced & (gains.sum(0) > 0.5)))
-    return Part(name, tuple(take.performer.request.singer for take in takes), sung)
+    gains = torch.from_numpy(np.array([take.gain for take in takes]))
+    pitch = torch.stack([take.curves.pitch for take in takes]).gather(0, gains.argmax(0)[None])[0]
+    sung = Melody(pitch, takes[0].curves.source.voiced & (gains.sum(0) > 0.5))
+    return Part(name, tuple(take.request.singer for take in takes), sung)

@@ -9,17 +9,16 @@ import torch
 from torch import Tensor
 
 from melisma.config import MelConfig
-from melisma.dsp import smoothing
 from melisma.dsp.levels import REST_MARGIN
 from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, exact_edges_hz, log_mel
 from melisma.dsp.scales import hz_to_mel
-from melisma.inference.request import Request
+from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.modules.inputs import Features
 from melisma.modules.parts import STARTING_GATE
 
 # The widths of two Gaussians on Slaney's mel scale, where a mel is 67 Hz below 1 kHz and 7% above it.
 FINE_MELS, BROAD_MELS = 0.7, 2.1
-CONTRAST_SECONDS = (0.012, 0.07)  # the widths of two Gaussians over time
+CONTRAST_SECONDS = {"quick": 0.012, "slow": 0.07}  # the widths of two Gaussians over time
 SMOOTHING_PERIODS = 0.6  # a Gaussian this wide, in units of the pitch, leaves no trace of the harmonics
 CHUNK_FRAMES, LEAST_LOG_WEIGHT = 32, -60.0  # more frames fall out of the cache, and smaller weights are slow
 FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian
@@ -30,30 +29,31 @@ TOP_GAIN_NATS = (-2.0, 0.5)  # the limits of that match
 
 
 class Shaping(NamedTuple):
-    """The amounts of the post-filters. A stream's last three are tensors, since they change while it runs."""
+    """The amounts of the post-filters. In a stream, those that may change while it runs are tensors."""
 
     contrast: float
     sharpen: float | Tensor
     formant: float | Tensor
-    bandwidth_hz: float | Tensor | None  # the singer's, above which the source fills in; None leaves the top empty
-
-    @classmethod
-    def of(cls, request: Request, fills_top: bool = True) -> "Shaping":
-        top = request.singer.bandwidth_hz if fills_top else None
-        return cls(request.sampling.contrast or 0, request.settings.sharpen or 0, request.settings.formant, top)
+    bandwidth_hz: float | Tensor  # the singer's
+    fills_top: bool  # above that, with the source
 
 
-def postprocess_mel(mel: Tensor, source: Features, rest: Tensor, shaping: Shaping, config: MelConfig) -> Tensor:
+def postprocess_mel(
+    mel: Tensor, source: Features, rest: Tensor, shaping: Shaping, config: MelConfig, time: Timeline
+) -> Tensor:
     """A generated log-mel [T, M] as it is to be sung. `rest` [T] is from 0 to 1."""
-    contrast, sharpen, formant, bandwidth_hz = shaping
-    mel = contrasted(mel, source, contrast, config) if contrast else mel
-    mel = sharpened(mel, sharpen, config) if isinstance(sharpen, Tensor) or sharpen else mel
-    mel = shift_formants(mel, source.pitch, formant, config) if isinstance(formant, Tensor) or formant else mel
-    mel = mel if bandwidth_hz is None else fill_top(mel, source, bandwidth_hz, config)
-    return level_frames(mel, source.mel, rest, config)
+    if shaping.contrast:
+        mel = deepen_contrast(mel, source, shaping.contrast, config, time.at("contrast"))
+    if isinstance(shaping.sharpen, Tensor) or shaping.sharpen:
+        mel = sharpen(mel, shaping.sharpen, config)
+    if isinstance(shaping.formant, Tensor) or shaping.formant:
+        mel = shift_formants(mel, source.pitch, shaping.formant, config)
+    if shaping.fills_top:
+        mel = fill_top(mel, source, shaping.bandwidth_hz, config, time.at("top"))
+    return level_frames(mel, source.mel, rest, config, time.at("level"))
 
 
-def sharpened(mel: Tensor, amount: float | Tensor, config: MelConfig) -> Tensor:
+def sharpen(mel: Tensor, amount: float | Tensor, config: MelConfig) -> Tensor:
     """[T, M] with the peaks and valleys between those widths deeper by `amount`. Empty bands stay empty.
 
     Each broad stretch keeps its power, or the loudest peaks would take over and change the timbre.
@@ -77,10 +77,14 @@ def _gaussians(config: MelConfig, width: float) -> np.ndarray:
     return (weights * (weights > 0.01)).astype(np.float32)
 
 
-def contrasted(mel: Tensor, features: Features, amount: float, config: MelConfig) -> Tensor:
+def deepen_contrast(
+    mel: Tensor, features: Features, amount: float, config: MelConfig, time: Timeline = WHOLE
+) -> Tensor:
     """[T, M] with its envelope's changes from one sound to the next deeper by `amount`. Empty bands stay empty."""
     envelope = mel - features.loudness[:, None] - STARTING_GATE * features.template
-    quick, slow = (smoothing.smoothed(envelope, seconds * config.frame_rate) for seconds in CONTRAST_SECONDS)
+    quick, slow = (
+        time.at(name).smoothed(envelope, width * config.frame_rate) for name, width in CONTRAST_SECONDS.items()
+    )
     return torch.where(mel > LOG_FLOOR + 1e-3, mel + amount * (quick - slow), mel)
 
 
@@ -102,25 +106,25 @@ def shift_formants(mel: Tensor, pitch: Tensor, semitones: float | Tensor, config
     return torch.where(live, mel + change, mel)
 
 
-def fill_top(mel: Tensor, source: Features, bandwidth_hz: float | Tensor, config: MelConfig) -> Tensor:
+def fill_top(mel: Tensor, source: Features, bandwidth_hz: float | Tensor, config: MelConfig, time: Timeline) -> Tensor:
     """[T, M] with the source's envelope above a dull singer's bandwidth, at the level at which the singer's ends."""
     centres, weights = band_edges_hz(config).to(mel)[1:-1], _gaussians(config, TOP_MELS)
     heard, harmonics, is_missing = source.mel.exp(), STARTING_GATE * source.template, centres > bandwidth_hz
     envelope, tilt = log_mel(torch.stack([heard, harmonics.exp()]) @ torch.from_numpy(weights / weights.sum(0)).to(mel))
     join = ((centres > JOIN_SHARE * bandwidth_hz) & ~is_missing).to(mel)[:, None]
     gain = (log_mel(mel.exp() @ join) - log_mel(heard @ join)).clamp(*TOP_GAIN_NATS)
-    gain = smoothing.smoothed(gain, FRAME_GAIN_SECONDS * config.frame_rate)
+    gain = time.smoothed(gain, FRAME_GAIN_SECONDS * config.frame_rate)
     top = envelope.minimum(source.mel + TOP_LEAK_NATS) + gain + harmonics - tilt
     return torch.where(is_missing & (source.mel > LOG_FLOOR + 1e-3), top.clamp(min=LOG_FLOOR), mel)
 
 
-def level_frames(mel: Tensor, source: Tensor, rest: Tensor, config: MelConfig) -> Tensor:
+def level_frames(mel: Tensor, source: Tensor, rest: Tensor, config: MelConfig, time: Timeline) -> Tensor:
     """`mel` [T, M] with the power of the `source` mel where that sings, and no band above it in a rest.
 
     Left alone, a voice makes consonants too soft, and sings a rest's hum or rumble.
     """
     edges, resting = band_edges_hz(config).to(mel), rest[:, None]
     wanted, present = ((2 * each + (edges[2:] - edges[:-2]).log()).logsumexp(1, True) / 2 for each in (source, mel))
-    gain = smoothing.smoothed((wanted - present) * (1 - resting), FRAME_GAIN_SECONDS * config.frame_rate)
+    gain = time.smoothed((wanted - present) * (1 - resting), FRAME_GAIN_SECONDS * config.frame_rate)
     mel = torch.where(mel > LOG_FLOOR + 1e-3, mel + gain, mel)
     return mel.lerp(mel.minimum(source + math.log(REST_MARGIN)), resting)

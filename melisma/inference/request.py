@@ -1,11 +1,11 @@
 """A conversion's settings, with what they name looked up in the voice."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, SupportsFloat
+from typing import Literal, SupportsFloat
 
 import numpy as np
 import torch
@@ -15,66 +15,65 @@ from melisma.config import SamplingConfig
 from melisma.config.conversion import Settings
 from melisma.data.singers import Singer
 from melisma.errors import MelismaError
-from melisma.features.profile import Profile
 from melisma.formats.midi import MidiLine
 from melisma.formats.pitch_curve import PitchCurve
+from melisma.inference.postprocessing import Shaping
+from melisma.inference.renderer import Target
 from melisma.io.text import composed
 from melisma.models.svc.model import SVCModel
-from melisma.models.vocoders.interface import Vocoder
+from melisma.models.synthesisers.interface import Synthesiser
 from melisma.modules.singers import SingerRecord
 from melisma.music.tuning import Tuning
-
-if TYPE_CHECKING:
-    from melisma.inference.live.compiling import Compiler
 
 SingerChoice = str | Mapping[str, float] | None
 Clip = str | Path | tuple[np.ndarray, int]  # a file, or samples with their rate
 Reference = Clip | Sequence[Clip]
 Excited = Literal["singer", "source", "pulses"]
 
+SHARPEN, SHARPEN_WITHOUT_MEMORY = 0.8, 0.5  # more gains naturalness, and loses likeness
 MAX_SOURCE_SHIFT = 24.0  # semitones either way, past which the source has lost its lead over pulses
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     settings: Settings
     singer: Singer
     record: SingerRecord = field(repr=False)  # what the model is given
     shares: Tensor | None  # [S], if the singer came from the voice's tables
+    knows_only_speech: bool
     sampling: SamplingConfig  # the voice's own, under the settings
     tuning: Tuning | None
     curve: PitchCurve | MidiLine | None = field(repr=False)
+    model: SVCModel = field(repr=False)
+    synthesisers: Mapping[str, Synthesiser] = field(repr=False)  # by excitation
 
     @cached_property
     def has_memory(self) -> bool:
-        """Voices that earlier releases trained have none, and sound better through the source's waveform."""
+        """A singer without one sounds better through the source's waveform."""
         return bool(self.record.remembered > 0)
 
-    def automatic_excitation(self, shift: float) -> Excited:
-        """For a clean source."""
-        return "singer" if self.has_memory else "pulses" if abs(shift) > MAX_SOURCE_SHIFT else "source"
+    @property
+    def keeps_own_sound(self) -> bool:
+        """Amphion's models and neural vocoders get nothing of the source's, and no sharpening, unless asked for."""
+        return self.model.config.encoder != "prior" or "source" not in self.synthesisers
 
     @property
-    def live_excitation(self) -> Excited:
-        chosen = self.settings.excitation
-        return self.automatic_excitation(self.settings.offset) if chosen == "auto" else chosen
+    def target(self) -> Target:
+        sharpen = self.settings.sharpen
+        if sharpen is None:
+            sharpen = 0 if self.keeps_own_sound else SHARPEN if self.has_memory else SHARPEN_WITHOUT_MEMORY
+        contrast, formant = self.sampling.contrast or 0, self.settings.formant
+        return Target(
+            self.record, Shaping(contrast, sharpen, formant, self.singer.bandwidth_hz, not self.keeps_own_sound)
+        )
 
-    def gate_db(self, profile: Profile) -> float | None:
-        """In dBFS."""
-        gate = self.settings.gate
-        return None if gate is None else profile.gate_dbfs if gate == "auto" else float(gate)
-
-
-@dataclass(frozen=True, eq=False)
-class Performer:
-    """A request, with what of its voice sings it."""
-
-    request: Request
-    model: SVCModel = field(repr=False)
-    vocoder: Vocoder = field(repr=False)
-    takes_source: bool  # whether its vocoder filters the song's own sound by default
-    knows_only_speech: bool
-    compiler: Callable[[], "Compiler"] = field(repr=False)  # of its voice's live step
+    def excitation(self, shift: float) -> Excited:
+        """For a clean source."""
+        if self.settings.excitation != "auto":
+            return self.settings.excitation
+        if self.keeps_own_sound:
+            return "pulses"
+        return "singer" if self.has_memory else "pulses" if abs(shift) > MAX_SOURCE_SHIFT else "source"
 
 
 def singer_shares(choice: SingerChoice, singers: Sequence[Singer]) -> Tensor:

@@ -1,6 +1,6 @@
-"""Running the chain over a song, once for each take of each of its parts."""
+"""Rendering a song, once for each take of each of its parts."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -13,14 +13,17 @@ from melisma.dsp.dynamics import limited
 from melisma.dsp.filters import running_max
 from melisma.features.extractor import FeatureExtractor
 from melisma.inference.analysis import FIRST_PASS_SHARE, Progress, Song
-from melisma.inference.chain import Block, Chain, Map, RumbleStage, Timing
+from melisma.inference.frames import Frames
 from melisma.inference.planning import Plan, Take
-from melisma.inference.stages import ContentStage, StoredContentStage, conversion_chain
-from melisma.io.workers import side_by_side
+from melisma.inference.renderer import MODEL_CONTEXT_SECONDS, Renderer, Target
+from melisma.inference.windows import FileAnalyser, Job, Windows
+from melisma.models.svc.generator import MelGenerator
 
 VOCAL_CEILING = 0.99
 RUN_UP_SECONDS = 1.5  # that a singer sings unheard before coming in, and after dropping out
-TAKE_STAGES = 3  # that work in windows, beside a `RoomStage` and the content's
+
+# Sings a stretch of a take as a stream would, from its audio, and tells of the frames that are done.
+Streamer = Callable[[Song, Take, range, Blocks, Callable[[int], None]], Blocks]
 
 
 class Performance:
@@ -30,23 +33,20 @@ class Performance:
         self,
         plan: Plan,
         extractor: FeatureExtractor,
-        timing: Timing,
-        rate: int,
         workers: int,
         progress: Progress,
         scratch: Path | None = None,
+        streamer: Streamer | None = None,
     ) -> None:
-        """`rate` is the highest at which they will be heard."""
-        self.plan, self.song, self.extractor, self.timing = plan, plan.song, extractor, timing
-        self._rate, self._scratch, takes = rate, scratch, [take for part in plan.parts.values() for take in part]
-        self._shares_content = len(takes) > 1  # a single take is the lead, from end to end
-        frames = sum((TAKE_STAGES + bool(t.performer.model.dryer)) * (b - a) for t in takes for a, b in self._spans(t))
-        self._advance = counter(len(self.song.melody) + frames, progress)
-        self._run = windows_at_once(workers, self._advance)
+        self.plan, self.song, self.extractor, self.mel = plan, plan.song, extractor, plan.song.config.mel
+        self._scratch, self._streamer = scratch, streamer
+        takes = [take for part in plan.parts.values() for take in part]
+        frames = sum(len(span) for take in takes for span in self._spans(take))
+        self._windows = Windows(self.mel, workers, counter(frames + len(self.song.melody) * (not streamer), progress))
 
     def part(self, name: str) -> Blocks:
         """Mono, at the mel's rate."""
-        return summed(map(self._take, self.plan.parts[name]), len(self.song.melody) * self.timing.mel.hop)
+        return summed(map(self._sing, self.plan.parts[name]), len(self.song.melody) * self.mel.hop)
 
     def at_rate(self, blocks: Iterable[np.ndarray], rate: int) -> Blocks:
         """A part with the song's length, which peaks above full scale only if the song does."""
@@ -55,41 +55,56 @@ class Performance:
 
     @cached_property
     def _content(self) -> SpooledSource:
-        chain = Chain(
-            self.timing, [RumbleStage(self.timing.mel)], [ContentStage(self.extractor, self.timing, self._run)]
-        )
-        return SpooledSource(chain.over(self.song.block(), self.song.audio()), "content", 0, self._scratch)
+        song, hop, reader = self.song, self.mel.hop, BlockReader(self.song.levelled())
 
-    def _spans(self, take: Take) -> list[tuple[int, int]]:
-        return true_runs(running_max(take.gain > 0, 2 * round(RUN_UP_SECONDS * self.timing.mel.frame_rate) + 1))
+        def job(start: int, stop: int) -> Job:
+            audio = reader.read(start * hop, stop * hop)
+            return lambda: self.extractor.content(audio).cpu().numpy()
 
-    def _take(self, take: Take) -> Blocks:
-        def reader(blocks: Blocks, rows_per_frame: int) -> BlockReader:
-            return BlockReader(blocks if take.delay is None else delayed(blocks, take.delay, rows_per_frame))
+        context = round(MODEL_CONTEXT_SECONDS * self.mel.frame_rate)
+        return SpooledSource(self._windows(job, 0, len(song.melody), context, False), "content", 0, self._scratch)
 
-        mel, song, done = self.timing.mel, take.block, 0
-        audio, shifts = (
-            reader(self.song.audio(), mel.hop),
-            song.excitation != "pulses" and bool((song.ratio != 1).any()),
-        )
-        stored = StoredContentStage(reader(self._content.blocks(), 1)) if self._shares_content else None
-        for start, stop in self._spans(take):
-            yield from BlockReader([]).until(start * mel.hop, done)
-            # Singers who hand over on one note then have their pulses together, and do not cancel.
-            cycles, done = float(song.pitch[:start].sum(dtype=float) / mel.frame_rate % 1), start * mel.hop
-            span, source = song.cut(start, stop), audio.until(stop * mel.hop, done)
-            if (request := take.performer.request).settings.is_live:
-                step = take.performer.compiler().step(request, song.excitation)
-                sung = step.over(span, source, lambda frames: self._advance((TAKE_STAGES + 1) * frames))
+    def _spans(self, take: Take) -> list[range]:
+        is_heard = running_max(take.gain > 0, 2 * round(RUN_UP_SECONDS * self.mel.frame_rate) + 1)
+        return [range(*ends) for ends in true_runs(is_heard)]
+
+    def _sing(self, take: Take) -> Blocks:
+        def late(blocks: Blocks, rows_per_frame: int) -> Blocks:
+            return blocks if take.delay is None else delayed(blocks, take.delay, rows_per_frame)
+
+        song, request, hop, done = self.song, take.request, self.mel.hop, 0
+        audio = late(song.audio(), hop)
+        if self._streamer:
+            reader = BlockReader(audio)
+        else:
+            generator = MelGenerator(request.model, request.sampling)
+            renderer = Renderer(song.config, generator, request.synthesisers[take.excitation]).to(self.extractor.device)
+            content = late(self._content.blocks(), 1)
+            analyser = FileAnalyser(song, take.curves, request.settings, renderer.transform, audio, content)
+        for span in self._spans(take):
+            yield from BlockReader([]).until(span.start * hop, done)
+            done = span.start * hop
+            if self._streamer:
+                sung = self._streamer(song, take, span, reader.until(span.stop * hop, done), self._windows.advance)
             else:
-                heard = stored or ContentStage(self.extractor, self.timing, self._run)
-                chain = conversion_chain(
-                    self.extractor, heard, take.performer, self._rate, self.timing, shifts, self._run, cycles
-                )
-                sung = chain.over(span, source)
+                sung = render_span(renderer, request.target, analyser, span, self._windows)
             for block in filter(len, sung):
-                yield block * _gain_at(take.gain, done, len(block), mel.hop)
+                yield block * _gain_at(take.gain, done, len(block), hop)
                 done += len(block)
+
+
+def render_span(
+    renderer: Renderer, target: Target | None, analyser: FileAnalyser, span: range, windows: Windows
+) -> Blocks:
+    """Pulses and noise go by their place in the song, so two windows agree where they overlap."""
+
+    def render(frames: Callable[[], Frames]) -> np.ndarray:
+        return renderer(frames(), target).view(-1, windows.mel.hop).cpu().numpy()
+
+    def job(start: int, stop: int) -> Job:
+        return partial(render, analyser.read(start, stop))
+
+    return windows(job, span.start, span.stop, renderer.context_frames, True)
 
 
 def _gain_at(curve: np.ndarray, start: int, count: int, hop: int) -> np.ndarray | np.float32:
@@ -105,7 +120,7 @@ def with_songs_length(blocks: Iterable[np.ndarray], song: Song, rate: int) -> Bl
 
 
 def counter(frames: int, progress: Progress) -> Callable[[int], None]:
-    """It is told of frames as a stage finishes them. All the stages together have `frames`."""
+    """It is told of frames as they are done. All the passes together have `frames`."""
     done = 0
 
     def advance(more: int) -> None:
@@ -114,15 +129,3 @@ def counter(frames: int, progress: Progress) -> Callable[[int], None]:
         progress(FIRST_PASS_SHARE + (1 - FIRST_PASS_SHARE) * min(done / frames, 1))
 
     return advance
-
-
-def windows_at_once(workers: int, advance: Callable[[int], None]) -> Map:
-    """Works on several windows at once, which changes only the last bits."""
-
-    def run(process: Callable[[Block], np.ndarray], windows: Sequence[Block]) -> Iterator[np.ndarray]:
-        jobs = (partial(process, window) for window in windows)
-        for window, made in zip(windows, side_by_side(jobs, min(len(windows), workers)), strict=True):
-            advance(len(window))
-            yield made
-
-    return run

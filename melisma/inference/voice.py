@@ -1,9 +1,9 @@
 """`Voice`: a trained model, ready to sing."""
 
 import contextlib
-import copy
 import dataclasses
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -31,17 +31,17 @@ from melisma.formats.vocoder_choice import build_vocoder
 from melisma.formats.voice import Bundle, load_bundle
 from melisma.inference.analysis import Progress, analyse_song, melody_of, no_progress
 from melisma.inference.arrangement import Arrangement
-from melisma.inference.chain import Timing
 from melisma.inference.cover import Cover
 from melisma.inference.planning import LEAD, Plan
 from melisma.inference.planning import Conversion as Conversion
 from melisma.inference.reference import References
-from melisma.inference.request import Performer, Reference, Request, SingerChoice, blended, singer_shares
+from melisma.inference.request import Reference, Request, SingerChoice, blended, singer_shares
 from melisma.inference.singing import Performance
 from melisma.io.devices import pick_device
 from melisma.io.ownership import writing
 from melisma.models.objectives import check_steps
-from melisma.models.vocoders.weightless import WeightlessVocoder
+from melisma.models.synthesisers import weightless_synthesisers
+from melisma.models.synthesisers.interface import Synthesiser, VocoderSynthesiser
 from melisma.modules.memory import without_empty
 from melisma.modules.singers import SingerRecord
 from melisma.music.ranges import octave_shift
@@ -51,7 +51,6 @@ if TYPE_CHECKING:
     from melisma.inference.live.compiling import Compiler
     from melisma.inference.live.stream import Stream
 
-SHARPEN, SHARPEN_WITH_MEMORY = 0.5, 0.8  # more gains naturalness, and loses likeness
 WINDOWS_AT_ONCE = 2
 SMALL_PARAMETERS = 30e6  # of the model and its content encoders; the default has well under half of this
 RANGE_EDGES = ("low_hz", "median_hz", "high_hz", "bandwidth_hz")  # of a `Singer`, in a record's order
@@ -63,11 +62,16 @@ class Voice:
     ) -> None:
         self.folder, self.config, self.device = bundle.folder, bundle.config, pick_device(device)
         self.model, self.exact, self.checkpoint = bundle.model.to(self.device), exact, bundle.checkpoint
-        self.vocoder = build_vocoder(vocoder or bundle.vocoder(), self.config.features.mel).to(self.device)
+        vocoder, mel = vocoder or bundle.vocoder(), self.config.features.mel
+        self.vocoder = build_vocoder(vocoder, mel).to(self.device)
+        if vocoder.name == WEIGHTLESS:
+            self._synthesisers = weightless_synthesisers(mel, vocoder.rounds)
+        else:
+            self._synthesisers = {"pulses": VocoderSynthesiser(self.vocoder)}
         self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())
         if self.extractor.content_widths != self.config.content_widths:
             raise MelismaError(f"The content encoders of {self.folder} do not have the widths that it was trained on.")
-        self._references = References(self.extractor, self.model)
+        self._references, self._provenance = References(self.extractor, self.model), read_provenance(self.folder)
 
     @classmethod
     def load(
@@ -113,7 +117,7 @@ class Voice:
         """`convert` for a source that has a name of its own, by which the warnings call it."""
         arrangement = self.arrangement(settings)
         arrangement.check_fit(source)
-        performance = self._perform(arrangement, source, None, rate := settings.rate or source.sample_rate, progress)
+        performance, rate = self._perform(arrangement, source, None, progress), settings.rate or source.sample_rate
         return np.concatenate(list(performance.at_rate(performance.part(LEAD), rate)))
 
     def convert_file(
@@ -172,7 +176,7 @@ class Voice:
 
     @cached_property
     def _quantised(self) -> FeatureExtractor:
-        return self.extractor.quantised() if self._is_native else self.extractor
+        return self.extractor.quantised()
 
     @cached_property
     def _separator(self) -> Separator:
@@ -188,16 +192,14 @@ class Voice:
         """For singing live: `stream.process(block)` returns as many samples, `stream.latency` samples late.
 
         The settings are those of `convert`, but it always uses the weightless vocoder. Unless asked to, it takes no
-        diffusion steps, and no guidance for a voice without a memory.
+        diffusion steps.
         """
         from melisma.inference.live.stream import Stream
 
         rate = ArraySource(np.zeros(1), sample_rate, "the stream").sample_rate
         settings = Settings.of({"singer": singer, "shift": shift, **options}, without=(*MIX_KEYS, *SONG_KEYS))
-        settings = self.compiler.economical(settings)
-        weightless = copy.copy(self)
-        weightless.vocoder = WeightlessVocoder(self.config.features.mel, 0)
-        return Stream(self.compiler, weightless._resolve, weightless._resolve(settings), rate)
+        resolve = partial(self._resolve, synthesisers=self.compiler.synthesisers)
+        return Stream(self.compiler, resolve, resolve(replace(settings, steps=settings.steps or 0)), rate)
 
     @cached_property
     def compiler(self) -> "Compiler":
@@ -206,7 +208,7 @@ class Voice:
 
         if reason := self.unusual_features():
             raise MelismaError(f"This voice cannot sing live, since {reason}. Train one with the default features.")
-        return Compiler(self.extractor, self.model, self.exact)
+        return Compiler(self.extractor, self.exact)
 
     def request(
         self, singer: SingerChoice | SingerRecord = None, shift: float | str = "auto", **options: Any
@@ -219,19 +221,17 @@ class Voice:
         labels = (named or NamedFiles.of(settings, self.singers)).labels
         has_one = len(self.singers) == 1 and not self.config.model.is_base
         has_lead = has_one or settings.singer is not None or bool(settings.references)
-        return Arrangement.of(settings, labels, self._performer, has_lead)
+        return Arrangement.of(settings, labels, self._request_for, has_lead)
 
-    def _performer(self, settings: Settings, name: str | None = None) -> Performer:
+    def _request_for(self, settings: Settings, name: str | None = None) -> Request:
         """`name` is a singer or a blend, another voice's folder with maybe `#singer`, or for a base model a clip."""
         file = singer_file(name, self.singers) if name else None
         if file and file.path.is_dir():
-            return self._guest(file.path)._performer(replace(settings, singer=file.singer))
+            return self._guest(file.path)._request_for(replace(settings, singer=file.singer))
         if name and not file and self.config.model.is_base:
             raise MelismaError(f"The base model has no singer {name!r}. Name a clip, or a trained voice's folder.")
         who: dict[str, Any] = {"reference" if self.config.model.is_base else "singer": name} if name else {}
-        request = self._resolve(replace(settings, **who))
-        is_speech = self._knows_only_speech(request)
-        return Performer(request, self.model, self.vocoder, self._is_native, is_speech, lambda: self.compiler)
+        return self._resolve(replace(settings, **who))
 
     def _guest(self, folder: Path) -> "Voice":
         """Another voice, which sings a part from this one's analysis of the song."""
@@ -241,25 +241,25 @@ class Voice:
             raise MelismaError(f"{folder} was trained on other features than this voice. Convert its part by itself.")
         return guest
 
-    def _resolve(self, settings: Settings, earlier: Request | None = None) -> Request:
+    def _resolve(
+        self, settings: Settings, earlier: Request | None = None, synthesisers: Mapping[str, Synthesiser] | None = None
+    ) -> Request:
         """The singer of an `earlier` request stays as they were, whatever has become of their reference since."""
         tuning = Tuning.parse(settings.tune) if settings.tune else None
         curve = read_pitch_file(settings.pitch) if settings.pitch else None
         own = dataclasses.asdict(self.config.sampling)
         sampling = build(SamplingConfig, own | {k: v for k in own if (v := getattr(settings, k)) is not None})
         check_steps(self.config.model, sampling)
-        if settings.excitation in {"singer", "source"} and not isinstance(self.vocoder, WeightlessVocoder):
+        synthesisers = synthesisers or self._synthesisers
+        if settings.excitation not in {"auto", *synthesisers}:
             remedy = f"For the {settings.excitation}'s, add --vocoder {WEIGHTLESS}."
             raise MelismaError(f"A neural vocoder makes its own excitation. {remedy}")
         singer, record, shares = (
             (earlier.singer, earlier.record, earlier.shares) if earlier else self._singer_of(settings)
         )
         record = replace(record, memory=without_empty(record.memory))
-        request = Request(settings, singer, record, shares, sampling, tuning, curve)
-        if settings.sharpen is not None:
-            return request
-        sharpen = (SHARPEN_WITH_MEMORY if request.has_memory else SHARPEN) * self._is_native
-        return replace(request, settings=replace(settings, sharpen=sharpen))
+        is_speech = self._knows_only_speech(shares)
+        return Request(settings, singer, record, shares, is_speech, sampling, tuning, curve, self.model, synthesisers)
 
     def _singer_of(self, settings: Settings) -> tuple[Singer, SingerRecord, Tensor | None]:
         """With the shares in the voice's tables, if the singer comes from there."""
@@ -311,37 +311,29 @@ class Voice:
         range_hz = dict(zip(RANGE_EDGES, cast(Tensor, record.range_hz)[0].tolist(), strict=True))
         return build(Singer, {"name": "a singer record", **range_hz})
 
-    @property
-    def _is_native(self) -> bool:
-        """Amphion's voices and neural vocoders keep their own sound, unless asked for sharpening or the source."""
-        return self.config.model.encoder == "prior" and isinstance(self.vocoder, WeightlessVocoder)
-
-    def _knows_only_speech(self, request: Request) -> bool:
-        known = (
-            provenance.singers if (provenance := read_provenance(self.folder)) and request.shares is not None else {}
-        )
-        shares = [] if request.shares is None else zip(self.singers, request.shares, strict=True)
-        return bool(known) and all(name in known and known[name].is_speech for name, share in shares if share)
+    def _knows_only_speech(self, shares: Tensor | None) -> bool:
+        if shares is None or not self._provenance:
+            return False
+        known, members = self._provenance.singers, itertools.compress(self.singers, shares.tolist())
+        return all(name in known and known[name].is_speech for name in members)
 
     def _perform(
         self,
         arrangement: Arrangement,
         source: Source,
         band: AudioMeta | None,
-        rate: int,
         progress: Progress,
         scratch: Path | None = None,
     ) -> Performance:
-        timing = Timing.of_file(self.config.features.mel)
-        plan = Plan(
-            analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch), arrangement, band
-        )
-        extractor = self.extractor if self.exact else self._quantised
-        return Performance(plan, extractor, timing, rate, WINDOWS_AT_ONCE if self._is_small else 1, progress, scratch)
+        streamer = self.compiler.stream_take if arrangement.settings.is_live else None
+        song = analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch)
+        extractor = self.extractor if self.exact or arrangement.lead.keeps_own_sound else self._quantised
+        workers = WINDOWS_AT_ONCE if self._is_small else 1
+        return Performance(Plan(song, arrangement, band), extractor, workers, progress, scratch, streamer)
 
     @property
     def _is_small(self) -> bool:
         """A GPU or a large network keeps all cores busy with one window, and more at once would only take memory."""
         networks = [self.model, *(encoder.network for encoder in self.extractor.encoders)]
         size = sum(each.numel() for network in networks for each in network.parameters())
-        return self.device.type == "cpu" and isinstance(self.vocoder, WeightlessVocoder) and size < SMALL_PARAMETERS
+        return self.device.type == "cpu" and size < SMALL_PARAMETERS and not list(self.vocoder.parameters())

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from melisma.dsp.mel import power_of
 from melisma.dsp.scales import mel_edges_hz, mel_filters
-from melisma.dsp.streaming import recent, running_mean, trailing
+from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.modules.blocks import GatedBlock
 from melisma.modules.whisper import FFT_SIZE, RANGE_DECADES, SAMPLE_RATE
 
@@ -33,9 +33,10 @@ class SpeechSpectrum(nn.Module):
         self.register_buffer("window", torch.hann_window(size) * (FFT_SIZE / size), persistent=False)
         self.register_buffer("filters", torch.from_numpy(filters).contiguous(), persistent=False)
 
-    def power(self, audio: Tensor) -> Tensor:
+    def power(self, audio: Tensor, time: Timeline = WHOLE) -> Tensor:
         """[..., T * hop] to [..., T, bands], of the window that ends with each hop."""
-        return self.power_of_frames(trailing(audio, len(self.window), self.hop))
+        size = len(self.window)
+        return self.power_of_frames(time.with_past(audio, size - self.hop, -1).unfold(-1, size, self.hop))
 
     def power_of_frames(self, frames: Tensor) -> Tensor:
         return power_of(torch.fft.rfft(frames * self.window, self.fft_size)[..., : len(self.filters)]) @ self.filters
@@ -52,16 +53,18 @@ class CausalContent(nn.Module):
         self.blocks = nn.ModuleList(GatedBlock(WIDTH, kernel, causal=True, style_width=1) for kernel in KERNELS)
         self.output = nn.Linear(WIDTH, CONTENT_WIDTH + 1)
 
-    def forward(self, spectrum: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, spectrum: Tensor, time: Timeline = WHOLE) -> tuple[Tensor, Tensor]:
         """A `SpeechSpectrum` [B, T, bands] to the content [B, T, C], and a `Room`'s wetness [B, T].
 
         Both are those of a mel frame whose window ends where the spectrum's does.
         """
-        hidden = self.stem(2 * recent(spectrum.mT, STEM_FRAMES).transpose(1, 2).flatten(2))
+        hidden = self.stem(2 * time.at("stem").recent(spectrum.mT, STEM_FRAMES).transpose(1, 2).flatten(2))
         style, every = torch.zeros(len(hidden), 1), torch.ones(*hidden.shape[:2], 1)
         for index, block in enumerate(self.blocks):
             if index == CONTEXT_BLOCK:
-                hidden = hidden + self.context(running_mean(F.relu(hidden), every, CONTEXT_FRAMES)[0])
-            hidden = block(hidden, style, every)
+                hidden = hidden + self.context(
+                    time.at("context").running_mean(F.relu(hidden), every, CONTEXT_FRAMES)[0]
+                )
+            hidden = block(hidden, style, every, time.at(index))
         output = self.output(F.layer_norm(hidden, hidden.shape[-1:]))
         return output[..., :-1], output[..., -1]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.dsp.mel import BandedMatrix, power_of
-from melisma.dsp.streaming import filtered, recent, trailing
+from melisma.dsp.timeline import WHOLE, Timeline
 
 WINDOW_SECONDS = 2048 / 44_100
 BINS_PER_OCTAVE, LOWEST_HZ, CANDIDATES = 36, 46.0, 200  # which reach 2,120 Hz
@@ -48,9 +48,10 @@ class PitchSpectrum(nn.Module):
         for name, value in {"window": np.hanning(size) / size, "hz": hz, "to_lags": waves}.items():
             self.register_buffer(name, torch.from_numpy(value).float(), persistent=False)
 
-    def power(self, audio: Tensor) -> Tensor:
+    def power(self, audio: Tensor, time: Timeline = WHOLE) -> Tensor:
         """[..., T * hop] to [..., T, bins], of the window that ends with each hop."""
-        frames = trailing(audio, len(self.window), self.hop) * self.window
+        size = len(self.window)
+        frames = time.with_past(audio, size - self.hop, -1).unfold(-1, size, self.hop) * self.window
         return power_of(torch.fft.rfft(frames, self.fft_size)[..., : len(self.hz)]) + 1e-20
 
     def forward(self, power: Tensor) -> Tensor:
@@ -86,12 +87,13 @@ class CausalPitch(nn.Module):
         heard = 2 * WIDTH * PAST_FRAMES + LEVEL_FRAMES
         self.voicing = nn.Sequential(nn.Linear(heard, 64), nn.ReLU(), nn.Linear(64, 1))
 
-    def forward(self, spectrum: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, spectrum: Tensor, time: Timeline = WHOLE) -> tuple[Tensor, Tensor]:
         """From a `PitchSpectrum`, the logits of each candidate [..., T, CANDIDATES], and of voicing [..., T]."""
         first = F.relu(self.first(spectrum[..., self.columns]) + self.place)
-        mean = torch.full((PAST_FRAMES, 1), 1 / PAST_FRAMES)
-        past, best = filtered(first.flatten(-2), mean, 0).view_as(first), first.amax(-2)
+        mean = torch.full((PAST_FRAMES,), 1 / PAST_FRAMES)
+        past, best = time.at("candidates").filtered(first.flatten(-2), mean).view_as(first), first.amax(-2)
         second = F.relu(self.second(first) + self.past(past) + self.rivals(best)[..., None, :])
-        strongest = recent(torch.cat([best, second.amax(-2)], -1).mT, PAST_FRAMES).transpose(-2, -3).flatten(-2)
-        change = (recent(spectrum[..., -1], LEVEL_FRAMES) - spectrum[..., -1:]).clamp(-3, 3)
+        strongest = time.at("strongest").recent(torch.cat([best, second.amax(-2)], -1).mT, PAST_FRAMES)
+        strongest = strongest.transpose(-2, -3).flatten(-2)
+        change = (time.at("level").recent(spectrum[..., -1], LEVEL_FRAMES) - spectrum[..., -1:]).clamp(-3, 3)
         return self.score(second)[..., 0], self.voicing(torch.cat([strongest, change], -1))[..., 0]

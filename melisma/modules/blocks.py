@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from melisma.dsp.streaming import filtered, is_streaming, with_past
+from melisma.dsp.timeline import Timeline
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"silu": nn.SiLU, "relu": nn.ReLU, "gelu": nn.GELU}
 
@@ -25,10 +25,12 @@ class BlockList(nn.ModuleList):
         super().__init__(blocks)
         self.recompute = False
 
-    def forward(self, state: Any, *context: Tensor) -> Any:
-        for block in self:
+    def forward(self, state: Any, *context: Tensor, time: Timeline | None = None) -> Any:
+        """Blocks that look along time are also given their part of it."""
+        for index, block in enumerate(self):
+            given = context if time is None else (*context, time.at(index))
             recompute = self.recompute and torch.is_grad_enabled()
-            state = checkpoint(block, state, *context, use_reentrant=False) if recompute else block(state, *context)
+            state = checkpoint(block, state, *given, use_reentrant=False) if recompute else block(state, *given)
         return state
 
 
@@ -45,7 +47,7 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
 
 
 class DepthwiseConvolution(nn.Module):
-    """Along time, on [B, T, width]. As an image of height one that is channels-last memory, which needs no copy."""
+    """Along time, on [B, T, width]."""
 
     def __init__(self, width: int, kernel: int, causal: bool = False) -> None:
         super().__init__()
@@ -53,13 +55,8 @@ class DepthwiseConvolution(nn.Module):
         self.weight = drawn((width, kernel), lambda weight: weight.uniform_(-1, 1) / math.sqrt(kernel))
         self.bias = nn.Parameter(torch.zeros(width))
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        width, kernel = self.weight.shape
-        if is_streaming():
-            return filtered(hidden, self.weight.T, self.ahead) + self.bias
-        image, weight = hidden[:, None].permute(0, 3, 1, 2), self.weight.view(width, 1, 1, kernel)
-        mixed = F.conv2d(image, weight, self.bias, padding=(0, kernel - 1 - self.ahead), groups=width)
-        return mixed.permute(0, 2, 3, 1)[:, 0, : hidden.shape[1]]
+    def forward(self, hidden: Tensor, time: Timeline) -> Tensor:
+        return time.convolved(hidden, self.weight, self.bias, self.ahead)
 
 
 class GatedBlock(nn.Module):
@@ -73,8 +70,8 @@ class GatedBlock(nn.Module):
         self.value = nn.Linear(width, 2 * width)
         self.output = nn.Linear(2 * width, width)
 
-    def forward(self, hidden: Tensor, style: Tensor, mask: Tensor) -> Tensor:
-        mixed = self.mix(hidden * mask)
+    def forward(self, hidden: Tensor, style: Tensor, mask: Tensor, time: Timeline) -> Tensor:
+        mixed = self.mix(hidden * mask, time)
         scale, shift = self.modulation(style)[:, None].chunk(2, dim=-1)
         mixed = torch.addcmul(shift, F.layer_norm(mixed, mixed.shape[-1:]), 1 + scale)
         return hidden + self.output(F.silu(self.gate(mixed)) * self.value(mixed))
@@ -85,23 +82,20 @@ class DilatedBlock(nn.Module):
 
     def __init__(self, width: int, condition_width: int, kernel: int, dilation: int) -> None:
         super().__init__()
-        self.mix = nn.Conv1d(width, 2 * width, kernel, dilation=dilation, padding=dilation * (kernel - 1) // 2)
+        self.mix = nn.Conv1d(width, 2 * width, kernel, dilation=dilation)
+        self.reach = dilation * (kernel - 1) // 2
         self.condition = nn.Linear(condition_width, 2 * width)
         self.output = nn.Linear(width, 2 * width)
 
     def forward(
-        self, state: tuple[Tensor, Tensor], step: Tensor, condition: Tensor, mask: Tensor
+        self, state: tuple[Tensor, Tensor], step: Tensor, condition: Tensor, mask: Tensor, time: Timeline
     ) -> tuple[Tensor, Tensor]:
         hidden, skips = state
-        mixed = self._mixed((hidden + step[:, None]) * mask) + self.condition(condition)
+        padded = time.zero_padded((hidden + step[:, None]) * mask, self.reach, self.reach)
+        mixed = self.mix(padded.mT).mT + self.condition(condition)
         signal, gate = mixed.chunk(2, dim=-1)
         residual, skip = self.output(signal.tanh() * gate.sigmoid()).chunk(2, dim=-1)
         return (hidden + residual) / math.sqrt(2), skips + skip
-
-    def _mixed(self, hidden: Tensor) -> Tensor:
-        """A stream has its past in place of the padding on the left."""
-        reach = int(self.mix.padding[0]) * is_streaming()
-        return self.mix(with_past(hidden, reach, 1).mT).mT[:, reach:]
 
 
 class StepEncoder(nn.Module):

@@ -24,7 +24,8 @@ class PriorHead(nn.Module):
         self.register_buffer("mean", torch.zeros(singers, bands))
 
     def forward(self, merged: Tensor, inputs: ModelInputs) -> Condition:
-        hidden = F.layer_norm(self.blocks(merged, self.singer.read(inputs.singer), inputs.mask), merged.shape[-1:])
+        hidden = self.blocks(merged, self.singer.read(inputs.singer), inputs.mask, time=inputs.time("prior"))
+        hidden = F.layer_norm(hidden, hidden.shape[-1:])
         envelope, gate = self.output(hidden).float().chunk(2, dim=-1)
         base = inputs.singer.mean_spectrum[:, None] + inputs.features.loudness[..., None]
         return Condition(hidden, base + envelope + (STARTING_GATE + gate) * inputs.features.template, inputs)

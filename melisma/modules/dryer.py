@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.config import DryerConfig
-from melisma.dsp.smoothing import smoothed
+from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.modules.blocks import BlockList, GatedBlock, zeroed
 from melisma.modules.inputs import ModelInputs
 from melisma.modules.parts import CENTRE_LOUDNESS, LOUDNESS_SPREAD
@@ -24,6 +24,11 @@ class Room(NamedTuple):
     wetness: Tensor  # nats by which reverb and noise raise the loudness
     voicing: Tensor  # the log odds that the dry voice has a pitch
 
+    @property
+    def is_sung(self) -> Tensor:
+        """False where only the room rings on. A dry recording keeps all its notes."""
+        return _sureness(self.wetness) * (-self.voicing).sigmoid() < 0.5
+
 
 class Dryer(nn.Module):
     """It gives no spectrum, so nothing of the source's timbre can pass through it."""
@@ -34,30 +39,22 @@ class Dryer(nn.Module):
         self.blocks = BlockList(GatedBlock(config.width, config.kernel) for _ in range(config.blocks))
         self.output = zeroed(nn.Linear(config.width, 2))
 
-    def forward(self, content: Tensor, loudness: Tensor, mask: Tensor) -> Room:
+    def forward(self, content: Tensor, loudness: Tensor, mask: Tensor, time: Timeline = WHOLE) -> Room:
         hidden = self.content(content) + self.loudness((loudness[..., None] - CENTRE_LOUDNESS) / LOUDNESS_SPREAD)
-        hidden = self.blocks(hidden, torch.zeros_like(hidden[:, 0]), mask)
+        hidden = self.blocks(hidden, torch.zeros_like(hidden[:, 0]), mask, time=time)
         return Room(*self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().unbind(-1))
-
-    def shares(self, content: Tensor, loudness: Tensor) -> Tensor:
-        """For one clip, [T, 2]: the singer's share of each frame's amplitude, and of its pitch, from 0 to 1.
-
-        Both are exactly 1 where it hears next to no room, so that a dry recording keeps its dynamics and its notes.
-        """
-        room = self(content[None], loudness[None], torch.ones_like(loudness, dtype=torch.bool)[None, :, None])
-        voicing = 1 - _sureness(room.wetness[0]) * (-room.voicing[0]).sigmoid()
-        return torch.stack([dry_share(room.wetness[0], loudness), voicing], 1)
 
     def presence(self, inputs: ModelInputs) -> Tensor:
         """[B, T, 1] from 0 to 1: whether the content around each frame was heard in a room."""
-        features, mask = inputs.features, inputs.mask
-        wetness = self(features.content, features.loudness, mask).wetness if inputs.wetness is None else inputs.wetness
-        return smoothed((_sureness(wetness) * mask[..., 0]).T, PRESENCE_FRAMES).T[..., None]
+        features, mask, wetness = inputs.features, inputs.mask, inputs.wetness
+        if wetness is None:
+            wetness = self(features.content, features.loudness, mask, inputs.time("dryer")).wetness
+        return inputs.time("presence").smoothed((_sureness(wetness) * mask[..., 0]).T, PRESENCE_FRAMES).T[..., None]
 
 
-def dry_share(wetness: Tensor, loudness: Tensor) -> Tensor:
-    """[T] of the amplitude."""
-    steady = smoothed((loudness - wetness.clamp(0.0, MOST_WETNESS))[:, None], STEADY_FRAMES)[:, 0]
+def dry_share(wetness: Tensor, loudness: Tensor, time: Timeline) -> Tensor:
+    """[T] of the amplitude. It is exactly 1 with next to no room, so that a dry recording keeps its dynamics."""
+    steady = time.smoothed((loudness - wetness.clamp(0.0, MOST_WETNESS))[:, None], STEADY_FRAMES)[:, 0]
     return (_sureness(wetness) * (steady - loudness).clamp(max=0)).exp()
 
 

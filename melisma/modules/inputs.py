@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from melisma.audio.melody import Melody
+from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.io.devices import upload
 from melisma.modules.losses import masked_frame_sum
 from melisma.modules.singers import SingerRecord
@@ -62,12 +63,17 @@ class ModelInputs:
     singer: SingerRecord
     lots: Tensor | None = None  # [B, T, C] random int16 for the content's dropout, in place of torch's generator
     wetness: Tensor | None = None  # [B, T] a `Room`'s, if that is known already
+    timeline: Timeline | None = None  # a stream's
 
     @classmethod
     def of_clip(cls, clip: Features, bands: Tensor, singer: SingerRecord) -> Self:
         """A batch of one. `bands` is [M]."""
         mask = torch.ones(1, clip.mel.shape[0], 1, dtype=torch.bool, device=clip.mel.device)
         return cls(clip.map(lambda value: value[None]), mask, upload(bands[None, None], mask.device), singer)
+
+    def time(self, owner: str) -> Timeline:
+        """For the layers of one part of the model, which keep a stream's state under that name."""
+        return (self.timeline or WHOLE).at(owner)
 
     def frame_sum(self, error: Tensor) -> Tensor:
         return masked_frame_sum(error, self.mask, self.bands)

@@ -48,9 +48,9 @@ class RecallHead(nn.Module):
         base = singer.mean_spectrum[:, None] + features.loudness[..., None]
         first = self.envelope(unaided.prior.detach().where(inputs.bands, base), *melody)
         shape, style, changes = (first - base) * inputs.bands, self.singer.read(singer), []
-        for read, blocks in zip(self.reads, self.stacks, strict=True):
+        for index, (read, blocks) in enumerate(zip(self.reads, self.stacks, strict=True)):
             change, added = read(key, F.layer_norm(hidden, hidden.shape[-1:]), shape, inputs, focus)
-            hidden = blocks(hidden + added, style, inputs.mask)
+            hidden = blocks(hidden + added, style, inputs.mask, time=inputs.time("recall").at(index))
             changes.append(change)
         hidden = F.layer_norm(hidden, hidden.shape[-1:])
         offset, gate, *trusts = self.output(hidden).float().chunk(2 + len(changes), dim=-1)

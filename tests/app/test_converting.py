@@ -107,8 +107,8 @@ def test_what_a_preset_puts_in_the_controls_is_what_runs(preset, voice):
     chosen = options.options_of({"singer": "alto", **dict.fromkeys(options.FILES), **values}, voice.config)
     wanted, made = (voice.arrangement(Settings.of(each)) for each in ({"singer": "alto"} | preset, chosen))
     assert left_out == []
-    assert made.lead.request.shares.tolist() == wanted.lead.request.shares.tolist()
-    assert (made.key, made.lead.request.tuning) == (wanted.key, wanted.lead.request.tuning)
+    assert made.lead.shares.tolist() == wanted.lead.shares.tolist()
+    assert (made.key, made.lead.tuning) == (wanted.key, wanted.lead.tuning)
     assert [each.line for each in made.harmonies] == [each.line for each in wanted.harmonies]
     for name in vars(made.settings).keys() - {"singer", "tune", "harmony", "shift"}:
         assert getattr(made.settings, name) == getattr(wanted.settings, name)

@@ -14,12 +14,11 @@ from melisma.dsp.bandwidth import bandwidth_hz
 from melisma.dsp.blocks import BlockReader, fade_in, overlapped, regrouped, resampled
 from melisma.dsp.filters import high_passed, neighbours, running_max
 from melisma.dsp.mel import LOG_FLOOR, MelTransform, band_edges_hz
-from melisma.dsp.pulse import pulse_train
+from melisma.dsp.pulse import phases_of, pulse_train
 from melisma.dsp.seeds import Stream, noise_at
 from melisma.features.extractor import harmonic_template
 from melisma.features.pitch import continuous
 from melisma.formats.vocoder_choice import build_vocoder
-from melisma.inference.chain import Block, PhaseStage
 
 MEL = MelConfig()
 TRANSFORM = MelTransform(MEL)
@@ -55,8 +54,7 @@ def test_pulses_hold_equal_harmonics_and_nothing_between():
 
 def test_pulses_started_midway_run_in_step():
     pitch = torch.linspace(100, 700, 200)
-    song = Block(0, 200, pitch.numpy(), np.ones(200, bool), np.ones(200), np.zeros(200), 0.1, None, RATE / 2)
-    whole, late = pulse_train(pitch, MEL), pulse_train(pitch[120:], MEL, PhaseStage(MEL)(song)[120])
+    whole, late = pulse_train(pitch, MEL), pulse_train(pitch[120:], MEL, float(phases_of(pitch, MEL)[120]))
     assert np.corrcoef(whole[122 * 512 :], late[2 * 512 :])[0, 1] > 0.9
 
 

@@ -13,12 +13,7 @@ import soxr
 from helpers import BIN, RATE, ROOT, db, finish, noise, phrase, pitch_accuracy, spectrum, start, write
 from throats import band_levels_db
 
-from melisma import Voice
 from melisma.cli import main
-from melisma.config.conversion import Settings
-from melisma.dsp.seeds import Stream, noise_at
-from melisma.inference.chain import Block, Timing
-from melisma.inference.stages import AcousticStage
 
 NO_TORCH = "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'melisma', 'scipy', 'librosa']))"
 
@@ -37,34 +32,6 @@ def example(exported):
         spec = importlib.util.spec_from_file_location("example", exported / "convert.py")
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module
-
-
-@pytest.mark.parametrize("frames", [8, 37, 200, 3000])
-def test_its_mel_equals_torchs_from_the_same_noise(frames, voice, example):
-    audio = np.resize(phrase(3, 4)[RATE // 2 :], frames * 512)
-    melody, rest = voice.extractor.pitch(audio).shifted(3), np.zeros(frames, np.float32)
-    performer = voice.arrangement(Settings(singer={"alto": 0.7, "baritone": 0.3}, contrast=0.3, steps=2, seed=5)).lead
-    request = performer.request
-    stage = AcousticStage(voice.extractor.mel, performer, Timing.of_file(voice.config.features.mel))
-    block = Block(0, frames, melody.pitch.numpy(), melody.voiced.numpy(), rest + 1, rest, 0.1, 0.1, RATE / 2)
-    content = voice.extractor.content(audio).numpy()
-    wanted = stage.process(
-        block.adding({"request": request, "filtered": audio.reshape(frames, -1), "content": content})
-    )
-    assert db(example.content_of(audio.reshape(frames, -1)) - content) < db(content) - 60
-
-    made = example.run(
-        "acoustic",
-        audio=audio.reshape(frames, -1),
-        content=content,
-        pitch=melody.pitch.numpy(),
-        voiced=melody.voiced.numpy(),
-        rest=rest,
-        singer=request.shares.numpy(),
-        breath=noise_at(0, Stream.TEMPLATE, 0, len(audio)).reshape(frames, -1),
-        noise=noise_at(5, Stream.SAMPLING, 0, wanted.size).reshape(frames, -1),
-    )
-    assert np.abs(made - wanted).max() < 1e-3
 
 
 def test_the_example_converts_a_file_where_there_is_no_torch(exported, sing, tmp_path):
@@ -123,16 +90,16 @@ def test_the_example_keeps_a_voice_in_opposite_phase(example):
     assert example.mono(np.outer(song, [1, -1])) == pytest.approx(song, abs=1e-6)
 
 
-def test_the_example_gives_the_waveform_of_a_file_conversion(example, run):
-    song = phrase(4, 14) + noise(14, 0.0003)  # two windows
-    made = example.convert(song, RATE, np.array([1.0, 0]), 5)
-    wanted = Voice.load(run, exact=True).convert(song, RATE, "alto", 5, contrast=0.3, steps=2)
-    assert db(made - wanted) < db(wanted) - 35
+def test_the_example_gives_the_waveform_of_the_renderer_on_long_blocks(example, voice):
+    song, timing = phrase(4, 4) + noise(4, 0.0003), {"block_ms": 500, "lookahead_ms": 500}
+    for excitation in ("singer", "source"):
+        wanted = voice.convert(song, RATE, "alto", 0, contrast=0.3, steps=2, excitation=excitation, **timing)
+        assert db(example.convert(song, RATE, "alto", 0, excitation) - wanted) < db(wanted) - 35
 
 
 def test_the_example_fills_the_bands_that_a_song_lacks(example, sing):
     dull = soxr.resample(soxr.resample(phrase(4, 2), RATE, 8000), 8000, RATE)
-    sung = (dull, example.convert(dull, RATE, np.array([1.0, 0]), 0), sing(dull))
+    sung = (dull, example.convert(dull, RATE, "alto", 0), sing(dull))
     source, made, wanted = (band_levels_db(each, (4500, 7000))[0] for each in sung)
     assert made > source + 20
     assert made == pytest.approx(wanted, abs=4)
@@ -140,14 +107,14 @@ def test_the_example_fills_the_bands_that_a_song_lacks(example, sing):
 
 @pytest.mark.parametrize("samples", [0, 441, RATE])
 def test_the_example_keeps_the_length_of_silence(samples, example):
-    sung = example.convert(np.zeros(samples, np.float32), RATE, np.array([1.0, 0]), 0)
+    sung = example.convert(np.zeros(samples, np.float32), RATE, "alto", 0)
     assert len(sung) == samples
     assert np.abs(sung).max(initial=0) < 1e-4
 
 
 def test_it_carries_the_card_and_no_path_of_this_machine(exported, voice):
     assert (exported / "README.md").read_bytes() == (voice.folder / "README.md").read_bytes()
-    for graph in exported.glob("*.onnx"):
+    for graph in exported.rglob("*.onnx"):
         assert not any(bytes(place) in graph.read_bytes() for place in (ROOT, BIN.parent))
 
 
@@ -156,7 +123,6 @@ def test_what_cannot_be_exported_is_refused(cli, run, exported, tmp_path):
         return cli("export-onnx", *arguments, succeeds=False)
 
     assert "would be lost" in refusal(run, "-o", exported.parent)
-    assert "DDPM" in refusal(run, "-o", tmp_path / "new", "--sampler", "ddpm")
     assert "Amphion" in refusal(ROOT / "tests/compat/released/imported", "-o", tmp_path / "new")
     assert not list(tmp_path.iterdir())
 
@@ -177,9 +143,10 @@ def test_the_example_runs_on_its_requirements_alone(exported, tmp_path):
 def test_a_voice_from_the_base_is_dried_as_in_a_file_conversion(cli, recordings, tmp_path):
     cli("train", recordings / "alto", "--out", tmp_path / "run", "train.max_steps=1", "preview.clips=0")
     cli("export-onnx", tmp_path / "run", "-o", tmp_path / "exported")
-    song = write(tmp_path / "song.wav", phrase(4, 3) + noise(3, 0.02), subtype="FLOAT")
+    song = write(tmp_path / "song.wav", np.pad(phrase(4, 2), (0, RATE)) + noise(3, 0.02), subtype="FLOAT")
     finish(start([sys.executable, "convert.py", song, tmp_path / "made.wav"], tmp_path / "exported"))
-    cli("convert", tmp_path / "run", song, "-o", tmp_path / "wanted.wav", "--shift", 0, "--exact")
+    cli("convert", tmp_path / "run", song, "-o", tmp_path / "wanted.wav", "--shift", 0)
     made, wanted = (soundfile.read(tmp_path / f"{name}.wav")[0] for name in ("made", "wanted"))
-    assert (tmp_path / "exported/room.onnx").exists()
-    assert db(made - wanted) < db(wanted) - 30
+    heard, is_rest = soundfile.read(song)[0], slice(5 * RATE // 2, None)
+    assert db(made[is_rest]) == pytest.approx(db(wanted[is_rest]), abs=6)
+    assert db(made[is_rest]) < db(heard[is_rest]) - 6

@@ -5,12 +5,11 @@ import pytest
 import scipy.signal
 import throats
 from helpers import RATE, ROOT, db, noise, phrase, pitch_accuracy, praat_pitch, silence, vowel, write
-from hypothesis import given
-from hypothesis import strategies as st
 
 from melisma import MelismaError, Voice
 from melisma.config import MelConfig, RefinerConfig
-from melisma.dsp.psola import PitchShifter
+from melisma.dsp.psola import shift_pitch
+from melisma.formats.vocoder import save_vocoder
 from melisma.models.vocoders.refiner import Refiner
 
 MEL = MelConfig()
@@ -18,12 +17,8 @@ FRAMES = 86
 NOTE = throats.throat(throats.glottis(200))[: FRAMES * MEL.hop]
 
 
-def shifted(audio, hz, ratio, voiced=True, cuts=(), lowest_hz=100):
-    """In time with `audio`, and shorter by the latency."""
-    shifter = PitchShifter(MEL, lowest_hz)
-    curves = [np.broadcast_to(curve, len(audio) // MEL.hop) for curve in (hz, voiced, ratio)]
-    blocks = zip(np.split(audio, [cut * MEL.hop for cut in cuts]), *(np.split(c, cuts) for c in curves), strict=True)
-    return np.concatenate([shifter(*block) for block in blocks])[shifter.latency :]
+def shifted(audio, hz, ratio, voiced=True):
+    return shift_pitch(audio, np.broadcast_to(hz, FRAMES), np.broadcast_to(voiced, FRAMES), ratio, MEL)
 
 
 @pytest.mark.parametrize("ratio", [0.5, 0.8, 1.26, 2, 4])
@@ -41,16 +36,6 @@ def test_the_shifter_leaves_alone_what_is_unvoiced_or_not_moved():
     hiss = noise(1, 0.1)[: len(NOTE)]
     for audio, output in ((hiss, shifted(hiss, 200, 2, voiced=False)), (NOTE, shifted(NOTE, 200, 1))):
         assert db(output - audio[: len(output)]) < db(audio) - 40
-
-
-@given(st.lists(st.integers(0, FRAMES), max_size=8).map(sorted), st.floats(0.25, 4))
-def test_the_shifter_gives_one_result_however_its_input_is_cut(cuts, ratio):
-    hz, voiced = np.linspace(190, 210, FRAMES), np.arange(FRAMES) % 30 > 5
-    np.testing.assert_allclose(shifted(NOTE, hz, ratio, voiced, cuts), shifted(NOTE, hz, ratio, voiced), atol=1e-4)
-
-
-def test_the_shifter_is_a_period_and_half_a_hop_late():
-    assert PitchShifter(MEL, 100).latency / RATE < 0.016
 
 
 @pytest.fixture
@@ -85,11 +70,12 @@ def test_the_source_takes_any_shift_with_a_blend_and_other_formants(sing, shift)
     assert pitch_accuracy(song, output, shift) > 0.9
 
 
-def test_a_neural_vocoder_keeps_its_own_excitation(voice, sing, tmp_path, monkeypatch):
-    monkeypatch.setattr(voice, "vocoder", Refiner(MEL, RefinerConfig()))
+def test_a_neural_vocoder_keeps_its_own_excitation(voice, tmp_path):
+    save_vocoder(tmp_path / "gan", Refiner(MEL, RefinerConfig()))
+    voice = Voice.load(voice.folder, vocoder=tmp_path / "gan")
     assert chosen(voice, tmp_path, vowel(220)) == "pulses"
     with pytest.raises(MelismaError, match="add --vocoder weightless"):
-        sing(vowel(220), excitation="source")
+        voice.convert(vowel(220), RATE, "alto", excitation="source")
 
 
 def test_an_unknown_excitation_is_refused(sing):

@@ -8,7 +8,7 @@ from helpers import phrase
 from melisma import MelismaError
 from melisma.config import MelConfig
 from melisma.dsp.mel import LOG_FLOOR
-from melisma.inference.postprocessing import contrasted, sharpened
+from melisma.inference.postprocessing import deepen_contrast, sharpen
 from melisma.modules.inputs import Features
 
 MEL = MelConfig()
@@ -16,14 +16,14 @@ FORMANTS = torch.cos(2 * torch.pi * torch.arange(MEL.bands) / 16)[None] - 3
 
 
 def test_peaks_rise_over_valleys_and_the_power_stays():
-    before, after = (mel[0, 32:96] for mel in (FORMANTS, sharpened(FORMANTS, 1, MEL)))
+    before, after = (mel[0, 32:96] for mel in (FORMANTS, sharpen(FORMANTS, 1, MEL)))
     assert after.std() > 1.4 * before.std()
     assert after.exp().norm().item() == pytest.approx(before.exp().norm().item(), rel=0.1)
 
 
 def test_a_flat_spectrum_stays_flat_up_to_the_edge_of_its_empty_bands():
     mel = torch.where(torch.arange(MEL.bands) < 100, -3.0, LOG_FLOOR)[None]
-    torch.testing.assert_close(sharpened(mel, 2, MEL), mel)
+    torch.testing.assert_close(sharpen(mel, 2, MEL), mel)
 
 
 def test_a_conversion_is_sharpened_unless_told_otherwise(sing):
@@ -39,6 +39,6 @@ def test_contrast_deepens_a_change_of_vowel_and_leaves_a_held_one_and_empty_band
     flat, silent = torch.zeros(200), torch.zeros(200, 128)
     features, mel = Features(silent, silent, flat, flat > 0, flat, silent), torch.full((200, 128), -4.0)
     mel[100:, :50], mel[:, 120:] = -2, LOG_FLOOR
-    change = contrasted(mel, features, 0.5, MelConfig()) - mel
+    change = deepen_contrast(mel, features, 0.5, MelConfig()) - mel
     assert change[97, 0] < -0.2 < 0.2 < change[102, 0]
     assert max(change[:70].abs().max(), change[130:].abs().max(), change[:, 50:].abs().max()) < 1e-5

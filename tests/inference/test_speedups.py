@@ -11,9 +11,8 @@ from melisma import Voice
 from melisma.config import ContentConfig, MelConfig
 from melisma.dsp.mel import BandedMatrix, MelTransform
 from melisma.features.content import ContentEncoder
-from melisma.inference import chain
-from melisma.inference.stages import AcousticStage
-from melisma.models.vocoders import Position
+from melisma.inference.frames import NoiseLoop
+from melisma.inference.renderer import Renderer
 from melisma.modules.patches import PatchConv1d
 from melisma.modules.quantised import QuantisedLinear
 
@@ -22,10 +21,10 @@ on_x86 = pytest.mark.skipif(torch.backends.quantized.engine not in {"x86", "fbge
 
 @pytest.mark.parametrize("excitation", ["source", "pulses"])
 def test_windows_side_by_side_give_the_audio_of_one_after_another(voice, monkeypatch, two_threads, excitation):
-    monkeypatch.setattr(chain, "WINDOW_SECONDS", 1.0)
+    monkeypatch.setattr("melisma.inference.windows.WINDOW_SECONDS", 1.0)
     monkeypatch.setattr("melisma.features.pitch.BLOCK_SECONDS", 1.5)
-    threads, call = set(), AcousticStage.process
-    monkeypatch.setattr(AcousticStage, "process", lambda *given: threads.add(threading.get_ident()) or call(*given))
+    threads, call = set(), Renderer.forward
+    monkeypatch.setattr(Renderer, "forward", lambda *given: threads.add(threading.get_ident()) or call(*given))
     song, voice = phrase(seconds=5), Voice.load(voice.folder, "cpu")
     together = voice.convert(song, RATE, "alto", 3, excitation=excitation)
     assert len(threads) > 1
@@ -42,12 +41,12 @@ def test_a_banded_product_is_the_whole_one(bands):
         torch.testing.assert_close(BandedMatrix(matrix)(values), values @ matrix)
 
 
-def test_looped_noise_goes_by_its_seed_and_place_and_is_a_real_signal_across_its_seam(voice):
-    vocoder = voice.vocoder
-    whole = vocoder.noise_loop(0)(torch.arange(600))[0]
-    assert vocoder.noise_loop(0)(Position(250).frames(20, vocoder.device))[0].equal(whole[250:270])
-    assert not vocoder.noise_loop(1)(torch.arange(600))[0].allclose(whole)
-    again = vocoder.transform.stft(vocoder.transform.istft(whole))
+def test_looped_noise_goes_by_its_seed_and_place_and_is_a_real_signal_across_its_seam():
+    transform = MelTransform(MelConfig())
+    whole = NoiseLoop(transform, 0)(torch.arange(600))[0]
+    assert NoiseLoop(transform, 0)(torch.arange(250, 270))[0].equal(whole[250:270])
+    assert not NoiseLoop(transform, 1)(torch.arange(600))[0].allclose(whole)
+    again = transform.stft(transform.istft(whole))
     torch.testing.assert_close(again[4:-4], whole[4:-4], atol=1e-3, rtol=0)
 
 

@@ -116,11 +116,11 @@ def test_the_last_onset_still_lines_up(sing, seconds):
 )
 def test_a_steady_vowel_has_no_dip_and_no_click_at_a_join(voice, sing, monkeypatch, excitation, rounds, shift):
     source, options = vowel(220.5 * 2 ** (-shift / 12), 11), {"shift": shift, "excitation": excitation, "steps": 0}
-    monkeypatch.setattr(voice.vocoder, "rounds", rounds)
+    monkeypatch.setattr(voice.request("alto").synthesisers[excitation].vocoder, "rounds", rounds)
     # Without loudness matching, which would hide a dip.
-    monkeypatch.setattr("melisma.inference.loudness.LoudnessStage.process", lambda _, window: window.sung)
+    monkeypatch.setattr("melisma.inference.renderer.match_loudness", lambda audio, *rest: audio)
     unjoined = sing(source, **options)[RATE:-RATE]
-    monkeypatch.setattr("melisma.inference.chain.WINDOW_SECONDS", 1.5)
+    monkeypatch.setattr("melisma.inference.windows.WINDOW_SECONDS", 1.5)
     output = sing(source, **options)[RATE:-RATE]
     assert np.abs(np.diff(levels_db(output, 800))).max() < np.abs(np.diff(levels_db(unjoined, 800))).max() + 0.3
     between_harmonics = np.abs(librosa.stft(output, n_fft=2000, hop_length=250))[5:100:10].sum(0)[8:-8]

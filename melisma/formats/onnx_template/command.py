@@ -1,4 +1,4 @@
-"""What the two examples share: their arguments, and reading and writing a song without losing a file."""
+"""What the two examples share: their arguments, loading a step, and reading and writing a song safely."""
 
 import argparse
 import hashlib
@@ -10,6 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from safetensors.numpy import load_file
+
+from melisma.inference.live.runner import Runner
 
 MAX_SHIFT = 48  # semitones
 
@@ -34,6 +37,12 @@ def semitones(text: str) -> float:
     if not abs(float(text)) <= MAX_SHIFT:
         raise argparse.ArgumentTypeError(f"it must be from -{MAX_SHIFT} to {MAX_SHIFT} semitones, not {text}")
     return float(text)
+
+
+def load_step(folder: Path, singer: int) -> Runner:
+    step = Runner(folder / "step.onnx")
+    step.sing_as(load_file(folder / "singers" / f"{singer}.safetensors"))
+    return step
 
 
 def convert_file(args: argparse.Namespace, convert: Callable[[np.ndarray, int], np.ndarray]) -> None:

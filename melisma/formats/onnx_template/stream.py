@@ -10,12 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import soxr
-from safetensors.numpy import load_file
 
 from melisma.dsp.bandwidth import RESAMPLER_PASSBAND
 from melisma.dsp.downmix import RunningDownmix
-from melisma.formats.onnx_template.command import convert_file, parser_for
-from melisma.inference.live.runner import Runner
+from melisma.formats.onnx_template.command import convert_file, load_step, parser_for
 
 HERE = Path(__file__).parent
 VOICE = json.loads((HERE / "voice.json").read_bytes())
@@ -25,8 +23,7 @@ NAMES = [singer["name"] for singer in VOICE["singers"]]
 
 def stream(blocks: Iterable[np.ndarray], singer: str, shift: float, bandwidth_hz: float) -> Iterator[np.ndarray]:
     """Each block of [BLOCK, channels] at RATE gives BLOCK mono samples, which lie LATE samples behind it."""
-    step, downmix = Runner(HERE / "step.onnx"), RunningDownmix()
-    step.sing_as(load_file(HERE / "singers" / f"{NAMES.index(singer)}.safetensors"))
+    step, downmix = load_step(HERE, NAMES.index(singer)), RunningDownmix()
     step.shift[:], step.bandwidth[:] = shift, bandwidth_hz
     for block in blocks:
         step.audio[:] = downmix(block)

@@ -1,26 +1,30 @@
 """A voice's step as ONNX graphs, which are compiled once for each timing and way of singing."""
 
 import copy
-import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from melisma.config.conversion import LIVE_BLOCK_MS, LIVE_LOOKAHEAD_MS, Settings
 from melisma.dsp.blocks import BlockReader, Blocks
-from melisma.dsp.streaming import State
+from melisma.dsp.timeline import StreamTimeline
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.listener import TaughtContent
 from melisma.formats.tracing import Trace
-from melisma.inference.chain import Block, Timing
+from melisma.inference.analysis import Song
 from melisma.inference.live.runner import NEXT, STATE, Runner, open_graph
-from melisma.inference.live.step import Step, controls_of
+from melisma.inference.live.step import Step, StreamAnalyser, Timing, controls_of
 from melisma.inference.live.verifying import check_graphs
+from melisma.inference.planning import Take
+from melisma.inference.renderer import Renderer
 from melisma.inference.request import Request
-from melisma.models.svc.model import SVCModel
+from melisma.models.svc.generator import MelGenerator
+from melisma.models.synthesisers import weightless_synthesisers
+
+Network = TypeVar("Network", bound=nn.Module)
 
 WHISPER_MS_PER_WEIGHT = 5e-6  # of the default block, for a voice whose own Whisper runs in every step
 KEPT_STEPS = 3
@@ -29,12 +33,12 @@ FREE_AXES = {"memory": (1, 2), "shares": (1,)}  # which count the singers of a b
 
 def compile_step(step: Step, controls: Mapping[str, Tensor], exact: bool) -> tuple[bytes, bytes]:
     """Two ONNX models: one that prepares the `controls`, and the step. Unless `exact`, it rounds its networks."""
-    audio, trace = torch.zeros(step.timing.frames * step.timing.mel.hop), Trace()
+    audio, trace = torch.zeros(step.timing.block), Trace()
     examples = {"audio": audio, "shift": torch.zeros(1), "bandwidth": torch.ones(1), **controls}
     with torch.inference_mode():
-        step(examples, first := State({}))
+        step(examples, first := StreamTimeline({}))
     inputs = {name: trace.input(name, each, FREE_AXES.get(name, ())) for name, each in examples.items()}
-    state = State({name: trace.input(STATE + name, each) for name, each in first.after.items()})
+    state = StreamTimeline({name: trace.input(STATE + name, each) for name, each in first.after.items()})
     outputs = trace.record(lambda: step(inputs, state) | {NEXT + name: each for name, each in state.after.items()})
     graphs = trace.graphs(outputs, list(controls), "singer.")
     check_graphs(step, controls, *graphs)
@@ -54,48 +58,60 @@ class CompiledStep:
         values = self._preparation.run(None, {name: each.numpy() for name, each in controls_of(request).items()})
         return {port.name: value for port, value in zip(self._preparation.get_outputs(), values, strict=True)}
 
-    def over(self, song: Block, audio: Iterable[np.ndarray], advance: Callable[[int], None]) -> Blocks:
-        """What a stream would make of a song that has been analysed, in time with it. `advance` is told the frames."""
-        runner, reader, mel, frames = Runner(self.graph), BlockReader(audio), self.timing.mel, self.timing.frames
-        assert song.request is not None
-        runner.sing_as(self.singer(song.request))
-        runner.bandwidth[:] = song.bandwidth_hz
-
-        def steps() -> Blocks:
-            for start in range(0, len(song) + self.timing.late // mel.hop + 1, frames):
-                middle = min(max(start + (frames - mel.fft_size // mel.hop) // 2, 0), len(song) - 1)
-                runner.audio[:] = reader.read(start * mel.hop, (start + frames) * mel.hop)
-                runner.shift[:] = 12 * math.log2(song.ratio[middle])
-                runner()
-                advance(frames)
-                yield runner.output.copy()
-
-        return BlockReader(steps()).until(self.timing.late + len(song) * mel.hop, self.timing.late)
-
 
 class Compiler:
-    """For one voice. A step runs on the CPU, wherever the voice is."""
+    """For one voice's features. A step runs on the CPU, wherever the voice is, and with no neural vocoder."""
 
-    def __init__(self, extractor: FeatureExtractor, model: SVCModel, exact: bool) -> None:
-        self._exact = exact
-        self.config, self._whisper, self._model = extractor.config, extractor.encoders[0].network, model
-        if extractor.device.type != "cpu":
-            self._whisper, self._model = copy.deepcopy(self._whisper).cpu(), copy.deepcopy(model).cpu()
-        self._steps: dict[object, CompiledStep] = {}
-
-    def economical(self, settings: Settings) -> Settings:
-        """Unless they are asked for: no diffusion steps, and no guidance where that runs the encoder twice."""
-        guidance = settings.guidance if self._model.encoder.recall else settings.guidance or 0
-        return replace(settings, steps=settings.steps or 0, guidance=guidance)
+    def __init__(self, extractor: FeatureExtractor, exact: bool) -> None:
+        self.config, self._exact = extractor.config, exact
+        self._whisper = _on_cpu(extractor.encoders[0].network)
+        self.synthesisers = weightless_synthesisers(self.config.mel)
+        self._compiled: dict[object, CompiledStep] = {}
 
     def timing(self, settings: Settings) -> Timing:
         weights = sum(each.numel() for each in self._whisper.parameters()) * (not TaughtContent.serves(self.config))
         block_ms = settings.block_ms or max(LIVE_BLOCK_MS, WHISPER_MS_PER_WEIGHT * weights)
         return Timing.of_ms(self.config.mel, block_ms, settings.lookahead_ms or LIVE_LOOKAHEAD_MS)
 
-    def step(self, request: Request, excitation: str) -> CompiledStep:
-        timing, settings = self.timing(request.settings), request.settings
-        if (key := (timing, excitation, bool(settings.formant), request.sampling, settings.seed)) not in self._steps:
-            step = Step(self.config, self._whisper, self._model, request, excitation, timing)
-            self._steps = dict([*self._steps.items(), (key, CompiledStep(step, request, self._exact))][-KEPT_STEPS:])
-        return self._steps[key]
+    def step(self, request: Request, excitation: str) -> Step:
+        analyser = StreamAnalyser(self.config, self._whisper, self.timing(request.settings), request.settings.seed)
+        generator = MelGenerator(_on_cpu(request.model), request.sampling)
+        return Step(analyser, Renderer(self.config, generator, self.synthesisers[excitation]), request.target.shaping)
+
+    def compile(self, request: Request, excitation: str) -> CompiledStep:
+        settings = request.settings
+        key = (
+            request.model,
+            request.sampling,
+            excitation,
+            self.timing(settings),
+            bool(settings.formant),
+            settings.seed,
+        )
+        if key not in self._compiled:
+            compiled = CompiledStep(self.step(request, excitation), request, self._exact)
+            self._compiled = dict([*self._compiled.items(), (key, compiled)][-KEPT_STEPS:])
+        return self._compiled[key]
+
+    def stream_take(self, song: Song, take: Take, span: range, audio: Blocks, advance: Callable[[int], None]) -> Blocks:
+        """What a stream would make of a stretch of an analysed song, in time with it."""
+        compiled, reader, mel = self.compile(take.request, take.excitation), BlockReader(audio), self.config.mel
+        runner, timing = Runner(compiled.graph), compiled.timing
+        runner.sing_as(compiled.singer(take.request))
+        runner.bandwidth[:] = song.profile.bandwidth_hz
+        shifts = 12 * (take.curves.pitch / take.curves.source.pitch)[span.start : span.stop].log2()
+
+        def steps() -> Blocks:
+            for start in range(0, len(span) + timing.late // mel.hop + 1, timing.frames):
+                middle = start + (timing.frames - mel.fft_size // mel.hop) // 2
+                runner.audio[:] = reader.read(start * mel.hop, start * mel.hop + timing.block)
+                runner.shift[:] = float(shifts[min(max(middle, 0), len(span) - 1)])
+                runner()
+                advance(timing.frames)
+                yield runner.output.copy()
+
+        return BlockReader(steps()).until(timing.late + len(span) * mel.hop, timing.late)
+
+
+def _on_cpu(network: Network) -> Network:
+    return network if next(network.parameters()).is_cpu else copy.deepcopy(network).cpu()

@@ -43,10 +43,10 @@ class Stream:
         mel, scale = self._timing.mel, sample_rate / self._timing.mel.sample_rate
         self._octave, self._tuner = RunningOctave(mel.frame_rate), RunningTuner(mel.frame_rate)
         self._bandwidth, self._downmix = RunningBandwidth(mel, sample_rate), RunningDownmix()
-        self._cue = self._next_cue = self._prepared(request)
+        self._cue = self._next_cue = self._cue_for(request)
         self._cue.runner.sing_as(self._cue.singer)
         self._to_mel, self._from_mel = Resampler(sample_rate, mel.sample_rate), Resampler(mel.sample_rate, sample_rate)
-        self._size, self._steps, self._taken = self._timing.frames * mel.hop, 0, 0
+        self._size, self._steps, self._taken = self._timing.block, 0, 0
         self.sample_rate = sample_rate
         self.block_size = self._size * scale  # samples that are converted at a time
         wait = math.ceil(self.block_size + self._from_mel.held * scale) + self._to_mel.held
@@ -71,11 +71,11 @@ class Stream:
         request, nobody = self._next_cue.request, dict.fromkeys(["singer", "reference"])
         keeps_singer = nobody.keys().isdisjoint(changes)
         settings = Settings.of(vars(request.settings) | ({} if keeps_singer else nobody) | changes)
-        self._next_cue = self._prepared(self._resolve(settings, request if keeps_singer else None))
+        self._next_cue = self._cue_for(self._resolve(settings, request if keeps_singer else None))
 
     def process(self, block: np.ndarray) -> np.ndarray:
         """Any number of samples, mono or [samples, channels], to as many mono float32, `latency` samples late."""
-        block, made = self._checked(block), [self._output]
+        block, made = self._as_samples(block), [self._output]
         if self._input.shape[1] != block.shape[1]:
             self._input = self._downmix(self._input)[:, None].repeat(block.shape[1], 1)
         waiting = np.concatenate([self._input, block])
@@ -106,16 +106,17 @@ class Stream:
             self._octave.shift_for(request.singer)
         return runner.output.copy()
 
-    def _prepared(self, request: Request) -> Cue:
+    def _cue_for(self, request: Request) -> Cue:
         if request.curve or (request.tuning and not request.tuning.key):
             raise MelismaError("A stream cannot follow a pitch file or find a key. Name the key, as in A-minor.")
-        if (key := (request.live_excitation, bool(request.settings.formant))) not in self._runners:
-            step = self._compiler.step(request, request.live_excitation)
+        excitation = request.excitation(request.settings.offset)
+        if (key := (excitation, bool(request.settings.formant))) not in self._runners:
+            step = self._compiler.compile(request, excitation)
             self._runners[key] = step, Runner(step.graph)
         step, runner = self._runners[key]
         return Cue(request, runner, step.singer(request))
 
-    def _checked(self, block: np.ndarray) -> np.ndarray:
+    def _as_samples(self, block: np.ndarray) -> np.ndarray:
         """As float32 [samples, channels]."""
         block = np.asarray(block)
         if block.ndim not in {1, 2} or 0 in block.shape[1:] or (block.dtype.kind != "f" and block.dtype != np.int16):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from melisma.dsp.streaming import State
+from melisma.dsp.timeline import StreamTimeline
 from melisma.errors import MelismaError, first_line
 from melisma.inference.live.runner import NEXT, STATE, open_graph
 from melisma.inference.live.step import Step
@@ -56,7 +56,7 @@ def check_graphs(step: Step, controls: Mapping[str, Tensor], preparation: bytes,
 
 def _note(step: Step) -> np.ndarray:
     """[blocks, samples] of a slightly breathy vowel."""
-    mel, size = step.timing.mel, step.timing.frames * step.timing.mel.hop
+    mel, size = step.timing.mel, step.timing.block
     blocks = math.ceil((WARM_UP_SECONDS * mel.sample_rate + step.timing.late) / size) + COMPARED_BLOCKS
     phase = math.tau * NOTE_HZ * np.arange(blocks * size) / mel.sample_rate
     audio = sum(np.sin(k * phase) / k for k in range(1, HARMONICS + 1)) + np.random.default_rng(0).normal(
@@ -68,7 +68,7 @@ def _note(step: Step) -> np.ndarray:
 def _by_torch(
     step: Step, given: Mapping[str, np.ndarray], controls: Mapping[str, Tensor], before: Mapping[str, np.ndarray]
 ) -> dict[str, Tensor]:
-    state = State({name: torch.tensor(each) for name, each in before.items()})
+    state = StreamTimeline({name: torch.tensor(each) for name, each in before.items()})
     with torch.inference_mode(), _WithoutNoise():
         outputs = step({**controls, **{name: torch.tensor(each) for name, each in given.items()}}, state)
     return {NEXT + name: each for name, each in state.after.items()} | outputs

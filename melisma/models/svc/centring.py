@@ -5,8 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from melisma.dsp.streaming import is_streaming, running_mean
-from melisma.modules.inputs import Features, ModelInputs
+from melisma.modules.inputs import ModelInputs
 
 ENVELOPE_BANDS = 8  # each wider than the gaps between harmonics
 VARIED_NATS = (0.3, 0.5)  # a second of one vowel has about 0.25, and a sung phrase over 0.5
@@ -27,8 +26,8 @@ class Centring(nn.Module):
 
     def forward(self, inputs: ModelInputs, amount: float) -> ModelInputs:
         features = inputs.features
-        share = amount * _share(_variety(features))
-        offset = share * (inputs.singer.mean_content[:, None] - _sung_mean(features.content, features))
+        share = amount * _share(_variety(inputs))
+        offset = share * (inputs.singer.mean_content[:, None] - _sung_mean(features.content, inputs, "content"))
         return replace(inputs, features=replace(features, content=features.content + offset))
 
 
@@ -47,18 +46,13 @@ def _envelope(mel: Tensor) -> Tensor:
     return envelope - envelope.mean(-1, keepdim=True)
 
 
-def _variety(features: Features) -> Tensor:
+def _variety(inputs: ModelInputs) -> Tensor:
     """The mean distance of the source's spectral envelope from its average, in nats."""
-    envelope = _envelope(features.mel)
-    return _sung_mean((envelope - _sung_mean(envelope, features)).abs(), features).mean(2, keepdim=True)
+    envelope = _envelope(inputs.features.mel)
+    distance = (envelope - _sung_mean(envelope, inputs, "envelope")).abs()
+    return _sung_mean(distance, inputs, "variety").mean(2, keepdim=True)
 
 
-def _sung_mean(values: Tensor, features: Features) -> Tensor:
-    """[B, T, C] to [B, 1, C], or in a stream to the mean so far at each frame.
-
-    A stream's spectrum has not varied yet when it starts, so its centring comes in with the first changes of sound.
-    """
-    voiced = features.voiced[..., None]
-    if is_streaming():
-        return running_mean(values, voiced.float(), MEMORY_FRAMES)[0]
-    return (values * voiced).sum(1, keepdim=True) / voiced.sum(1, keepdim=True).clamp(min=1)
+def _sung_mean(values: Tensor, inputs: ModelInputs, name: str) -> Tensor:
+    """A stream's spectrum has not varied yet when it starts, so its centring comes in as the sound changes."""
+    return inputs.time("centring").at(name).mean(values, inputs.features.voiced[..., None].float(), MEMORY_FRAMES)

@@ -79,7 +79,8 @@ class GatedDenoiser(Denoiser):
         inputs = condition.inputs
         hidden = self.input(noisy) + self.condition(condition.hidden)
         pattern, added = self.recall(noisy, step, hidden, condition) if self.recall else (inputs.features.template, 0)
-        hidden = self.blocks(hidden + added, F.silu(step + self.singer.read(inputs.singer)), inputs.mask)
+        style = F.silu(step + self.singer.read(inputs.singer))
+        hidden = self.blocks(hidden + added, style, inputs.mask, time=inputs.time("denoiser"))
         value, gate, depth = self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().chunk(3, dim=-1)
         return value + gate * noisy + depth * pattern
 
@@ -107,8 +108,9 @@ class DilatedDenoiser(Denoiser):
         self.output = zeroed(nn.Linear(config.width, bands))
 
     def forward(self, noisy: Tensor, step: Tensor, condition: Condition) -> Tensor:
-        hidden = self.input(noisy).relu()
-        _, skips = self.blocks((hidden, torch.zeros_like(hidden)), step, condition.hidden, condition.inputs.mask)
+        hidden, inputs = self.input(noisy).relu(), condition.inputs
+        start = (hidden, torch.zeros_like(hidden))
+        _, skips = self.blocks(start, step, condition.hidden, inputs.mask, time=inputs.time("denoiser"))
         return self.output(self.merge(skips / math.sqrt(len(self.blocks))).relu()).float()
 
     @staticmethod

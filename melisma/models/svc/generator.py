@@ -1,5 +1,6 @@
 """From features, a singer and noise to a mel: centring, the guided prior, and diffusion on what it misses."""
 
+import itertools
 from dataclasses import replace
 
 import torch
@@ -33,8 +34,9 @@ class MelGenerator(nn.Module):
             inputs = model.centring(inputs, self.sampling.centring)
         condition, signal = self._guided(inputs), torch.zeros_like(noise)
         if self.sampler:
+            passes = (replace(condition, inputs=_as_part(inputs, f"step{n}")) for n in itertools.count())
             start = noise * self.sampling.temperature
-            signal = self.sampler(lambda noisy, steps: model.diffusion(noisy, steps, condition), start, generator)
+            signal = self.sampler(lambda noisy, steps: model.diffusion(noisy, steps, next(passes)), start, generator)
         return torch.where(inputs.bands, model.scaling.decode(signal, condition).clamp(min=LOG_FLOOR), LOG_FLOOR)
 
     def _guided(self, inputs: ModelInputs) -> Condition:
@@ -56,5 +58,10 @@ class MelGenerator(nn.Module):
         everyone = model.singer(inputs.features.mel.new_full((inputs.mask.shape[0], count), 1 / count))
         if model.reference:  # its average singer was trained on each reference's own mean spectrum
             everyone = replace(inputs.singer, embedding=everyone.embedding)
-        average = model.encoder(replace(inputs, singer=everyone)).prior
+        average = model.encoder(replace(_as_part(inputs, "average"), singer=everyone)).prior
         return replace(condition, prior=torch.lerp(average, condition.prior, 1 + guidance))
+
+
+def _as_part(inputs: ModelInputs, name: str) -> ModelInputs:
+    """For one of several passes through the same layers, each of which has its own past in a stream."""
+    return replace(inputs, timeline=inputs.time(name)) if inputs.timeline else inputs

@@ -19,9 +19,6 @@ class Position:
     phase: float = 0.0  # of the fundamental, in cycles
     seed: int = 0
 
-    def frames(self, count: int, device: torch.device) -> Tensor:
-        return torch.arange(self.frame, self.frame + count, device=device)
-
 
 SONG_START = Position()
 

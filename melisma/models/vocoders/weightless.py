@@ -10,7 +10,7 @@ from melisma.audio.melody import Melody
 from melisma.config import MelConfig
 from melisma.dsp.mel import LOG_FLOOR, BandedMatrix, MelTransform
 from melisma.dsp.pulse import pulse_train
-from melisma.dsp.seeds import LOOP_FRAMES, Stream, noise_at
+from melisma.dsp.seeds import Stream, noise_at
 from melisma.io.devices import upload
 from melisma.models.vocoders.interface import Position, Vocoder
 
@@ -31,26 +31,6 @@ class Spectra(NamedTuple):
     last: Tensor
 
 
-class Sources(NamedTuple):
-    """What the synthesisers make a voice of, beside the recording."""
-
-    pulses: Tensor  # complex [T, bins]
-    hiss: Tensor  # complex [T, bins] of white noise
-    draws: Tensor  # [T, hop] standard normal
-
-
-class NoiseLoop:
-    """Noise that repeats, and so is drawn and transformed only once."""
-
-    def __init__(self, transform: MelTransform, noise: Tensor) -> None:
-        self._hiss = transform.stft(noise.repeat(3))[LOOP_FRAMES:-LOOP_FRAMES].clone()
-        self._draws = noise.view(LOOP_FRAMES, -1)
-
-    def __call__(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """The `hiss` and `draws` of `Sources`, for these frames [T] of a song."""
-        return self._hiss[frames % LOOP_FRAMES], self._draws[frames % LOOP_FRAMES]
-
-
 class WeightlessVocoder(Vocoder):
     """A source-filter synthesiser. Each of the `rounds` is a Griffin-Lim iteration, which helps true mels most."""
 
@@ -64,7 +44,6 @@ class WeightlessVocoder(Vocoder):
         super().__init__(mel)
         self.transform, self.rounds = MelTransform(mel), rounds
         self.context_frames = 16 + min(rounds, 32)
-        self._loop: tuple[int, NoiseLoop] | None = None  # of the last seed
         filters = self.transform.filters
         self.register_buffer(
             "spread", (filters / filters.sum(1, keepdim=True).clamp(min=1e-12)).T.contiguous(), persistent=False
@@ -87,20 +66,13 @@ class WeightlessVocoder(Vocoder):
     def sources(self, pitch: Tensor, position: Position) -> Tensor:
         """[T] Hz to the pulses and the noise, [2, T * hop]."""
         pulses = pulse_train(pitch.cpu(), self.mel, position.phase)
-        return torch.stack([upload(pulses, self.device), self.noise(len(pitch), position)])
-
-    def noise(self, frames: int, position: Position) -> Tensor:
-        noise = noise_at(position.seed, Stream.VOCODER, position.frame * self.mel.hop, frames * self.mel.hop)
-        return upload(torch.from_numpy(noise), self.device)
-
-    def noise_loop(self, seed: int) -> "NoiseLoop":
-        if not self._loop or self._loop[0] != seed:
-            self._loop = seed, NoiseLoop(self.transform, self.noise(LOOP_FRAMES, Position(seed=seed)))
-        return self._loop[1]
+        noise = noise_at(position.seed, Stream.VOCODER, position.frame * self.mel.hop, len(pulses))
+        return upload(torch.stack([pulses, torch.from_numpy(noise)]), self.device)
 
     def spectra(self, mel: Tensor, melody: Melody, sources: Tensor) -> Spectra:
         """The STFT of the `sources`, fitted to the mel. Any batch dimensions may come in front."""
-        return self.shaped(self.excitation(melody, sources), mel, melody)
+        pulses, noise = (self.transform.stft(each) for each in sources.unbind(-2))
+        return self.shaped(self.mixed(melody, pulses, noise), mel, melody)
 
     def shaped(self, excitation: Tensor, mel: Tensor, melody: Melody) -> Spectra:
         wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)  # the floor stands for nothing at all
@@ -109,20 +81,14 @@ class WeightlessVocoder(Vocoder):
             spectrum = self.fit(spectrum, wanted)
         return self.refit(spectrum, wanted)
 
-    def excitation(self, melody: Melody, sources: Tensor, first_bin: int = 0) -> Tensor:
-        """Complex [T, bins from `first_bin`]: the pulses and the noise, mixed."""
-        pulses, noise = (self.transform.stft(each)[..., first_bin:] for each in sources.unbind(-2))
-        return self.mixed(melody, pulses, noise, first_bin)
-
-    def mixed(self, melody: Melody, pulses: Tensor, noise: Tensor, first_bin: int = 0) -> Tensor:
-        """The same from their spectra."""
-        share = torch.where(melody.voiced.to(self.device)[..., None], self.noise_share[first_bin:], 1.0)
+    def mixed(self, melody: Melody, pulses: Tensor, noise: Tensor) -> Tensor:
+        """Complex [T, bins], from the spectra of the pulses and of the noise."""
+        share = torch.where(melody.voiced.to(self.device)[..., None], self.noise_share, 1.0)
         return pulses * (1 - share).sqrt() + noise * share.sqrt()
 
-    def fit(self, spectrum: Tensor, wanted: Tensor, first_bin: int = 0) -> Tensor:
+    def fit(self, spectrum: Tensor, wanted: Tensor) -> Tensor:
         """Scale each bin by the ratio of the wanted mel to the present one, in the bands that it belongs to."""
-        ratio = wanted / self.transform.bands(spectrum, first_bin).clamp(min=1e-12)
-        return spectrum * self.to_bins(ratio)[..., first_bin:]
+        return spectrum * self.to_bins(wanted / self.transform.bands(spectrum).clamp(min=1e-12))
 
     def refit(self, spectrum: Tensor, wanted: Tensor) -> Spectra:
         """Griffin-Lim with momentum: each round makes the STFT consistent, and fits it to the mel again."""

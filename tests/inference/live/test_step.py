@@ -13,15 +13,14 @@ from throats import at_level, glottis, mains, rasp, throat, vibrato, whisper
 
 from melisma import MelismaError, Voice
 from melisma.config import FeatureConfig, MelConfig
-from melisma.config.conversion import Settings
-from melisma.dsp import streaming
 from melisma.dsp.mel import MelTransform
 from melisma.dsp.scales import to_hz
+from melisma.dsp.timeline import WHOLE, StreamTimeline
 from melisma.features.listener import Listener, TaughtContent, WhisperContent
 from melisma.formats.operators import OPERATORS, arithmetic
 from melisma.formats.tracing import Trace
 from melisma.inference.live.runner import Runner, open_graph
-from melisma.inference.live.step import MOST_SLOTS, Step, controls_of
+from melisma.inference.live.step import MOST_SLOTS, controls_of
 from melisma.modules.blocks import DilatedBlock
 
 HOP, SHIFT = 512, 3.0
@@ -36,8 +35,8 @@ def stepped(function, signal, size):
     """`function` on `signal`, so many rows at a time."""
     before, parts = {}, []
     for part in signal.split(size):
-        with (state := streaming.State(before)).active("test"), torch.no_grad():
-            parts.append(function(part))
+        with torch.no_grad():
+            parts.append(function(part, state := StreamTimeline(before)))
         before = state.after
     return torch.cat(parts)
 
@@ -46,8 +45,9 @@ def tracked(audio, mel=FeatureConfig.mel):
     """Hz, with 0 where unvoiced, for each hop's window."""
     listener = Listener(FeatureConfig(mel))
 
-    def track(part):
-        heard = listener(part, streaming.trailing(part, mel.fft_size, mel.hop))
+    def track(part, time):
+        spectrum = listener.transform.spectrum(time.at("audio").with_past(part, mel.fft_size - mel.hop))
+        heard = listener(part, spectrum, time)
         return heard.hz * heard.voiced
 
     return stepped(track, torch.from_numpy(audio[: len(audio) // mel.hop // 8 * 8 * mel.hop]), 8 * mel.hop).numpy()
@@ -59,10 +59,8 @@ def tracked(audio, mel=FeatureConfig.mel):
 )
 def test_the_compiled_step_gives_what_torch_does(options, base):
     song = phrase(2, 0.7)
-    settings = base.compiler.economical(Settings.of({"reference": (phrase(1, 4, "alto"), RATE), **options}))
-    request = base.request(**{key: value for key, value in vars(settings).items() if value or key == "steps"})
-    compiled = base.compiler.step(request, request.live_excitation)
-    step = Step(base.config.features, None, base.model, request, request.live_excitation, compiled.timing)
+    request = base.request(reference=(phrase(1, 4, "alto"), RATE), **{"steps": 0} | options)
+    compiled, step = (make(request, request.excitation(0)) for make in (base.compiler.compile, base.compiler.step))
     runner, before, made, wanted = Runner(compiled.graph), {}, [], []
     runner.sing_as(compiled.singer(request))
     runner.shift[:], runner.bandwidth[:] = SHIFT, 9000
@@ -72,7 +70,7 @@ def test_the_compiled_step_gives_what_torch_does(options, base):
         made.append(runner.output.copy())
         inputs = {name: torch.tensor(getattr(runner, name)) for name in ("audio", "shift", "bandwidth")}
         with torch.no_grad():
-            wanted.append(step(inputs | controls_of(request), state := streaming.State(before))["output"])
+            wanted.append(step(inputs | controls_of(request), state := StreamTimeline(before))["output"])
         before = state.after
     assert db(np.ravel(made) - np.ravel(wanted)) < db(song) - 50 < db(np.ravel(made)) - 47
 
@@ -89,7 +87,7 @@ def test_one_graph_takes_memories_of_any_size_and_reads_no_empty_slot(base):
     assert controls_of(long)["memory"].shape[2] == MOST_SLOTS
     whole = replace(short, record=base.singer_record(reference=(phrase(1, 2, "alto"), RATE)))
     whole = replace(whole, record=replace(whole.record, memory=whole.record.memory[:, :, :MOST_SLOTS]))
-    compiled, made = base.compiler.step(long, "singer"), []
+    compiled, made = base.compiler.compile(long, "singer"), []
     for request in (short, whole, long):
         (runner := Runner(compiled.graph)).sing_as(compiled.singer(request))
         runner.bandwidth[:] = 9000
@@ -142,6 +140,7 @@ KERNELS = torch.randn(4, 4, 3, generator=torch.Generator().manual_seed(1))
         lambda each: F.linear(each, each[0]),
         lambda each: F.scaled_dot_product_attention(each, each, each),
         lambda each: each.flip(1, 2) % 0.3,
+        lambda each: torch.atan2(each, each.flip(2)),
         lambda each: each.clamp(min=each[:, :1]),
         lambda each: (each + 1).mul_(2)[:, 1:].exp(),
     ],
@@ -205,13 +204,13 @@ def test_a_dilated_block_remembers_its_past_in_a_stream():
     torch.manual_seed(0)
     block, signal, ahead = DilatedBlock(4, 4, 3, 2), torch.randn(1, 22, 4), 2
 
-    def mixed(hidden):
-        return block((hidden, 0), torch.zeros(1, 4), hidden, 1)[0]
+    def mixed(hidden, time=WHOLE):
+        return block((hidden, 0), torch.zeros(1, 4), hidden, 1, time)[0]
 
     before, parts = {}, []
     for start in range(0, 20, 2):
-        with (state := streaming.State(before)).active("test", ahead):
-            parts.append(mixed(signal[:, start : start + 2 + ahead])[:, :2])
+        state = StreamTimeline(before)
+        parts.append(mixed(signal[:, start : start + 2 + ahead], state.looking_ahead(ahead))[:, :2])
         before = state.after
     torch.testing.assert_close(torch.cat(parts, 1), mixed(signal)[:, :20])
 
@@ -220,24 +219,25 @@ def test_a_dilated_block_remembers_its_past_in_a_stream():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda each: streaming.delayed(each, 3),
-        lambda each: streaming.filtered(each, torch.tensor([[0.2], [0.3], [0.5]]), 0),
-        lambda each: streaming.running_mean(each, (each[:, :1] > 0).float(), 7)[0],
-        lambda each: streaming.held(each[:, 0], each[:, 1] > 0),
-        lambda each: streaming.glided(each[:, 0], 4),
+        lambda each, time: time.recent(each[:, 0], 3),
+        lambda each, time: time.filtered(each, torch.tensor([0.2, 0.3, 0.5])),
+        lambda each, time: time.running_mean(each, (each[:, :1] > 0).float(), 7)[0],
+        lambda each, time: time.held(each[:, 0], each[:, 1] > 0),
+        lambda each, time: time.convolved(each[None], KERNELS[0, :2], KERNELS[1, 0, :2], 0)[0],
     ],
 )
 def test_what_looks_only_back_is_the_same_in_steps_as_at_once(function, size):
     signal = torch.randn(40, 2, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(stepped(function, signal, size), function(signal))
+    torch.testing.assert_close(stepped(function, signal, size), function(signal, WHOLE))
 
 
 @pytest.mark.parametrize("mel", [MelConfig(), MelConfig(24_000, 1024, hop=300, bands=80)])
 def test_a_streams_overlap_add_gives_the_audio_back(mel):
     transform, audio = MelTransform(mel), torch.from_numpy(noise(1, 0.1)[: 40 * mel.hop])
 
-    def through(part):
-        return transform.continued(transform.spectrum(streaming.trailing(part, mel.fft_size, mel.hop)))
+    def through(part, time):
+        spectrum = transform.spectrum(time.at("audio").with_past(part, mel.fft_size - mel.hop))
+        return time.overlap_added(spectrum, transform)
 
     late = mel.overlap
     torch.testing.assert_close(stepped(through, audio, 2 * mel.hop)[late:], audio[:-late])
@@ -277,7 +277,7 @@ def test_the_causal_tracker_hears_no_note_where_there_is_none(sound):
 def test_a_streams_content_is_nearest_to_the_files_of_the_same_moment(kind, base):
     audio, (encoder,) = at_level(phrase(5, 4)[: 320 * HOP]), base.extractor.encoders
     content = TaughtContent(encoder.mel) if kind == "taught" else WhisperContent(encoder.mel, encoder.network)
-    streamed = stepped(lambda part: content(part, torch.ones(8))[0], torch.from_numpy(audio), 8 * HOP)
+    streamed = stepped(lambda part, time: content(part, torch.ones(8), time)[0], torch.from_numpy(audio), 8 * HOP)
     whole = encoder(np.roll(audio, base.extractor.mel.padding))
     early, same, late = ((streamed - whole.roll(lag, 0))[10:-10].square().mean() for lag in (-3, 0, 3))
     assert same < min(early, late)

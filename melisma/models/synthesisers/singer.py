@@ -4,22 +4,16 @@ Its spectrum is flattened harmonic by harmonic first, which leaves nothing of it
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from melisma.audio.melody import Melody
 from melisma.dsp.envelope import UNVOICED_HZ, Envelope
 from melisma.dsp.mel import LOG_FLOOR, power_of
-from melisma.dsp.pulse import pulse_train
-from melisma.dsp.smoothing import moving_mean, smoothed, without_peaks
-from melisma.dsp.streaming import is_streaming
-from melisma.io.devices import upload
-from melisma.models.vocoders.interface import Position
-from melisma.models.vocoders.source_filter import Excitation, Periodicity, ramp
-from melisma.models.vocoders.weightless import Sources, WeightlessVocoder
+from melisma.dsp.timeline import Timeline
+from melisma.models.synthesisers.interface import Excitation, PlainPulses, ramp
+from melisma.models.vocoders.weightless import WeightlessVocoder
 
 WANDER_HZ = 3000.0  # a harmonic's amplitude and phase vary more the higher it lies, and from here on are all chance
 FITS = 2
@@ -38,37 +32,29 @@ ON_HARMONICS = 1.6  # the noise's level there, against the breath's mean
 VOICING_SECONDS, BREATH_SECONDS = 0.006, 0.012  # the widths of two Gaussians
 
 
-class HarmonicSynthesiser:
+class SingerPulses(PlainPulses):
+    takes_recording = True
+
     def __init__(self, vocoder: WeightlessVocoder) -> None:
-        self.vocoder, self.transform, self.frame_rate = vocoder, vocoder.transform, vocoder.mel.frame_rate
-        self.envelope, self.periodicity = Envelope(vocoder.mel).to(vocoder.device), Periodicity(vocoder.transform)
-        self.hz = self.periodicity.hz
-        self.wander = (self.hz / WANDER_HZ).clamp(max=1)
+        super().__init__(vocoder)
+        self.envelope = Envelope(vocoder.mel)
         # White noise of unit power has Rayleigh magnitudes, and this brings the mel of their mean to 1.
         mean = (math.pi / 4 * self.transform.window.square().sum()).sqrt()
-        self.noise_scale = 1 / (mean * self.transform.filters.sum(0).median())
+        self.noise_scale = float(1 / (mean * self.transform.filters.sum(0).median()))
 
-    def __call__(self, mel: Tensor, melody: Melody, position: Position, source: Excitation) -> Tensor:
-        """A log-mel [T, M] to [T * hop] samples."""
-        pulses = self.transform.stft(
-            upload(pulse_train(melody.pitch.cpu(), self.vocoder.mel, position.phase), mel.device)
-        )
-        sources = Sources(pulses, *self.vocoder.noise_loop(position.seed)(position.frames(len(mel), mel.device)))
-        return self.transform.istft(self.spectrum(mel, melody.to(mel.device), sources, source))
-
-    def spectrum(self, mel: Tensor, melody: Melody, sources: Sources, source: Excitation) -> Tensor:
-        """Its STFT from tensors alone, for a graph."""
-        wanted, power = mel.exp() * (mel > LOG_FLOOR + 1e-3), power_of(source.spectrum)
-        pitch, voiced = melody.pitch, melody.voiced
-        sung = smoothed(voiced[:, None].float(), VOICING_SECONDS * self.frame_rate)
-        share = self._breath_share(power, melody, source)
-        is_rough = smoothed(share[:, None], BREATH_SECONDS * self.frame_rate) > 0
-        voice = _where_needed(sung > 0, self._voice, *sources, mel, wanted, pitch, voiced)
-        heard = (source.spectrum, power, sources.hiss, torch.where(voiced, pitch, FLATTENED_HZ), source.rest, wanted)
-        texture = _where_needed(
-            (sung < ALL_SUNG) | is_rough, partial(self._texture, source.beyond_bandwidth(self.hz)), *heard
-        )
-        voice = _where_needed(is_rough, self._roughened, voice, texture, sources.hiss, share, pitch, otherwise=voice)
+    def spectrum(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
+        wanted, power = mel.exp() * (mel > LOG_FLOOR + 1e-3), power_of(excitation.recording)
+        pitch, voiced, hiss = excitation.melody.pitch, excitation.melody.voiced, excitation.hiss
+        sung = time.at("voicing").smoothed(voiced[:, None].float(), VOICING_SECONDS * self.frame_rate)
+        share = self._breath_share(power, excitation, time)
+        is_rough = time.at("roughness").smoothed(share[:, None], BREATH_SECONDS * self.frame_rate) > 0
+        drawn = (excitation.pulses, hiss, excitation.draws)
+        voice = time.where_needed(sung > 0, self._voice, *drawn, mel, wanted, pitch, voiced)
+        heard = (excitation.recording, power, hiss, torch.where(voiced, pitch, FLATTENED_HZ), excitation.rest, wanted)
+        flattened = partial(self._texture, excitation.beyond_bandwidth(self.hz))
+        texture = time.where_needed((sung < ALL_SUNG) | is_rough, flattened, *heard)
+        roughened = partial(self._add_breath, time.at("breath"))
+        voice = time.where_needed(is_rough, roughened, voice, texture, hiss, share, pitch, otherwise=voice)
         return voice * sung.sqrt() + texture * (1 - sung).clamp(min=0).sqrt()
 
     def _voice(
@@ -81,11 +67,10 @@ class HarmonicSynthesiser:
         halves = draws.chunk(2, 1)
         harmonic = (self.hz / pitch[:, None] + 0.5).long() % halves[1].shape[1]
         along, across = (each.gather(1, harmonic) for each in halves)
-        spread, share = self.wander / math.sqrt(2), self.vocoder.noise_share
+        chance, share = (self.hz / WANDER_HZ).clamp(max=1), self.vocoder.noise_share
+        spread = chance / math.sqrt(2)
         depth = -(1 - share).sqrt()
-        wander = torch.complex(
-            depth * (1 - self.wander.square()).sqrt() + depth * spread * along, depth * spread * across
-        )
+        wander = torch.complex(depth * (1 - chance.square()).sqrt() + depth * spread * along, depth * spread * across)
         envelope = self.envelope.mean_around(mel.exp(), torch.where(voiced, pitch, UNVOICED_HZ))
         voice = pulses * wander * self.vocoder.phases(envelope.log(), pitch) + hiss * share.sqrt()
         power, gain = power_of(voice), torch.ones(1, device=mel.device)
@@ -106,15 +91,19 @@ class HarmonicSynthesiser:
         size, some, whole = self.vocoder.to_bins(torch.stack([gain, fill, envelope])).unbind()
         return heard * (size * (1 - empty).sqrt()) + hiss * (some.lerp(whole, empty.sqrt()) * self.noise_scale)
 
-    def _breath_share(self, power: Tensor, melody: Melody, source: Excitation) -> Tensor:
+    def _breath_share(self, power: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
         """[T]: the power that lies between the recording's harmonics, against theirs, where it is breathy or rough."""
-        noise = (1 - self.periodicity([power], melody.pitch)[0]) * source.hidden_noise * melody.voiced
-        noise = without_peaks(noise, round(ROUGH_SECONDS * self.frame_rate / 2))
-        pauses = (torch.ones_like(noise) * source.dry < WET_PAUSE).float()
-        noise = noise * (1 - ramp(moving_mean(pauses, round(ROOM_SECONDS * self.frame_rate / 2)), *WET_PAUSE_SHARES))
+        melody = excitation.melody
+        noise = (1 - self.periodicity(power, melody.pitch)) * excitation.hidden_noise * melody.voiced
+        noise = time.at("noise").without_peaks(noise, round(ROUGH_SECONDS * self.frame_rate / 2))
+        is_wet = (excitation.dry < WET_PAUSE).float()
+        pauses = time.at("pauses").moving_mean(is_wet, round(ROOM_SECONDS * self.frame_rate / 2))
+        noise = noise * (1 - ramp(pauses, *WET_PAUSE_SHARES))
         return BREATH_EXCESS * noise.clamp(0.0, MOST_NOISE) * ramp(noise, *ROUGH).square()
 
-    def _roughened(self, voice: Tensor, texture: Tensor, hiss: Tensor, share: Tensor, pitch: Tensor) -> Tensor:
+    def _add_breath(
+        self, time: Timeline, voice: Tensor, texture: Tensor, hiss: Tensor, share: Tensor, pitch: Tensor
+    ) -> Tensor:
         """`voice` with the `texture` between its harmonics, at that `share` of its power. Its envelope stays.
 
         Noise of the same level goes on the harmonics too, or the breath would have a pitch an octave below them.
@@ -129,18 +118,5 @@ class HarmonicSynthesiser:
         level = self.vocoder.to_bins(of_breath * (ON_HARMONICS * self.noise_scale))
         breath = breath + hiss * (level * (1 - between.square()).sqrt())
         gain = (share * power.sum(1) / (power_of(breath).sum(1) + 1e-12)).sqrt().clamp(max=MOST_BREATH_GAIN)
-        rough = voice + breath * smoothed(gain[:, None], BREATH_SECONDS * self.frame_rate)
+        rough = voice + breath * time.smoothed(gain[:, None], BREATH_SECONDS * self.frame_rate)
         return rough * self.vocoder.to_bins(of_voice / envelope(power_of(rough)))
-
-
-def _where_needed(
-    is_needed: Tensor, function: Callable[..., Tensor], *frames: Tensor, otherwise: Tensor | None = None
-) -> Tensor:
-    """`function` of the rows of `frames` where `is_needed` [T, 1]. What it makes of the others must not be heard.
-
-    Only a CPU gains by leaving them out, and a graph cannot.
-    """
-    if not is_needed.is_cpu or is_streaming() or torch.compiler.is_compiling():
-        return function(*frames)
-    rows, rest = is_needed[:, 0].nonzero()[:, 0], torch.zeros_like(frames[0]) if otherwise is None else otherwise
-    return rest.index_copy_(0, rows, function(*(each.index_select(0, rows) for each in frames))) if len(rows) else rest

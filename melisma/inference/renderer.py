@@ -1,0 +1,115 @@
+"""From analysed frames to audio. Files, streams and the ONNX export all run this one module.
+
+frames ─┬─ dryer ─ acoustic model ─ post-filters ─ mel ─┬─ synthesiser ─ loudness ─ audio
+        └─ pulses, and the source at their pitch ───────┘
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from melisma.audio.melody import Melody
+from melisma.config import FeatureConfig
+from melisma.dsp.mel import MelTransform, live_bands, log_mel
+from melisma.dsp.psola import psola
+from melisma.dsp.pulse import Oscillator, glide, oscillate, pulses_of, window_reach
+from melisma.dsp.seeds import Stream, derive
+from melisma.dsp.timeline import WHOLE, Timeline
+from melisma.features.extractor import TEMPLATE_NOISE, loudness, template_of
+from melisma.inference.frames import Frames, rumble_filter
+from melisma.inference.loudness import match_loudness
+from melisma.inference.postprocessing import Shaping, postprocess_mel
+from melisma.models.svc.generator import MelGenerator
+from melisma.models.synthesisers.interface import Excitation, Synthesiser
+from melisma.modules.dryer import dry_share
+from melisma.modules.inputs import Features, ModelInputs
+from melisma.modules.singers import SingerRecord
+
+MODEL_CONTEXT_SECONDS = 0.4
+
+
+class Target(NamedTuple):
+    """Who sings, and how. It may change from one call to the next."""
+
+    singer: SingerRecord
+    shaping: Shaping
+
+
+class Renderer(nn.Module):
+    without_rumble: Tensor
+
+    def __init__(self, features: FeatureConfig, generator: MelGenerator | None, synthesiser: Synthesiser) -> None:
+        """Without a `generator` it sings the source's own mel, which shows what the synthesiser alone costs."""
+        super().__init__()
+        self.level, self.transform = features.level, MelTransform(features.mel)
+        self.generator, self.synthesiser = generator, synthesiser
+        self.register_buffer("without_rumble", rumble_filter(features), persistent=False)
+        self.context_frames = round(MODEL_CONTEXT_SECONDS * features.mel.frame_rate) + synthesiser.context_frames
+
+    @torch.no_grad()
+    def forward(self, frames: Frames, target: Target | None, time: Timeline = WHOLE) -> Tensor:
+        """[T * hop] samples, as loud as the source."""
+        transform = self.transform
+        gain = self.level / frames.singing_rms if self.level else torch.ones_like(frames.singing_rms)
+        bands = transform.bands(frames.spectrum * gain[:, None])
+        frames, dry = self._find_room(frames, bands, time.at("room"))
+        excitation, sung_pulses = self._excite(frames, gain, dry, time.at("excitation"))
+        mel = log_mel(bands * dry[:, None])
+        if self.generator and target:
+            template = template_of(sung_pulses + frames.hiss * TEMPLATE_NOISE, transform)
+            source = Features(mel, frames.content, frames.pitch, frames.voiced, loudness(mel), template)
+            mel = _generate(self.generator, source, frames, target, transform, time.at("model"))
+            mel = postprocess_mel(mel, source, frames.rest, target.shaping, transform.config, time.at("shaping"))
+        audio = self.synthesiser(mel, excitation, time.at("synthesiser"))
+        return match_loudness(audio, frames, dry, transform, time.at("loudness"))
+
+    def _find_room(self, frames: Frames, bands: Tensor, time: Timeline) -> tuple[Frames, Tensor]:
+        """The frames with their wetness, and the singer's share [T] of their amplitude."""
+        if not self.generator or not (dryer := self.generator.model.dryer):
+            return frames, torch.ones_like(frames.pitch)
+        level, wetness, voiced = loudness(log_mel(bands)), frames.wetness, frames.voiced
+        if wetness is None:
+            room = dryer(frames.content[None], level[None], torch.ones_like(level)[None, :, None], time.at("dryer"))
+            wetness, voiced = room.wetness[0], voiced & room.is_sung[0]
+        return frames._replace(wetness=wetness, voiced=voiced), dry_share(wetness, level, time.at("share"))
+
+    def _excite(self, frames: Frames, gain: Tensor, dry: Tensor, time: Timeline) -> tuple[Excitation, Tensor]:
+        """Also the spectrum of the pulses in the notes alone."""
+        mel, recording, ratio = self.transform.config, frames.spectrum, torch.ones_like(gain)
+        sung = glide(time.at("voicing").extended(frames.voiced.float(), window_reach(mel)), mel)
+        if frames.source_pitch is None or not self.synthesiser.takes_recording:
+            pulses = pulses_of(oscillate(frames.pitch, frames.phases[1:], mel, time.at("pitch")))
+            pulses, sung_pulses = self.transform.spectrum(torch.stack([pulses, pulses * sung])).unbind()
+        else:
+            curves = torch.stack([frames.source_pitch, frames.pitch])
+            both = oscillate(curves, frames.phases[:, None], mel, time.at("pitches"))
+            source, wanted = (Oscillator(both.cycles[row], both.speed[row]) for row in range(2))
+            pulses, shifted = pulses_of(wanted), psola(frames.audio, source, wanted, sung, mel, time.at("psola"))
+            spectra = self.transform.spectrum(torch.stack([pulses, pulses * sung, shifted]))
+            pulses, sung_pulses, recording = spectra.unbind()
+            recording, ratio = recording * self.without_rumble, frames.pitch / frames.source_pitch
+        excitation = Excitation(
+            melody=Melody(frames.pitch, frames.voiced),
+            pulses=pulses,
+            hiss=frames.hiss,
+            draws=frames.draws,
+            recording=recording * (gain * dry)[:, None],
+            bandwidth_hz=frames.bandwidth_hz,
+            ratio=ratio,
+            rest=frames.rest,
+            dry=dry,
+            gain=gain,
+            position=frames.position,
+        )
+        return excitation, sung_pulses
+
+
+def _generate(
+    generator: MelGenerator, source: Features, frames: Frames, target: Target, transform: MelTransform, time: Timeline
+) -> Tensor:
+    inputs = ModelInputs.of_clip(source, live_bands(transform.config, target.shaping.bandwidth_hz), target.singer)
+    inputs = replace(inputs, wetness=None if frames.wetness is None else frames.wetness[None], timeline=time)
+    on_the_way = torch.Generator().manual_seed(derive(frames.position.seed, Stream.SAMPLING, frames.position.frame))
+    return generator(inputs, frames.noise[None], on_the_way)[0]

@@ -1,0 +1,116 @@
+"""A file's analyser: an analysed song as frames, window by window."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from melisma.audio.melody import Melody
+from melisma.config import MelConfig
+from melisma.config.conversion import Settings
+from melisma.dsp.blocks import BlockReader, Blocks, Span, crossfade, spans_over
+from melisma.dsp.mel import MelTransform
+from melisma.dsp.pulse import phases_of
+from melisma.dsp.seeds import Stream, noise_at
+from melisma.inference.analysis import Song
+from melisma.inference.frames import Frames, NoiseLoop, rumble_filter
+from melisma.io.devices import upload
+from melisma.io.workers import side_by_side
+from melisma.models.vocoders.interface import Position
+
+WINDOW_SECONDS = 12.0  # with its context, about as long as the slices that a voice is trained on
+FADE_FRAMES = 8
+
+Job = Callable[[], np.ndarray]  # gives a row for each frame of its window
+
+
+@dataclass(frozen=True)
+class Curves:
+    """[T] each, over the whole song."""
+
+    source: Melody
+    pitch: Tensor  # Hz, to sing
+    rest: Tensor
+
+
+class FileAnalyser:
+    """Cuts `Frames` from an analysed song. The windows are asked for in their order, since the audio is read once."""
+
+    def __init__(
+        self,
+        song: Song,
+        curves: Curves,
+        settings: Settings,
+        transform: MelTransform,
+        audio: Iterable[np.ndarray],
+        content: Iterable[np.ndarray],
+    ) -> None:
+        self._song, self._curves, self._seed, self._transform = song, curves, settings.seed, transform
+        self._audio = BlockReader(itertools.chain([np.zeros(transform.padding, np.float32)], audio))
+        self._content, self._noise = BlockReader(content), NoiseLoop(transform, settings.seed)
+        self._phases = phases_of(torch.stack([curves.source.pitch, curves.pitch]), transform.config)
+        self._without_rumble = upload(rumble_filter(song.config), transform.window.device)
+        self._is_moved = not curves.pitch.equal(curves.source.pitch)
+        gate_dbfs = song.profile.gate_dbfs if settings.gate == "auto" else settings.gate
+        self._gate_rms = 0.0 if gate_dbfs is None else 10 ** (float(gate_dbfs) / 20)
+
+    def read(self, start: int, stop: int) -> Callable[[], Frames]:
+        """What it returns may be called in another thread."""
+        mel = self._transform.config
+        audio = self._audio.read(start * mel.hop, (stop - 1) * mel.hop + mel.fft_size)
+        return partial(self._frames, start, stop, audio, self._content.read(start, stop))
+
+    def _frames(self, start: int, stop: int, samples: np.ndarray, content: np.ndarray) -> Frames:
+        device, bands, curves = self._transform.window.device, self._transform.config.bands, self._curves
+
+        def cut(curve: Tensor) -> Tensor:
+            return upload(curve[start:stop], device)
+
+        audio = upload(torch.tensor(samples, dtype=torch.float32), device)
+        hiss, draws = self._noise(torch.arange(start, stop, device=device))
+        noise = torch.from_numpy(noise_at(self._seed, Stream.SAMPLING, start * bands, (stop - start) * bands))
+        return Frames(
+            audio=audio,
+            spectrum=self._transform.spectrum(audio) * self._without_rumble,
+            bandwidth_hz=torch.full((1,), self._song.profile.bandwidth_hz, device=device),
+            content=upload(torch.tensor(content), device),
+            wetness=None,
+            source_pitch=cut(curves.source.pitch) if self._is_moved else None,
+            pitch=cut(curves.pitch),
+            phases=upload(self._phases[:, start], device),
+            voiced=cut(curves.source.voiced),
+            rest=cut(curves.rest),
+            singing_rms=torch.full((stop - start,), self._song.singing_rms, device=device),
+            gate_rms=torch.full((stop - start,), self._gate_rms, device=device),
+            hiss=hiss,
+            draws=draws,
+            noise=upload(noise.view(-1, bands), device),
+            position=Position(start, float(self._phases[1, start]), self._seed),
+        )
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Works through a stretch of a song in windows that overlap, several at once, which changes only the last bits."""
+
+    mel: MelConfig
+    workers: int
+    advance: Callable[[int], None]  # is told of the frames that are done
+
+    def __call__(self, job: Callable[[int, int], Job], start: int, stop: int, context: int, is_audio: bool) -> Blocks:
+        """`job` is given each window's first frame and its end, in their order, with that `context` on either side."""
+        count = -(-(stop - start) // round(WINDOW_SECONDS * self.mel.frame_rate))
+        count += count % 2 * (count > 1)  # so that two workers finish together
+        spans = spans_over(stop - start, -(-(stop - start) // count), context + FADE_FRAMES)
+        jobs = (job(start + span.first, start + span.last) for span in spans)
+        made = self._counted(spans, side_by_side(jobs, min(len(spans), self.workers)))
+        return (rows.ravel() if is_audio else rows for rows in crossfade(spans, made, FADE_FRAMES, is_audio))
+
+    def _counted(self, spans: list[Span], parts: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        for span, part in zip(spans, parts, strict=True):
+            self.advance(span.stop - span.start)
+            yield part

@@ -1,0 +1,99 @@
+"""What turns a mel into audio in a conversion, and what it may make that of."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from melisma.audio.melody import Melody
+from melisma.dsp.mel import MelTransform
+from melisma.dsp.timeline import Timeline
+from melisma.models.vocoders.interface import Position, Vocoder
+from melisma.models.vocoders.weightless import WeightlessVocoder
+
+CROSSOVER = 0.05  # of the bandwidth, over which the recording gives way to pulses and noise
+
+
+class Excitation(NamedTuple):
+    """T frames. The spectra are complex [T, bins]."""
+
+    melody: Melody  # to sing
+    pulses: Tensor  # at that pitch
+    hiss: Tensor  # white noise
+    draws: Tensor  # [T, hop] standard normal
+    recording: Tensor  # dried, at the voice's level, and at that pitch if the synthesiser `takes_recording`
+    bandwidth_hz: Tensor  # the recording's
+    ratio: Tensor  # [T] by which its pitch was moved
+    rest: Tensor  # [T] from 0 to 1
+    dry: Tensor  # [T] the singer's share of its amplitude, beside the room's
+    gain: Tensor  # [T] that brought it to the voice's level, and that the synthesiser takes off again
+    position: Position
+
+    @property
+    def hidden_noise(self) -> Tensor:
+        """To raise a pitch the shifter repeats periods, noise and all, so there was about this many times as much."""
+        return self.ratio.clamp(min=1).sqrt()
+
+    def beyond_bandwidth(self, hz: Tensor) -> Tensor:
+        """From 0 where the recording has sound to 1 where it has none."""
+        return ramp(hz / self.bandwidth_hz, 1 - CROSSOVER, 1)
+
+
+class Synthesiser(nn.Module, ABC):
+    takes_recording = False
+    context_frames: int  # how far into a window its edge changes the audio
+
+    @abstractmethod
+    def forward(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
+        """A log-mel [T, M] to [T * hop] samples."""
+
+
+class VocoderSynthesiser(Synthesiser):
+    """A neural vocoder, which makes its own excitation and takes only whole clips."""
+
+    def __init__(self, vocoder: Vocoder) -> None:
+        super().__init__()
+        self.vocoder, self.context_frames = vocoder, vocoder.context_frames
+
+    def forward(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
+        audio = self.vocoder(mel, excitation.melody, excitation.position)
+        return (audio.view(len(mel), -1) / excitation.gain[:, None]).flatten()
+
+
+class PlainPulses(Synthesiser):
+    """The weightless vocoder's pulses and noise. A subclass puts another `spectrum` in their place."""
+
+    hz: Tensor  # [bins]
+    window_power: Tensor
+
+    def __init__(self, vocoder: WeightlessVocoder) -> None:
+        super().__init__()
+        self.vocoder, self.context_frames, self.frame_rate = vocoder, vocoder.context_frames, vocoder.mel.frame_rate
+        window_power = torch.fft.rfft(self.transform.window).abs().square()
+        window_power[0] /= 2
+        self.register_buffer("window_power", window_power / window_power.sum(), persistent=False)
+        self.register_buffer("hz", torch.linspace(0, vocoder.mel.sample_rate / 2, len(window_power)), persistent=False)
+
+    @property
+    def transform(self) -> MelTransform:
+        return self.vocoder.transform
+
+    def forward(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
+        spectrum = self.spectrum(mel, excitation, time) * excitation.gain.reciprocal()[:, None]
+        return time.at("overlap").overlap_added(spectrum, self.transform)
+
+    def spectrum(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
+        """Complex [T, bins]."""
+        mixed = self.vocoder.mixed(excitation.melody, excitation.pulses, excitation.hiss)
+        return self.vocoder.shaped(mixed, mel, excitation.melody).last
+
+    def periodicity(self, power: Tensor, pitch: Tensor) -> Tensor:
+        """[..., T, bins] to [..., T]: the autocorrelation at one period, less the window's own effect on it."""
+        comb = (self.hz * (2 * torch.pi / pitch[:, None])).cos_()
+        return torch.linalg.vecdot(power, comb) / (power.sum(-1) + 1e-20) / (comb @ self.window_power).clamp(min=0.1)
+
+
+def ramp(values: Tensor, low: float, high: float) -> Tensor:
+    """0 up to `low`, and 1 from `high`."""
+    return ((values - low) / (high - low)).clamp(0, 1)
