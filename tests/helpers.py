@@ -230,6 +230,12 @@ def finish(process, succeeds=True, timeout=240):
     return output
 
 
+def is_same_sound(audio, other):
+    """In the magnitudes of their spectrograms, since each release's pulses start at phases of their own."""
+    first, second = (np.abs(librosa.stft(np.float32(each), n_fft=256)) for each in (audio, other))
+    return db(first - second) < db(second) - 20
+
+
 def is_killed(work, number):
     """Do `work` in a child, which gets SIGKILL just before its `number`th change to the disk."""
     if (child := os.fork()) == 0:

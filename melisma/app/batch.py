@@ -1,14 +1,13 @@
 """What a press of Convert does: the song on show is sung as its controls say, and so are any that join it."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from melisma.app import options
-from melisma.app.converter import Converter, overheard, with_roles
+from melisma.app.converter import Converter, downloads_told, with_roles
 from melisma.app.library import Entry
 from melisma.app.messages import MISTAKES, paragraphs, warning
 from melisma.app.songs import Song
@@ -16,7 +15,6 @@ from melisma.app.studio import Studio
 from melisma.config.conversion import Settings
 from melisma.errors import MelismaError
 from melisma.io.atomic import atomic
-from melisma.io.hub import DOWNLOADING
 from melisma.io.paths import file_digest
 from melisma.io.text import write_text
 
@@ -44,7 +42,7 @@ class Batch:
     def sing(self, studio: Studio, progress: Reporter) -> Outcome:
         """The results are left in the songs. One song's mistake does not stop the others, and changes nothing."""
         try:
-            with overheard(logging.INFO, lambda words: progress(0, words), DOWNLOADING):
+            with downloads_told(lambda words: progress(0, words)):
                 return self._sing_all(studio, progress)
         except CancelledError:
             return Outcome(paragraphs("Cancelled. Earlier results stay."))

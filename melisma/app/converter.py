@@ -32,6 +32,7 @@ from melisma.inference.planning import LEAD
 from melisma.inference.request import singer_shares
 from melisma.inference.voice import Conversion, Voice
 from melisma.io.console import log
+from melisma.io.hub import DOWNLOADING
 from melisma.io.text import plain_file_name
 from melisma.music.mixing import beside
 from melisma.music.transcription import Transcription
@@ -66,8 +67,7 @@ class Converter:
         """Into a `folder` of its own. The `options` are those of `Voice.convert_file`."""
         self._check(options)
         output, rate = folder / f"_{suffix}", self.voice.config.features.mel.frame_rate
-        with overheard(logging.WARNING, (said := list[str]()).append):
-            done = self.voice.convert_file(song.audio, output, pitch_out=folder / "_.csv", progress=progress, **options)
+        done = self.voice.convert_file(song.audio, output, pitch_out=folder / "_.csv", progress=progress, **options)
         shared = {key: value for key, value in options.items() if key in KEYS and key != "sections"}
         shared["harmony"] = [part for part in options.get("harmony", ()) if not split_harmony(part)[1]] or None
         save_preset(folder / "_.json", shared)
@@ -102,7 +102,9 @@ class Converter:
                 for start, stop in true_runs(lead.frames)
                 if done.leads[1:]
             ],
-            warnings=[with_roles(text, song, options).replace(str(output), "The result") for text in said],
+            warnings=[
+                with_roles(each.text, song, options).replace(str(output), "The result") for each in done.warnings
+            ],
         )
 
     def _check(self, options: Mapping[str, Any]) -> None:
@@ -163,16 +165,16 @@ def _describe(done: Conversion, names: Sequence[str], asked: Settings) -> Iterat
 
 
 @contextmanager
-def overheard(level: int, hear: Callable[[str], object], mark: str | None = None) -> Iterator[None]:
-    """Pass on what this thread logs, or only the records with a `mark`. Other threads serve other visitors."""
+def downloads_told(tell: Callable[[str], object]) -> Iterator[None]:
+    """Of those that this thread starts. Other threads serve other visitors."""
     thread = threading.get_ident()
 
     class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if record.thread == thread and (not mark or hasattr(record, mark)):
-                hear(record.getMessage())
+            if record.thread == thread and hasattr(record, DOWNLOADING):
+                tell(record.getMessage())
 
-    log.addHandler(handler := Listener(level))
+    log.addHandler(handler := Listener())
     try:
         yield
     finally:

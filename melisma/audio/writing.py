@@ -13,7 +13,7 @@ from melisma.audio.encoding import Encoding, encode
 from melisma.dsp.blocks import resampled
 from melisma.errors import MelismaError
 from melisma.io.atomic import atomic
-from melisma.io.console import log
+from melisma.io.console import Notice, warn
 from melisma.io.ownership import write_error, writing
 from melisma.io.paths import real_path
 
@@ -48,7 +48,7 @@ def write_audio(
     comment: str = "",
     start: Fraction | None = None,
     staged: Path | None = None,
-) -> None:
+) -> list[Notice]:
     """By the name's extension. Peaks above full scale make a wav floating-point and turn others down, with a warning.
 
     The blocks are spooled to disk first, since the peak is known only at the end. `start` is a time reference.
@@ -64,17 +64,28 @@ def write_audio(
             spool.write(block.astype(np.float32).tobytes())
         wave = "RF64" if spool.tell() > WAV_MAX_BYTES else "WAV"
         container, subtype = ({".wav": (wave, "PCM_24"), ".flac": ("FLAC", "PCM_24")} | LOSSY)[path.suffix.lower()]
-        gain = 1.0
+        gain, warnings = 1.0, []
         if peak > 1:
             over = f"{path} peaks {20 * math.log10(peak):.1f} dB above full scale"
             if container == wave:
                 subtype = "FLOAT"
-                log.warning(f"{over}. It is stored as floating point, so nothing is lost; turn it down to play it.")
+                warnings.append(
+                    warn(
+                        "peak", f"{over}. It is stored as floating point, so nothing is lost; turn it down to play it."
+                    )
+                )
             else:
                 gain = FLAC_CEILING / peak
-                log.warning(f"{over}, so all of it is turned down by that much. A .wav would keep the level.")
+                warnings.append(
+                    warn("peak", f"{over}, so all of it is turned down by that much. A .wav would keep the level.")
+                )
         if start and container != wave:
-            log.warning(f"{path} cannot hold the source's time reference, which places it in a DAW. A .wav can.")
+            warnings.append(
+                warn(
+                    "time reference",
+                    f"{path} cannot hold the source's time reference, which places it in a DAW. A .wav can.",
+                )
+            )
         spool.seek(0)
         chunks = iter(lambda: spool.read(4 * channels * CHUNK_FRAMES), b"")
         audio: Iterable[np.ndarray] = (np.frombuffer(data, np.float32).reshape(-1, channels) * gain for data in chunks)
@@ -92,3 +103,4 @@ def write_audio(
                 encode(file, audio, encoding)
         except soundfile.LibsndfileError as error:
             raise write_error(path, error) from None
+    return warnings

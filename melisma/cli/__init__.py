@@ -25,6 +25,7 @@ from melisma.cli.sharing import (
 from melisma.cli.training import prepare_options, train_options
 from melisma.errors import MelismaError
 from melisma.io.console import log, show_log
+from melisma.io.endings import recording_ending
 from melisma.io.signals import Terminated, termination_raised
 
 SIGNALLED = 128  # a shell's exit status, before the signal's number is added
@@ -72,7 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     is_main = os.environ.get("RANK", "0") == "0"
     show_log(getattr(args, "log_level", "info") if is_main else "error")
     try:
-        with termination_raised():
+        with recording_ending(), termination_raised():
             args.action(args)
     except MelismaError as error:
         log.error(str(error))

@@ -1,6 +1,6 @@
 """The diffusion model, and how it is sampled."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from melisma.config.fields import TINY, within
@@ -13,10 +13,10 @@ Sampler = Literal["ddim", "ddpm", "pndm", "dpm"]
 class PriorEncoderConfig:
     """Continuous inputs and the harmonic template, ending in a prior mel."""
 
-    width: int = within(128, 4, 4096)
-    blocks: int = within(1, 0, 128)
+    width: int = within(192, 4, 4096)
+    blocks: int = within(4, 0, 128)
     kernel: int = within(7, 1, 63)
-    content_dropout: float = within(0.6, 0, 0.9)  # in training, so that the timbre is taken from the singer
+    content_dropout: float = within(0.2, 0, 0.9)  # in training, so that the timbre is taken from the singer
     loud_band_weight: float = within(1.0, 0, 100)  # the losses' extra weight on each frame's loud bands
 
 
@@ -45,14 +45,16 @@ class ReferenceEncoderConfig:
 
     width: int = within(0, 0, 4096)  # zero leaves it out
     heads: int = within(8, 1, 64)
-    dropout: float = within(0.1, 0, 1)  # the share of items trained as the average singer, which guidance needs
+    dropout: float = within(
+        0.1, 0, 1
+    )  # the share of items trained as the average singer, which guidance needs without a memory
 
 
 @dataclass(frozen=True)
 class MemoryConfig:
     """What a singer's spectrum is like for each kind of sound, and the layers that read it."""
 
-    slots: int | None = within(None, 0, 4096)  # for each singer; zero leaves it out, and null goes by train.init_from
+    slots: int = within(2048, 1, 4096)  # for each singer
     reads: int = within(2, 1, 8)
     blocks: int = within(2, 1, 128)  # after the last read; the others have one each
     key_width: int = within(64, 2, 1024)
@@ -63,7 +65,7 @@ class MemoryConfig:
 class DryerConfig:
     """Estimates how much of each frame is reverb or noise. It learns from `data.spoilt_share`."""
 
-    width: int = within(0, 0, 4096)  # zero leaves it out
+    width: int = within(96, 0, 4096)  # zero leaves it out
     blocks: int = within(3, 1, 128)
     kernel: int = within(15, 1, 63)
 
@@ -71,7 +73,7 @@ class DryerConfig:
 @dataclass(frozen=True)
 class GatedDenoiserConfig:
     width: int = within(128, 4, 4096)
-    blocks: int = within(6, 1, 128)
+    blocks: int = within(3, 1, 128)
     kernel: int = within(7, 1, 63)
 
 
@@ -107,7 +109,7 @@ class ScheduleConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """`encoder` and `denoiser` each name the section below them that applies."""
+    """`encoder` and `denoiser` each name the section below them that applies. Tables have no memory or dryer."""
 
     encoder: Literal["prior", "tables"] = "prior"
     denoiser: str = "gated"  # or dilated; see DENOISERS
@@ -123,9 +125,8 @@ class ModelConfig:
     objective: str = "ddpm"  # or flow; see OBJECTIVES
 
     def __post_init__(self) -> None:
-        for part, size in {"reference": self.is_base, "memory": self.memory.slots, "dryer": self.dryer.width}.items():
-            if size and self.encoder != "prior":
-                raise MelismaError(f"model.{part} needs model.encoder=prior.")
+        if self.is_base and self.encoder != "prior":
+            raise MelismaError("model.reference needs model.encoder=prior.")
         if (self.scaling == "residual") != (self.encoder == "prior"):
             raise MelismaError("model.scaling=residual and model.encoder=prior need each other. Set both or neither.")
 
@@ -139,12 +140,11 @@ class SamplingConfig:
     """What a voice does unless a conversion says otherwise."""
 
     sampler: Sampler = "ddim"
-    steps: int = within(2, 0, 10_000)
-    temperature: float = within(0.3, 0, 2)  # scales the starting noise
-    guidance: float = within(0.25, 0, 2)  # pushes the prior away from that of the voice's average singer
-    centring: float = within(1.0, 0, 1)  # moves the song's mean content to the singer's
-    # Deepens the envelope's changes over time, after sampling. If null: 0.3 for a voice from a base, and otherwise 0.
-    contrast: float | None = field(default=None, repr=False, metadata={"ge": 0, "le": 2})
+    steps: int = within(1, 0, 10_000)
+    temperature: float = within(0.0, 0, 2)  # scales the starting noise
+    guidance: float = within(0.5, 0, 2)  # leans on the singer's memory
+    centring: float = within(0.0, 0, 1)  # moves the song's mean content to the singer's
+    contrast: float = within(0.3, 0, 2)  # deepens the envelope's changes over time, after sampling
 
     def plain(self) -> "SamplingConfig":
         """For rebuilding a singer's own recording, which needs no pushing towards them."""

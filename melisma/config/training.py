@@ -22,11 +22,11 @@ class DataConfig:
     content_shift: float = within(1.5, 0, 4)  # how far a crop's content may move towards another singer's
     online: bool = False  # extract features in each step instead of caching them
     # The content is taken from audio played up to this many semitones faster or slower, so that it tells nothing of
-    # the singer's throat. If null: 2.5 for a voice from a base, and otherwise 0.
-    content_warp: float | None = within(None, 0, 6)
-    content_disguise: bool = False  # and from audio whose pitch, formants and colour are another voice's
+    # the singer's throat.
+    content_warp: float = within(2.5, 0, 6)
+    content_disguise: bool = True  # and from audio whose pitch, formants and colour are another voice's
     content_versions: int = within(3, 1, 32)  # of each clip, if it is warped, disguised or spoilt
-    spoilt_share: float = within(0.0, 0, 1)  # of the versions after the first: heard in a room, and to be sung dry
+    spoilt_share: float = within(0.5, 0, 1)  # of the versions after the first: heard in a room, and to be sung dry
     rooms: str | None = None  # a folder with responses/ and noise/, to use beside the synthetic ones
     separate: bool = False  # the recordings are full songs, whose vocals Demucs takes out
 

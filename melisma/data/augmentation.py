@@ -1,5 +1,6 @@
 """The versions of a clip that a model is trained on. Each has other inputs, and the clip's own mel as its target."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -31,24 +32,30 @@ class Augmentation:
         if not (config.content_warp or config.content_disguise or config.spoilt_share):
             return cls()
         rooms = Rooms.find(Path(config.rooms)) if config.rooms and config.spoilt_share else Rooms()
-        return cls(
-            config.content_warp or 0.0, config.content_versions, config.content_disguise, config.spoilt_share, rooms
-        )
+        return cls(config.content_warp, config.content_versions, config.content_disguise, config.spoilt_share, rooms)
 
-    def features(
-        self, extractor: FeatureExtractor, audio: np.ndarray, melody: Melody, seed: tuple[int, int], version: int
-    ) -> Features:
+    def versions_of(
+        self,
+        extractor: FeatureExtractor,
+        audio: np.ndarray,
+        melody: Melody,
+        seed: tuple[int, int],
+        versions: Iterable[int],
+    ) -> Iterator[Features]:
         """The content is that of the changed audio. The loudness includes the room, and the rest is the clip's own."""
-        mel, rng = extractor.config.mel, np.random.default_rng([*seed, Stream.AUGMENT, version])
-        is_spoilt = version > 0 and rng.random() < self.spoilt_share
-        room = self.rooms.draw(len(audio), mel.sample_rate, rng) if is_spoilt else None
-        heard = disguised(audio, melody, mel, rng) if self.disguise else audio
-        content = extractor.content(room.spoil(heard) if room else heard, self.speed(seed, version))
-        features = extractor.with_content(audio, melody, content)
-        if room is None:
-            return features
-        spoilt = upload(torch.from_numpy(room.spoil(audio)), extractor.device)
-        return replace(features, loudness=loudness(extractor.mel(spoilt)))
+        mel, own = extractor.config.mel, extractor.with_content(audio, melody, torch.zeros(0))
+        for version in versions:
+            rng = np.random.default_rng([*seed, Stream.AUGMENT, version])
+            is_spoilt = version > 0 and rng.random() < self.spoilt_share
+            room = self.rooms.draw(len(audio), mel.sample_rate, rng) if is_spoilt else None
+            heard = disguised(audio, melody, mel, rng) if self.disguise else audio
+            features = replace(
+                own, content=extractor.content(room.spoil(heard) if room else heard, self.speed(seed, version))
+            )
+            if room:
+                spoilt = upload(torch.from_numpy(room.spoil(audio)), extractor.device)
+                features = replace(features, loudness=loudness(extractor.mel(spoilt)))
+            yield features
 
     def speed(self, seed: tuple[int, int], version: int) -> float:
         """At which a version's content is encoded. The versions lie evenly over the range, from a random start."""

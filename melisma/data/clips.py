@@ -4,6 +4,7 @@ import itertools
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,11 @@ from melisma.data.discovery import Recording
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.pitch import continuous
+from melisma.io.workers import side_by_side
 from melisma.modules.inputs import PADDING_PITCH_HZ, Features
 
 FRAMES = "frames.bin"
+SLICES_AT_ONCE = 4
 
 
 def frame_row(bands: int, content_width: int) -> np.dtype:
@@ -55,14 +58,16 @@ class Take:
         return [Clip(self, index, start, n) for index, (start, n) in enumerate(zip(starts, lengths, strict=False))]
 
     def write_features(self, extractor: FeatureExtractor, folder: Path, progress: Callable[[float], None]) -> None:
-        total = sum(self.summary.slices)
+        """A CPU works on several slices at once."""
+        total, threads = sum(self.summary.slices), min(torch.get_num_threads(), SLICES_AT_ONCE)
+        jobs = (partial(clip.stored_versions, extractor) for clip in self.clips)
         with (folder / FRAMES).open("wb") as file:
-            for version, clip in itertools.product(range(self.versions), self.clips):
-                rows = np.empty(clip.frames, self.row)
-                for name, value in clip.extract(extractor, version).tensors().items():
-                    rows[name] = value.cpu().numpy()
-                file.write(rows.tobytes())
-                progress((version + (clip.start + clip.frames) / total) / self.versions)
+            made = side_by_side(jobs, threads if extractor.device.type == "cpu" else 1)
+            for clip, versions in zip(self.clips, made, strict=True):
+                for version, rows in enumerate(versions):
+                    file.seek((version * total + clip.start) * self.row.itemsize)
+                    file.write(rows.tobytes())
+                progress((clip.start + clip.frames) / total)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,9 +118,21 @@ class Clip:
 
     def augmented(self, extractor: FeatureExtractor, audio: np.ndarray, melody: Melody, version: int) -> Features:
         """From the audio and the melody of its whole slice."""
-        seed = zlib.crc32(self.take.summary.digest.encode()), self.index
-        features = self.take.augmentation.features(extractor, audio, melody, seed, version)
+        (features,) = self.take.augmentation.versions_of(extractor, audio, melody, self._seed, [version])
         return features.crop(self.offset, self.offset + self.frames)
+
+    def stored_versions(self, extractor: FeatureExtractor) -> np.ndarray:
+        """[versions, T] rows of a whole slice, as the cache holds them."""
+        rows, melody = np.zeros((self.take.versions, self.frames), self.take.row), continuous(self.pitch())
+        made = self.take.augmentation.versions_of(extractor, self.audio(), melody, self._seed, range(len(rows)))
+        for own, features in zip(rows, made, strict=True):
+            for name, value in features.tensors().items():
+                own[name] = value.cpu().numpy()
+        return rows
+
+    @property
+    def _seed(self) -> tuple[int, int]:
+        return zlib.crc32(self.take.summary.digest.encode()), self.index
 
     def read_frames(self, path: Path, width: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """From a file that holds `width` floats for each frame of the take. What lies outside the clip is left out."""

@@ -116,7 +116,7 @@ class Preparer:
         device = extractor.device if extractor else torch.device("cpu")
         self.separator = cache_once(partial(Separator, device)) if config.separate else None
         self.encoders = [(replace(each.config, model=""), each.fingerprint) for each in encoders]
-        self.augmentation = Augmentation.of(config)
+        self.augmentation = Augmentation.of(config) if extractor else Augmentation()
         rooms = self.augmentation.rooms
         self.recipe = vars(self.augmentation) | {"rooms": [cache.digest(f) for f in (*rooms.responses, *rooms.noises)]}
 
@@ -128,7 +128,7 @@ class Preparer:
             raise MelismaError(f"None of the {len(takes)} audio files can be used. Add recordings of singing.{reasons}")
         if self.extractor and not self.config.online:
             jobs = [Job(t.features, sum(t.summary.slices), partial(t.write_features, self.extractor)) for t in usable]
-            made = self.cache.make("Extracting features", jobs)  # one at a time: the encoder uses every core itself
+            made = self.cache.make("Extracting features", jobs)  # one at a time, each on every core
             log.info(f"Extracted the features of {made} of {len(usable)} recordings; the others were in the cache.")
         return takes
 

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import librosa
 import numpy as np
 
 from melisma.data.clips import Clip, Take
 from melisma.data.corpus import HELD_OUT, Corpus, by_singer
 from melisma.data.singers import Singer, note_range
 from melisma.data.statistics import BINS_PER_SEMITONE, pitch_histogram
-from melisma.dsp.scales import note_name
+from melisma.dsp.scales import note_name, to_hz
 from melisma.features.check import ADVICE, SEVERE
 from melisma.features.check import CLIPPED_SHARE as CLIPPED_SHARE
 from melisma.io.console import duration_text, log
@@ -171,7 +170,7 @@ def _range_picture(clips: list[Clip]) -> str:
     figure = Figure(figsize=(9, 1.9), layout="tight")
     axes = figure.subplots()
     axes.bar(np.arange(30, 97), seconds[30:97], color="#5b5bd6")
-    axes.set_xticks(range(36, 97, 6), librosa.midi_to_note(np.arange(36, 97, 6), unicode=False))
+    axes.set_xticks(range(36, 97, 6), [note_name(hz) for hz in to_hz(np.arange(36, 97, 6))])
     axes.set_ylabel("seconds")
     axes.spines[["top", "right"]].set_visible(False)
     return figure_url(figure)

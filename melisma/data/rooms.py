@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy import fft, signal
+from scipy import fft
 
 from melisma.audio.folders import audio_files
 from melisma.audio.meta import scan_audio
@@ -37,7 +37,8 @@ class Room:
 
     def spoil(self, dry: np.ndarray) -> np.ndarray:
         """With the dry sound at its own level and time."""
-        reverb = signal.fftconvolve(dry, self.response[: len(dry)])[: len(dry)]
+        size = fft.next_fast_len(len(dry) + len(response := self.response[: len(dry)]), real=True)
+        reverb = fft.irfft(fft.rfft(dry, size) * fft.rfft(response, size), size)[: len(dry)]
         added = self.reverb_gain * _unit(reverb) + self.noise_gain * self.noise
         return (dry + dry.std() * added).astype(np.float32)
 

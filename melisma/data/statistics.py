@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import librosa
 import numpy as np
 import torch
 
@@ -10,6 +9,7 @@ from melisma.config import MelConfig
 from melisma.data.clips import Clip
 from melisma.data.singers import Singer
 from melisma.dsp.mel import LOG_FLOOR, live_bands
+from melisma.dsp.scales import to_hz, to_midi
 from melisma.modules.singers import MelStatistics
 
 BINS_PER_SEMITONE = 10
@@ -24,7 +24,7 @@ def pitch_histogram(clips: Sequence[Clip]) -> np.ndarray:
     counts = np.zeros(128 * BINS_PER_SEMITONE, int)
     for clip in clips:
         pitch = clip.pitch()
-        bins = np.rint(librosa.hz_to_midi(pitch[pitch > 0]) * BINS_PER_SEMITONE).astype(int)
+        bins = np.rint(to_midi(pitch[pitch > 0]) * BINS_PER_SEMITONE).astype(int)
         counts += np.bincount(bins.clip(0, len(counts) - 1), minlength=len(counts))
     return counts
 
@@ -32,7 +32,7 @@ def pitch_histogram(clips: Sequence[Clip]) -> np.ndarray:
 def describe_singer(name: str, clips: Sequence[Clip]) -> Singer:
     below = np.cumsum(pitch_histogram(clips))
     notes = np.searchsorted(below, np.array(RANGE_PERCENTILES) / 100 * below[-1]) / BINS_PER_SEMITONE
-    low, median, high = (round(float(hz), 1) for hz in librosa.midi_to_hz(notes))
+    low, median, high = (round(float(hz), 1) for hz in to_hz(notes))
     seconds = [clip.seconds for clip in clips]
     bandwidth_hz = bandwidth_reached([clip.take.summary.bandwidth_hz for clip in clips], seconds)
     return Singer(name, low, median, high, bandwidth_hz, round(sum(seconds) / 60, 3))

@@ -12,7 +12,6 @@ from melisma.config import (
     CardConfig,
     DryerConfig,
     FeatureConfig,
-    MemoryConfig,
     ModelConfig,
     SamplingConfig,
     VocoderConfig,
@@ -41,9 +40,16 @@ from melisma.io.tensors import (
     with_weights,
 )
 from melisma.io.text import write_json
+from melisma.models.objectives import OBJECTIVES
+from melisma.models.svc.denoisers import DENOISERS
 from melisma.models.svc.model import SVCModel
+from melisma.models.svc.upgrading import upgrade_weights
 
-FORMAT = Format(renamed={"model.prior.emphasis": "loud_band_weight"})
+FORMAT = Format(
+    renamed={"model.prior.emphasis": "loud_band_weight"},
+    # An empty memory needs no more than one slot.
+    added={"model.memory": {}, "model.memory.slots": 1, "model.dryer": {"width": 0}, "sampling.contrast": 0.0},
+)
 BASE_FOLDER = Path(__file__).parent / "base_model"  # the base model that comes with Melisma
 OWN_FILES = (CONFIG, WEIGHTS, "README.md", "training.json", f"{VOCODER_PLACE}/{CONFIG}", f"{VOCODER_PLACE}/{WEIGHTS}")
 FILES = (*OWN_FILES, "encoders/*/*.json", f"encoders/*/{WEIGHTS}")
@@ -60,6 +66,7 @@ class VoiceConfig:
     model: ModelConfig
     sampling: SamplingConfig
     vocoder: VocoderConfig
+    plugins: tuple[str, ...] = ()  # the packages that registered its objective or its denoiser
 
     def __post_init__(self) -> None:
         if not self.singers or len({singer.name for singer in self.singers}) < len(self.singers):
@@ -75,7 +82,7 @@ class VoiceConfig:
         if self.model.is_base:
             return "It holds nothing of any one person: no recording, no memory and no row that selects a voice."
         parts = "learnt weights and an average spectrum"
-        if slots := self.model.memory.slots:
+        if self.model.encoder == "prior" and (slots := self.model.memory.slots) > 1:
             parts += f", and the spectra of up to {slots} separate moments of 60 ms, with no order, timing or phase"
         return f"For each singer it holds {parts}. It holds no recording, and cannot replay one."
 
@@ -132,8 +139,7 @@ class Bundle:
         for file in set(voice_files(self.folder)) - {self.folder / WEIGHTS}:
             (copy := folder / file.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-        if self.checkpoint and self.config != read_voice_config(self.folder):
-            write_json(folder / CONFIG, FORMAT.stamped(_for_every_release(self.config)))
+        write_json(folder / CONFIG, FORMAT.stamped(_for_every_release(self.config)))
         if self.checkpoint and (provenance := read_provenance(self.folder, self.checkpoint)):
             write_provenance(folder, provenance)
 
@@ -161,20 +167,11 @@ def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardCo
 
 
 def _for_every_release(config: VoiceConfig) -> Tree:
-    """Voices get shared, so the keys are spelt as the first release reads them. Later ones are left out if unused."""
+    """Voices get shared, so the keys are spelt as earlier releases read them."""
     tree = dataclasses.asdict(config)
-    model, prior = tree["model"], tree["model"]["prior"]
-    prior["emphasis"] = prior.pop("loud_band_weight")
-    if not config.model.is_base:
-        del model["reference"]
-    if not config.model.memory.slots:
-        del model["memory"]
-    if not config.model.dryer.width:
-        del model["dryer"]
-    if config.model.objective == ModelConfig.objective:
-        del model["objective"]
-    if config.sampling.contrast is None:
-        del tree["sampling"]["contrast"]
+    tree["model"]["prior"]["emphasis"] = tree["model"]["prior"].pop("loud_band_weight")
+    if not config.plugins:
+        del tree["plugins"]
     return tree
 
 
@@ -184,13 +181,26 @@ def load_bundle(voice: str | Path) -> Bundle:
     voice_files(folder)
     config = read_voice_config(folder)
     weights = load_tensors(file := checkpoint / CHECKPOINT_TENSORS if checkpoint else folder / WEIGHTS)
-    if checkpoint:
-        if not any(".recall." in name for name in weights):  # saved before its run was upgraded
-            dryer = config.model.dryer if any(".dryer." in name for name in weights) else DryerConfig()
-            config = replace(config, model=replace(config.model, memory=MemoryConfig(), dryer=dryer))
-        with torch.device("meta"):
-            weights = averaged_weights(weights, config.build_model().state_dict())
+    if checkpoint and not any(".dryer." in name for name in weights):  # its run may have got one later
+        config = replace(config, model=replace(config.model, dryer=DryerConfig(0)))
+    _check_plugins(config, folder)
+    with torch.device("meta"):
+        expected = config.build_model().state_dict()
+    weights = upgrade_weights(averaged_weights(weights, expected) if checkpoint else weights, expected)
     return Bundle(folder, config, with_weights(config.build_model, weights, file), checkpoint)
+
+
+def plugins_of(model: ModelConfig) -> tuple[str, ...]:
+    return tuple(sorted({*OBJECTIVES.providers(model.objective), *DENOISERS.providers(model.denoiser)}))
+
+
+def _check_plugins(config: VoiceConfig, folder: Path) -> None:
+    try:
+        OBJECTIVES.check(config.model.objective)
+        DENOISERS.check(config.model.denoiser)
+    except MelismaError as error:
+        needs = f"the plug-in {' and '.join(config.plugins)}" if config.plugins else "a plug-in"
+        raise MelismaError(f"{folder} needs {needs}. Install it only if you trust it.\n{error}") from None
 
 
 def locate_voice(voice: str | Path) -> Path:

@@ -15,7 +15,7 @@ from melisma.features.check import Problem, check_vocal, spans_text
 from melisma.features.pitch import PitchTracker
 from melisma.features.profile import Profile, Profiler
 from melisma.features.range_check import RangeCheck, lost_glides, merged
-from melisma.io.console import log
+from melisma.io.console import Notice, warn
 from melisma.io.workers import Workers
 
 Progress = Callable[[float], None]
@@ -36,6 +36,7 @@ class Song:
     melody: Melody
     profile: Profile
     problems: tuple[Problem, ...]
+    warnings: tuple[Notice, ...]
 
     def audio(self) -> Blocks:
         """Mono, and at the mel's rate."""
@@ -58,11 +59,12 @@ def analyse_song(
     scratch: Path | None = None,
 ) -> Song:
     """The source is decoded once, into a temporary file in `scratch`."""
-    found, mel = scan_and_keep(source, scratch), config.mel
+    found, mel, warnings = scan_and_keep(source, scratch), config.mel, []
     if note := note_on(source):
-        log.warning(f"{source.name}: {note}.")
+        warnings.append(warn("track", f"{source.name}: {note}."))
     if found.is_duet:
-        log.warning(f"{source.name} has two singers, panned apart. Both are kept, but a duet converts best in parts.")
+        words = f"{source.name} has two singers, panned apart. Both are kept, but a duet converts best in parts."
+        warnings.append(warn("duet", words))
     check, profiler = RangeCheck(config.pitch, mel.sample_rate, found.active_rms), Profiler(mel, source.sample_rate)
     reader, samples = BlockReader(found.mono(mel.sample_rate)), _frames(found, mel) * mel.hop
     audio = check.tap(reader.until(samples))
@@ -70,15 +72,13 @@ def analyse_song(
         checked, measured = workers.start(partial(check_vocal, found)), workers.start(partial(profiler.add_all, audio))
         melody = melody_of(found, config, tracker, lambda share: progress(FIRST_PASS_SHARE * share))
     measured.result()
-    for problem in checked.result():
-        log.warning(f"{source.name}: {problem}.")
+    warnings += [warn(problem.kind, f"{source.name}: {problem}.") for problem in checked.result()]
     profile = profiler.profile(melody.voiced.numpy(), found.active_rms)
     if spans := merged(check.spans() + lost_glides(melody, profile.level_db, config.pitch, mel.frame_rate)):
         limits = f"{config.pitch.low_hz:.0f} to {config.pitch.high_hz:.0f} Hz"
-        log.warning(
-            f"{source.name} goes beyond the pitch tracker's range ({limits}) at {spans_text(spans)}. Check there."
-        )
-    return Song(found, config, melody, profile, tuple(checked.result()))
+        words = f"{source.name} goes beyond the pitch tracker's range ({limits}) at {spans_text(spans)}. Check there."
+        warnings.append(warn("untracked", words))
+    return Song(found, config, melody, profile, tuple(checked.result()), tuple(warnings))
 
 
 def melody_of(

@@ -1,7 +1,7 @@
 """From a song's file to a cover's: the lead, its parts, the mix and the melody."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from melisma.inference.analysis import Progress
 from melisma.inference.arrangement import part_names
 from melisma.inference.planning import LEAD, Conversion, Plan, Take
 from melisma.inference.singing import Performance
-from melisma.io.console import log
+from melisma.io.console import Notice, log, warn
 from melisma.io.ownership import check_replaceable, new_files
 from melisma.io.paths import nearest_folder
 from melisma.music.effects import can_transpose
@@ -87,17 +87,19 @@ class Cover:
             raise MelismaError(f"The pitch curve {self.pitch_out} is also an input, and would be lost. Choose another.")
         check_replaceable(self.outputs, self.overwrite)
 
-    def warn_of_key(self) -> None:
+    def _warn_of_key(self) -> list[Notice]:
         shift = self.settings.offset
-        if (self.backing or self.settings.separate) and changes_key(shift) and not self._moves_backing:
-            remedy = "" if self.settings.keep_backing else " To have it moved: pip install python-stretch"
-            log.warning(f"A shift of {shift:+g} puts the vocal in a different key from the backing track.{remedy}")
+        if not (self.backing or self.settings.separate) or not changes_key(shift) or self._moves_backing:
+            return []
+        remedy = "" if self.settings.keep_backing else " To have it moved: pip install python-stretch"
+        return [warn("key", f"A shift of {shift:+g} puts the vocal in a different key from the backing track.{remedy}")]
 
     @property
     def _moves_backing(self) -> bool:
         return not self.settings.keep_backing and can_transpose()
 
     def write(self, perform: Perform, separator: Callable[[], Separator], progress: Progress) -> Conversion:
+        warnings = self._warn_of_key()
         audio, scratch, settings = open_audio(self.source), nearest_folder(self.output), self.settings
         start, rate, done = (
             start_seconds(audio),
@@ -122,13 +124,13 @@ class Cover:
                     blocks = _mono(kept)
                 blocks = performance.at_rate(blocks, rate)
                 blocks = limited(blocks, rate, LOSSY_CEILING) if is_lossy(path) else blocks
-                write_audio(path, blocks, rate, _comment(plan.parts[name]), start, staged[path])
+                warnings += write_audio(path, blocks, rate, _comment(plan.parts[name]), start, staged[path])
             if vocals:
-                self._write_mix(plan, vocals, backing, start, staged[mix_path(self.output)])
+                warnings += self._write_mix(plan, vocals, backing, start, staged[mix_path(self.output)])
             if self.pitch_out:
                 _write_melody(staged[self.pitch_out], plan)
         self._report()
-        return plan.conversion
+        return replace(plan.conversion, warnings=(*plan.conversion.warnings, *warnings))
 
     def _report(self) -> None:
         for path in list(self.stems.values())[1:]:
@@ -145,7 +147,7 @@ class Cover:
         backing: AudioMeta | None,
         start: Fraction | None,
         staged: Path,
-    ) -> None:
+    ) -> list[Notice]:
         source, path, stems = plan.song.meta, mix_path(self.output), []
         wanted = loudness_lufs(source.mono(), source.source.sample_rate)
         places = placements(len(self.settings.harmony), self.settings.double)
@@ -158,7 +160,7 @@ class Cover:
         if semitones := key_change(plan.conversion.shift) if backing and self._moves_backing else 0:
             log.info(f"Moving the backing track by {semitones:+g} semitones, into the vocal's key.")
         comment = _comment([take for part in plan.parts.values() for take in part])
-        write_audio_mix(path, stems, backing, comment, self.settings.reverb, semitones, start, staged)
+        return write_audio_mix(path, stems, backing, comment, self.settings.reverb, semitones, start, staged)
 
 
 def _is_curve(path: Path) -> bool:

@@ -19,13 +19,14 @@ from melisma.features.check import Problem
 from melisma.features.concert_pitch import concert_pitch
 from melisma.features.pitch import continuous
 from melisma.formats.midi import MidiLine
+from melisma.formats.pitch_curve import PitchCurve
 from melisma.inference.analysis import Song
 from melisma.inference.arrangement import Arrangement, Harmony, part_names
 from melisma.inference.request import Excited, Request
 from melisma.inference.windows import Curves
-from melisma.io.console import log
+from melisma.io.console import Notice, log, warn
 from melisma.music.doubling import Variation
-from melisma.music.following import following, report_missing
+from melisma.music.following import Followed, following, missing_warning, overhang_warning
 from melisma.music.keys import Key
 from melisma.music.ranges import octave_shift, part_warning, range_warning
 from melisma.music.transcription import Transcription
@@ -68,6 +69,7 @@ class Conversion:
     problems: tuple[Problem, ...] = ()  # of the source
     parts: tuple[Part, ...] = ()
     leads: tuple[Lead, ...] = ()  # each singer of the lead, in the order in which they come in
+    warnings: tuple[Notice, ...] = ()  # all that was logged as one
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Plan:
     def __init__(self, song: Song, arrangement: Arrangement, band: AudioMeta | None = None) -> None:
         self.song, self.arrangement, self._band, self._name = song, arrangement, band, song.meta.source.name
         self.frame_rate, request = song.config.mel.frame_rate, arrangement.lead
+        self._warnings = list(song.warnings)
         self._turns = arrangement.turns(len(song.melody), self.frame_rate)
         edited = continuous(self.notes.hz) if request.curve or request.tuning else song.melody
         self._shifts = {each: self._shift(edited, each, frames) for each, frames in self._turns.items()}
@@ -101,9 +104,29 @@ class Plan:
         others = tuple(_part(name, takes) for name, takes in self.parts.items() if name != LEAD)
         shift, sung = self._shifts[first.request], self._shifted(edited)
         leads = tuple(Lead(each.singer, self._shifts[each], frames) for each, frames in self._turns.items())
+        on_singers = dict.fromkeys(each for takes in self.parts.values() for t in takes for each in t.request.warnings)
         self.conversion = Conversion(
-            first.request.singer, shift, song.melody, sung, first.excitation, edited, key, song.problems, others, leads
+            singer=first.request.singer,
+            shift=shift,
+            melody=song.melody,
+            sung=sung,
+            excitation=first.excitation,
+            edited=edited,
+            key=key,
+            problems=song.problems,
+            parts=others,
+            leads=leads,
+            warnings=(*on_singers, *self._warnings),
         )
+
+    def _warn(self, kind: str, text: str | None) -> None:
+        if text:
+            self._warnings.append(warn(kind, text))
+
+    def _follow(self, notes: Transcription, file: PitchCurve | MidiLine, reference: float) -> Followed:
+        followed = following(notes, file, reference)
+        self._warn("long melody", overhang_warning(file, len(notes.hz) / self.frame_rate))
+        return followed
 
     @cached_property
     def notes(self) -> Transcription:
@@ -113,8 +136,8 @@ class Plan:
         reference = 0.0 if self._reference is None and request.tuning and request.tuning.key else self._reference
         notes = Transcription.of((melody.pitch * melody.voiced).numpy().astype(float), self.frame_rate, key, reference)
         if request.curve:
-            followed = following(notes, request.curve, self._reference or 0.0)
-            report_missing(followed, request.curve.name, self.frame_rate, "The song keeps its own pitch")
+            followed = self._follow(notes, request.curve, self._reference or 0.0)
+            self._warn("missing notes", missing_warning(followed, request.curve.name, self.frame_rate))
             notes = Transcription.of(followed.hz, self.frame_rate, key, reference)
         needs_key = any(not isinstance(each.line, MidiLine) for each in self.arrangement.harmonies)
         if not key and (needs_key or (request.tuning and not request.tuning.key)):
@@ -133,7 +156,7 @@ class Plan:
             shift += octave_shift(own, singer)
             log.info(f"Automatic shift for {self._name} as {singer.name}: {shift:+g} semitones")
         if warning := range_warning(own.shifted(shift), singer, request.knows_only_speech):
-            log.warning(f"{self._name} {warning}.")
+            self._warn("range", f"{self._name} {warning}.")
         return shift
 
     def _shifted(self, melody: Melody) -> Melody:
@@ -155,15 +178,16 @@ class Plan:
             reason = f"a shift of {shift:+g} is too large for its own waveform"
         elif not (reason := " and ".join(each.finding for each in self.song.problems if each.kind in POLLUTION)):
             return excitation
-        log.warning(f"Synthesising {self._name} from pulses, since {reason}.")
+        self._warn("pulses", f"Synthesising {self._name} from pulses, since {reason}.")
         return "pulses"
 
     def _harmony(self, harmony: Harmony, number: int) -> list[Take]:
         if isinstance(harmony.line, MidiLine):
-            hz, is_used, _ = following(self.notes, harmony.line, self.notes.reference)
+            hz, is_used, _ = self._follow(self.notes, harmony.line, self.notes.reference)
             is_heard = _around(is_used, hz > 0, CONSONANT_SECONDS * self.frame_rate)
             if any(note.number is None for note in harmony.line.notes):
-                log.warning(f"{harmony.name} has chords, where the part rests. Give each of their lines its own track.")
+                remedy = "Give each of their lines its own track."
+                self._warn("chords", f"{harmony.name} has chords, where the part rests. {remedy}")
         else:
             hz, is_heard = harmony.line.from_melody(self.notes), np.ones(len(self.song.melody), bool)
         line, lead, takes = continuous(hz), self._shifted(continuous(self.notes.hz)), []
@@ -172,7 +196,7 @@ class Plan:
                 sung = self._shifted(line) if harmony.request else line.shifted(self._shifts[request])
                 leader = None if harmony.request else _within(lead, frames)
                 if warning := part_warning(harmony.name, _within(sung, frames), request.singer, leader):
-                    log.warning(f"{self._name}: {warning}")
+                    self._warn("range", f"{self._name}: {warning}")
                 seed = derive(self.arrangement.settings.seed, Stream.HARMONY, number)
                 takes.append(_with_settings(self._take(request, sung, frames), seed=seed))
         if not takes:

@@ -13,6 +13,7 @@ from melisma.dsp.levels import REST_MARGIN
 from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, exact_edges_hz, log_mel
 from melisma.dsp.scales import hz_to_mel
 from melisma.dsp.timeline import WHOLE, Timeline
+from melisma.inference.frames import Frames
 from melisma.modules.inputs import Features
 from melisma.modules.parts import STARTING_GATE
 
@@ -22,6 +23,7 @@ CONTRAST_SECONDS = {"quick": 0.012, "slow": 0.07}  # the widths of two Gaussians
 SMOOTHING_PERIODS = 0.6  # a Gaussian this wide, in units of the pitch, leaves no trace of the harmonics
 CHUNK_FRAMES, LEAST_LOG_WEIGHT = 32, -60.0  # more frames fall out of the cache, and smaller weights are slow
 FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian
+BRIGHTER = 1.2  # than the singer, that a source must be to lend its top; a sliver would only bring its voice along
 TOP_MELS = 1.0  # the width of the Gaussian that takes the harmonics out of the source's top
 TOP_LEAK_NATS = 3.0  # the most by which that may raise a band, so that the source's own cut-off stays
 JOIN_SHARE = 0.7  # of the singer's bandwidth, from which up the source's top is matched to the singer's level
@@ -39,9 +41,9 @@ class Shaping(NamedTuple):
 
 
 def postprocess_mel(
-    mel: Tensor, source: Features, rest: Tensor, shaping: Shaping, config: MelConfig, time: Timeline
+    mel: Tensor, source: Features, frames: Frames, shaping: Shaping, config: MelConfig, time: Timeline
 ) -> Tensor:
-    """A generated log-mel [T, M] as it is to be sung. `rest` [T] is from 0 to 1."""
+    """A generated log-mel [T, M] as it is to be sung."""
     if shaping.contrast:
         mel = deepen_contrast(mel, source, shaping.contrast, config, time.at("contrast"))
     if isinstance(shaping.sharpen, Tensor) or shaping.sharpen:
@@ -49,8 +51,9 @@ def postprocess_mel(
     if isinstance(shaping.formant, Tensor) or shaping.formant:
         mel = shift_formants(mel, source.pitch, shaping.formant, config)
     if shaping.fills_top:
-        mel = fill_top(mel, source, shaping.bandwidth_hz, config, time.at("top"))
-    return level_frames(mel, source.mel, rest, config, time.at("level"))
+        is_brighter = frames.bandwidth_hz > BRIGHTER * shaping.bandwidth_hz
+        mel = fill_top(mel, source, shaping.bandwidth_hz, is_brighter, config, time.at("top"))
+    return level_frames(mel, source.mel, frames.rest, config, time.at("level"))
 
 
 def sharpen(mel: Tensor, amount: float | Tensor, config: MelConfig) -> Tensor:
@@ -106,7 +109,9 @@ def shift_formants(mel: Tensor, pitch: Tensor, semitones: float | Tensor, config
     return torch.where(live, mel + change, mel)
 
 
-def fill_top(mel: Tensor, source: Features, bandwidth_hz: float | Tensor, config: MelConfig, time: Timeline) -> Tensor:
+def fill_top(
+    mel: Tensor, source: Features, bandwidth_hz: float | Tensor, is_brighter: Tensor, config: MelConfig, time: Timeline
+) -> Tensor:
     """[T, M] with the source's envelope above a dull singer's bandwidth, at the level at which the singer's ends."""
     centres, weights = band_edges_hz(config).to(mel)[1:-1], _gaussians(config, TOP_MELS)
     heard, harmonics, is_missing = source.mel.exp(), STARTING_GATE * source.template, centres > bandwidth_hz
@@ -115,7 +120,7 @@ def fill_top(mel: Tensor, source: Features, bandwidth_hz: float | Tensor, config
     gain = (log_mel(mel.exp() @ join) - log_mel(heard @ join)).clamp(*TOP_GAIN_NATS)
     gain = time.smoothed(gain, FRAME_GAIN_SECONDS * config.frame_rate)
     top = envelope.minimum(source.mel + TOP_LEAK_NATS) + gain + harmonics - tilt
-    return torch.where(is_missing & (source.mel > LOG_FLOOR + 1e-3), top.clamp(min=LOG_FLOOR), mel)
+    return torch.where(is_missing & is_brighter & (source.mel > LOG_FLOOR + 1e-3), top.clamp(min=LOG_FLOOR), mel)
 
 
 def level_frames(mel: Tensor, source: Tensor, rest: Tensor, config: MelConfig, time: Timeline) -> Tensor:

@@ -1,8 +1,9 @@
 """A singer record from reference clips, by a base model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from melisma.features.check import Problem, check_vocal
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.slicer import find_slices
 from melisma.inference.request import Clip
-from melisma.io.console import log
+from melisma.io.console import Notice, log
 from melisma.io.devices import upload
 from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import Features
@@ -44,11 +45,10 @@ NOTE = (
 )
 
 
-@dataclass(frozen=True)
-class ReferenceSinger:
+class ReferenceSinger(NamedTuple):
     singer: Singer
     record: SingerRecord
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
 
 class References:
@@ -65,7 +65,7 @@ class References:
         if None not in key:
             self._kept = dict([*self._kept.items(), (key, found)][-KEPT_REFERENCES:])
         for warning in found.warnings:
-            log.warning(warning)
+            log.warning(warning.text)
         if not self._has_advised:
             log.info(NOTE)
             self._has_advised = True
@@ -101,9 +101,7 @@ def frames_of(clips: Sequence[Features], bandwidths: Sequence[float], mel: MelCo
 def record_of(model: SVCModel, clips: Sequence[Features], bandwidths: Sequence[float], mel: MelConfig) -> SingerRecord:
     """What a base model makes of them. Its memory has one size, however long they are."""
     record = model.singer_from(frames_of(clips, bandwidths, mel))
-    if not (slots := model.config.memory.slots):
-        return record
-    frames = record.memory[0, 0]
+    frames, slots = record.memory[0, 0], model.config.memory.slots
     return replace(record, memory=padded(evenly(frames, min(len(frames), slots)), slots)[None, None])
 
 
@@ -137,7 +135,8 @@ def analyse_reference(sources: Sequence[Source], extractor: FeatureExtractor, mo
     pitch = np.concatenate([clip.pitch[clip.voiced].cpu().numpy() for clip in clips])
     low, median, high = np.percentile(pitch, RANGE_PERCENTILES).tolist()
     singer = Singer(REFERENCE_SINGER, low, median, high, max(tops), seconds / 60)
-    return ReferenceSinger(singer, record_of(model, clips, tops, mel), tuple(warnings))
+    notices = tuple(Notice("reference", text) for text in warnings)
+    return ReferenceSinger(singer, record_of(model, clips, tops, mel), notices)
 
 
 def _sung_slices(

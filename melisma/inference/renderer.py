@@ -61,7 +61,7 @@ class Renderer(nn.Module):
             template = template_of(sung_pulses + frames.hiss * TEMPLATE_NOISE, transform)
             source = Features(mel, frames.content, frames.pitch, frames.voiced, loudness(mel), template)
             mel = _generate(self.generator, source, frames, target, transform, time.at("model"))
-            mel = postprocess_mel(mel, source, frames.rest, target.shaping, transform.config, time.at("shaping"))
+            mel = postprocess_mel(mel, source, frames, target.shaping, transform.config, time.at("shaping"))
         audio = self.synthesiser(mel, excitation, time.at("synthesiser"))
         return match_loudness(audio, frames, dry, transform, time.at("loudness"))
 

@@ -19,6 +19,7 @@ from melisma.formats.midi import MidiLine
 from melisma.formats.pitch_curve import PitchCurve
 from melisma.inference.postprocessing import Shaping
 from melisma.inference.renderer import Target
+from melisma.io.console import Notice
 from melisma.io.text import composed
 from melisma.models.svc.model import SVCModel
 from melisma.models.synthesisers.interface import Synthesiser
@@ -40,6 +41,7 @@ class Request:
     singer: Singer
     record: SingerRecord = field(repr=False)  # what the model is given
     shares: Tensor | None  # [S], if the singer came from the voice's tables
+    warnings: tuple[Notice, ...]  # on a reference
     knows_only_speech: bool
     sampling: SamplingConfig  # the voice's own, under the settings
     tuning: Tuning | None
@@ -62,7 +64,7 @@ class Request:
         sharpen = self.settings.sharpen
         if sharpen is None:
             sharpen = 0 if self.keeps_own_sound else SHARPEN if self.has_memory else SHARPEN_WITHOUT_MEMORY
-        contrast, formant = self.sampling.contrast or 0, self.settings.formant
+        contrast, formant = self.sampling.contrast, self.settings.formant
         return Target(
             self.record, Shaping(contrast, sharpen, formant, self.singer.bandwidth_hz, not self.keeps_own_sound)
         )

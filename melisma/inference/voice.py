@@ -34,9 +34,10 @@ from melisma.inference.arrangement import Arrangement
 from melisma.inference.cover import Cover
 from melisma.inference.planning import LEAD, Plan
 from melisma.inference.planning import Conversion as Conversion
-from melisma.inference.reference import References
+from melisma.inference.reference import References, ReferenceSinger
 from melisma.inference.request import Reference, Request, SingerChoice, blended, singer_shares
 from melisma.inference.singing import Performance
+from melisma.io.console import Notice
 from melisma.io.devices import pick_device
 from melisma.io.ownership import writing
 from melisma.models.objectives import check_steps
@@ -150,7 +151,6 @@ class Voice:
     def write_cover(self, cover: Cover, arrangement: Arrangement, progress: Progress = no_progress) -> Conversion:
         """`convert_file` for a cover that has been checked, with an arrangement that may serve many songs."""
         arrangement.check_fit(open_audio(cover.source))
-        cover.warn_of_key()
         with writing(cover.output):
             return cover.write(partial(self._perform, arrangement), lambda: self._separator, progress)
 
@@ -254,22 +254,30 @@ class Voice:
         if settings.excitation not in {"auto", *synthesisers}:
             remedy = f"For the {settings.excitation}'s, add --vocoder {WEIGHTLESS}."
             raise MelismaError(f"A neural vocoder makes its own excitation. {remedy}")
-        singer, record, shares = (
-            (earlier.singer, earlier.record, earlier.shares) if earlier else self._singer_of(settings)
-        )
-        record = replace(record, memory=without_empty(record.memory))
-        is_speech = self._knows_only_speech(shares)
-        return Request(settings, singer, record, shares, is_speech, sampling, tuning, curve, self.model, synthesisers)
-
-    def _singer_of(self, settings: Settings) -> tuple[Singer, SingerRecord, Tensor | None]:
-        """With the shares in the voice's tables, if the singer comes from there."""
+        if earlier:
+            return replace(earlier, settings=settings, sampling=sampling, tuning=tuning, curve=curve)
+        shares, warnings = None, tuple[Notice, ...]()
         if settings.references:
-            return *self._from_reference(settings), None
-        if isinstance(settings.singer, SingerRecord):
-            return self._described(settings.singer), settings.singer, None
-        self.config.check_has_singers()
-        shares = singer_shares(settings.singer, self.config.singers)
-        return blended(shares, self.config.singers), self.singer_record(settings.singer), shares
+            singer, record, warnings = self._from_reference(settings)
+        elif isinstance(settings.singer, SingerRecord):
+            singer, record = self._singer_of(settings.singer), settings.singer
+        else:
+            self.config.check_has_singers()
+            shares = singer_shares(settings.singer, self.config.singers)
+            singer, record = blended(shares, self.config.singers), self.singer_record(settings.singer)
+        return Request(
+            settings=settings,
+            singer=singer,
+            record=replace(record, memory=without_empty(record.memory)),
+            shares=shares,
+            warnings=warnings,
+            knows_only_speech=self._knows_only_speech(shares),
+            sampling=sampling,
+            tuning=tuning,
+            curve=curve,
+            model=self.model,
+            synthesisers=synthesisers,
+        )
 
     @torch.no_grad()
     def singer_record(self, singer: SingerChoice = None, reference: Reference | None = None) -> SingerRecord:
@@ -278,7 +286,7 @@ class Voice:
             shares = singer_shares(singer, self.config.singers)
             described, record = blended(shares, self.config.singers), self.model.singer(shares[None].to(self.device))
         else:
-            described, record = self._from_reference(settings)
+            described, record, _ = self._from_reference(settings)
         range_hz = [getattr(described, edge) for edge in RANGE_EDGES]
         return replace(record.pruned(), range_hz=torch.tensor([range_hz], dtype=torch.float64))
 
@@ -295,13 +303,12 @@ class Voice:
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
-    def _from_reference(self, settings: Settings) -> tuple[Singer, SingerRecord]:
+    def _from_reference(self, settings: Settings) -> ReferenceSinger:
         if not self.config.model.is_base:
             raise MelismaError("This voice sings only as its own singers. For a reference, use: melisma convert base")
-        found = self._references(settings.references)
-        return found.singer, found.record
+        return self._references(settings.references)
 
-    def _described(self, record: SingerRecord) -> Singer:
+    def _singer_of(self, record: SingerRecord) -> Singer:
         for name, own in vars(self.singer_record(self.singers[0])).items():
             given, wanted = list(getattr(getattr(record, name), "shape", ())), list(own.shape)
             if name in {"memory", "shares"} and wanted[1]:  # a blend has one for each of its singers

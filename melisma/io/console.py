@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import sys
-from typing import IO, Any, TextIO
+from typing import IO, Any, NamedTuple, TextIO
 
 from tqdm import tqdm
 
@@ -12,6 +12,18 @@ log = logging.getLogger("melisma")
 
 # Terminal escapes and undecodable bytes, both of which a file name may hold.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Notice(NamedTuple):
+    """A warning that is returned as well as logged."""
+
+    kind: str  # such as a `Problem`'s
+    text: str
+
+
+def warn(kind: str, text: str) -> Notice:
+    log.warning(text)
+    return Notice(kind, text)
 
 
 def printable(text: str) -> str:

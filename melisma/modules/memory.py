@@ -116,7 +116,7 @@ class MemoryTable(nn.Module):
 
     def __init__(self, config: MemoryConfig, bands: int, singers: int) -> None:
         super().__init__()
-        slots = torch.zeros(singers, config.slots or 0, sum(Slots.widths(config, bands)))
+        slots = torch.zeros(singers, config.slots, sum(Slots.widths(config, bands)))
         self.slots = nn.Parameter(slots, requires_grad=False)  # a buffer would be copied at every step
         self.register_buffer("is_filled", torch.zeros(singers))
         self.bands = bands

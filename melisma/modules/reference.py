@@ -55,6 +55,8 @@ class ReferenceEncoder(nn.Module):
     Each head pools the frames of one kind of sound, so the result depends little on which words the reference holds.
     """
 
+    remembers: Tensor  # 0 until the model has learnt to read the frames as a memory
+
     def __init__(self, config: ReferenceEncoderConfig, bands: int, embedding_width: int) -> None:
         super().__init__()
         self.heads, self.dropout, width = config.heads, config.dropout, config.width
@@ -62,6 +64,7 @@ class ReferenceEncoder(nn.Module):
         self.mean = nn.Linear(2 * bands, width)
         self.merge = nn.Linear(config.heads * width, width)
         self.output = zeroed(nn.Linear(width, embedding_width))
+        self.register_buffer("remembers", torch.ones(()))
 
     def forward(self, reference: ReferenceFrames, mean_spectrum: Tensor) -> Tensor:
         loudness = (reference.loudness - CENTRE_LOUDNESS) / LOUDNESS_SPREAD

@@ -13,7 +13,6 @@ from melisma.errors import MelismaError
 from melisma.features.check import spans_text
 from melisma.formats.midi import MidiLine, MidiNote
 from melisma.formats.pitch_curve import PitchCurve
-from melisma.io.console import log
 from melisma.music.notes import Note, legato, spread
 from melisma.music.transcription import Transcription
 
@@ -46,17 +45,21 @@ def following(song: Transcription, file: PitchCurve | MidiLine, reference: float
             f"{file.name} does not fit the song: its notes, from {file.notes[0].start:.1f} to {file.end:.1f} s, meet "
             f"none of the singing in those {seconds:.1f} s.\nExport it from the song's start, at the song's tempo."
         )
-    if file.end > seconds + REPORTED_SECONDS:
-        log.warning(
-            f"{file.name} goes on until {file.end:.1f} s, and the song ends at {seconds:.1f} s. The rest is not used."
-        )
     return followed
 
 
-def report_missing(followed: Followed, name: str, frame_rate: float, outcome: str) -> None:
+def overhang_warning(file: PitchCurve | MidiLine, seconds: float) -> str | None:
+    """For a song of that length."""
+    if file.end <= seconds + REPORTED_SECONDS:
+        return None
+    return f"{file.name} goes on until {file.end:.1f} s, and the song ends at {seconds:.1f} s. The rest is not used."
+
+
+def missing_warning(followed: Followed, name: str, frame_rate: float) -> str | None:
     runs = true_runs(followed.is_missing)
-    if spans := [(a / frame_rate, b / frame_rate) for a, b in runs if b - a >= REPORTED_SECONDS * frame_rate]:
-        log.warning(f"{name} has no note, or a chord, at {spans_text(spans)}. {outcome} there.")
+    if not (spans := [(a / frame_rate, b / frame_rate) for a, b in runs if b - a >= REPORTED_SECONDS * frame_rate]):
+        return None
+    return f"{name} has no note, or a chord, at {spans_text(spans)}. The song keeps its own pitch there."
 
 
 def _following_line(song: Transcription, line: Sequence[MidiNote], times: np.ndarray, reference: float) -> Followed:

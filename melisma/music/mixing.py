@@ -14,7 +14,7 @@ from melisma.audio.spool import SpooledSource
 from melisma.audio.writing import is_lossy, write_audio
 from melisma.dsp.blocks import Blocks, resampled, stereo, summed
 from melisma.dsp.dynamics import true_peak, true_peak_limited
-from melisma.io.console import log
+from melisma.io.console import Notice, warn
 from melisma.io.paths import nearest_folder
 from melisma.music.effects import TAIL_SECONDS, transposed, with_reverb
 
@@ -72,7 +72,7 @@ def write_audio_mix(
     semitones: float = 0.0,
     start: Fraction | None = None,
     staged: Path | None = None,
-) -> None:
+) -> list[Notice]:
     """Stereo, at the stems' rate and the backing's length, and limited. The lead comes first.
 
     The backing is moved by `semitones`. The rest is as for `write_audio`.
@@ -91,7 +91,11 @@ def write_audio_mix(
     if true_peak(mix.blocks(), rate) > ceiling:
         mix = spooled(true_peak_limited(mix.blocks(), rate, ceiling))
         trim = min(ceiling / true_peak(mix.blocks(), rate), 1)
-    write_audio(path, (trim * block for block in mix.blocks()), rate, comment, start, staged)
+    warnings = write_audio(path, (trim * block for block in mix.blocks()), rate, comment, start, staged)
+    if backing and length != backing.length_at(rate):
+        words = f"The singing goes on after the backing track ends, at {backing.seconds:.1f} s, and so does the mix."
+        warnings.append(warn("short backing", words))
+    return warnings
 
 
 def _length(vocal: AudioMeta, backing: AudioMeta | None, has_reverb: bool) -> int:
@@ -100,7 +104,4 @@ def _length(vocal: AudioMeta, backing: AudioMeta | None, has_reverb: bool) -> in
     if not backing:
         return vocal.samples + round(TAIL_SECONDS * rate) * has_reverb
     sounding = np.flatnonzero(vocal.levels > SOUNDING_SHARE * vocal.active_rms).max(initial=0)
-    if sounding * vocal.frame_samples / rate <= backing.seconds:
-        return backing.length_at(rate)
-    log.warning(f"The singing goes on after the backing track ends, at {backing.seconds:.1f} s, and so does the mix.")
-    return vocal.samples
+    return backing.length_at(rate) if sounding * vocal.frame_samples / rate <= backing.seconds else vocal.samples

@@ -21,7 +21,10 @@ from melisma.io.tensors import CHECKPOINT_TENSORS, load_tensors, save_tensors
 from melisma.io.text import composed, read_json, write_json
 from melisma.training.progress import Progress
 
-FORMAT = Format(renamed={"identity.model.prior.emphasis": "loud_band_weight"})
+FORMAT = Format(
+    renamed={"identity.model.prior.emphasis": "loud_band_weight"},
+    added={"identity.model.dryer": {"width": 0}, "identity.model.memory.slots": None},
+)
 TENSORS, STATE = CHECKPOINT_TENSORS, "state.json"
 
 Identity = dict[str, Any]  # what must stay the same for a checkpoint to make sense, by section

@@ -20,6 +20,7 @@ from melisma.config.trees import Tree, merge
 from melisma.config.versions import CONFIG_FORMAT
 from melisma.formats.voice import is_voice, load_bundle, locate_voice
 from melisma.io.atomic import atomic, rename
+from melisma.io.endings import ENDING_FILE, Ending
 from melisma.io.paths import real_path, remove
 from melisma.io.runs import claim_run
 from melisma.io.signals import STOP_FILE
@@ -28,7 +29,7 @@ from melisma.training.places import PROGRESS, RUN_FILES
 from melisma.training.svc.heritage import Heritage
 
 SETTINGS, TAKES = "job.json", "takes"
-PROCESS, CONSOLE, STOP = "logs/process.json", "logs/console.log", "logs/stop"
+PROCESS, CONSOLE, STOP, ENDING = "logs/process.json", "logs/console.log", "logs/stop", "logs/ending.json"
 EARLIER = "earlier-voice"  # that the job goes on from. Those of the rounds before have a number after this name.
 LEARNT = "takes.json"  # in an earlier voice: the takes that it had
 # Someone is watching, so it reports, saves and previews often.
@@ -163,14 +164,16 @@ class Job:
             arguments += ["--from", self.run / EARLIER]
         arguments += ["--out", self.run]
         (self.run / "logs").mkdir(exist_ok=True)
-        (self.run / STOP).unlink(missing_ok=True)
+        for name in (STOP, ENDING):
+            remove(self.run / name)
+        files = {STOP_FILE: str(self.run / STOP), ENDING_FILE: str(self.run / ENDING)}
         with (self.run / CONSOLE).open("wb") as console:
             process = psutil.Popen(
                 [sys.executable, "-P", "-m", "melisma", *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=subprocess.STDOUT,
-                env=os.environ | {"PYTHONIOENCODING": "utf-8", STOP_FILE: str(self.run / STOP)},
+                env=os.environ | files | {"PYTHONIOENCODING": "utf-8"},
                 **_detached(),
             )
         write_json(self.run / PROCESS, {"pid": process.pid})
@@ -188,20 +191,16 @@ class Job:
         is_running, path = self.is_running, self.run / PROGRESS
         progress = read_json(path) if path.is_file() else {}
         share, preview = progress.get("share_done", 0.0), max(self.run.glob("samples/*/*-generated.wav"), default=None)
-        console = (self.run / CONSOLE).read_text("utf-8", "replace") if (self.run / CONSOLE).is_file() else ""
         if is_running:
             is_under_way = bool(progress) and path.stat().st_mtime > (self.run / PROCESS).stat().st_mtime
             state: State = "training" if is_under_way else "preparing"
             return JobStatus(state, share, progress.get("seconds_left"), "", preview)
         if not self.is_studios and is_training(self.run):
             return JobStatus("training", share, progress.get("seconds_left"), "", preview)
-        # A stop that comes while it prepares ends it with an error's line, and is no failure.
-        was_stopped = "Error: Interrupted" in console or "\nStopped at step" in console or (self.run / STOP).exists()
-        if "\nTraceback (most recent call last)" in f"\n{console}" and not was_stopped:
-            return JobStatus("failed", share, None, f"{console.strip().splitlines()[-1]}. {CONSOLE} has more.", preview)
-        if (error := f"\n{console}".partition("\nError: ")[2].strip()) and not error.startswith("Interrupted"):
-            return JobStatus("failed", share, None, error, preview)
-        has_crashed = (self.run / PROCESS).is_file() and not was_stopped
+        ending, was_stopped = Ending.read(self.run / ENDING), (self.run / STOP).exists()
+        if ending and ending.kind == "failed" and not was_stopped:  # a library may turn a stop into an error
+            return JobStatus("failed", share, None, ending.error, preview)
+        has_crashed = (self.run / PROCESS).is_file() and not ending and not was_stopped
         state = "finished" if progress.get("is_finished") else "crashed" if has_crashed else "stopped"
         return JobStatus(state, share, None, "", preview)
 

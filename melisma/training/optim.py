@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from melisma.config import OptimizerConfig
 from melisma.errors import MelismaError, first_line
+from melisma.io.tensors import with_prefix
 from melisma.io.workers import Workers
 from melisma.modules.losses import Losses
 from melisma.training.distributed import RESUME_ADVICE, ProcessGroup
@@ -199,10 +200,10 @@ class OptimizerWrapper:
         return tensors
 
     def load_state(self, tensors: dict[str, Tensor]) -> None:
-        for key, value in tensors.items():
-            if key != "scaler":
-                name, _, slot = key.partition("/")
-                self.optimizer.state[self.parameters[name]][slot] = value.to(self.group.device, copy=True)
-            elif self.scaler.is_enabled():
-                stored = {"scale": float(value[0]), "_growth_tracker": int(value[1])}
-                self.scaler.load_state_dict(self.scaler.state_dict() | stored)
+        """A parameter whose moments are not there, or have another shape, starts without."""
+        for name, parameter in self.parameters.items():
+            if (state := with_prefix(tensors, f"{name}/")) and state["exp_avg"].shape == parameter.shape:
+                self.optimizer.state[parameter] = {k: v.to(self.group.device, copy=True) for k, v in state.items()}
+        if "scaler" in tensors and self.scaler.is_enabled():
+            stored = {"scale": float(tensors["scaler"][0]), "_growth_tracker": int(tensors["scaler"][1])}
+            self.scaler.load_state_dict(self.scaler.state_dict() | stored)

@@ -24,9 +24,8 @@ from melisma.training.places import (
 
 # For these, null asks Melisma to choose, and so overrides nothing.
 LEFT_OPEN = {
-    "data": ("recordings", "content_warp"),
+    "data": ("recordings",),
     "run": ("dir",),
-    "sampling": ("contrast",),
     "train": ("init_from", "base_lr_ratio"),
 }
 SOURCE = {"data": dict.fromkeys(["recordings", "singer", "singers", "collections", "layouts", "separate"])}
@@ -48,7 +47,6 @@ class Resolution:
         self.earlier = earlier_run(self.run, config.train.resume_from)  # whose checkpoint this run goes on from
         self.stored = self._stored(config)
         self._choices: list[Choice] = []
-        self._upgrade: Tree = {}
         self._facts: list[Tree] = []
         self._notes: list[str] = []
         self._ignored: list[str] = []
@@ -63,13 +61,6 @@ class Resolution:
         if not self.earlier:
             self._choices.append(Choice(reason, settings))
             self._settle()
-
-    def upgrade(self, reason: str, settings: Tree) -> None:
-        """Settings for weights that gain new parts. They override those of a run that has begun, but not typed ones."""
-        typed = stored_settings(self.earlier, OVERRIDES) if self.earlier else self.stored
-        self._upgrade = merge(settings, select(typed, settings))
-        self._notes.append(f"{reason}.")
-        self._settle()
 
     def settle(self, facts: Tree, note: str | None = None) -> None:
         """Settings that are no matter of choice, such as where a folder is. They override everything."""
@@ -113,7 +104,7 @@ class Resolution:
 
     def _settle(self) -> None:
         choices = [choice.settings for choice in self._choices]
-        self.config = overlaid(Config(), *choices, self.stored, self._upgrade, self.stated, *self._facts)
+        self.config = overlaid(Config(), *choices, self.stored, self.stated, *self._facts)
 
     def _stored(self, config: Config) -> Tree:
         """All of a run that has begun. Of one that was only prepared, what its user set: the rest is chosen anew."""

@@ -6,8 +6,7 @@ from typing import Any, Generic, cast
 
 from torch import nn
 
-from melisma.config import Config, OptimizerConfig, as_tree
-from melisma.config.layers import difference
+from melisma.config import Config, OptimizerConfig
 from melisma.io.devices import to_device
 from melisma.training.checkpoints import Identity
 from melisma.training.distributed import ProcessGroup
@@ -36,7 +35,6 @@ class Task(ABC, Generic[Loaded, B]):
     score_name = "loss"  # the validation figure, lower for better, by which the best weights are chosen
     validation_digest = ""  # changes when the validation clips or settings do
     enough_steps = 0  # a run that ends with fewer says so
-    has_grown = False  # whether the model has parts that the checkpoint it resumes from lacks
     free_to_change: tuple[str, ...] = ()  # dotted keys of `identity` that a resumed run may change after all
     keeps_start = False  # the weights that the run began with, as `weights.start`
     result: str | None = None  # the folder, within the run, that `export` writes
@@ -44,11 +42,8 @@ class Task(ABC, Generic[Loaded, B]):
 
     @property
     def config(self) -> Config:
+        """To change it, tell `resolution` to choose or to settle something."""
         return self.resolution.config
-
-    @config.setter
-    def config(self, config: Config) -> None:
-        self.resolution.settle(difference(as_tree(self.config), as_tree(config)))
 
     def identity(self) -> Identity:
         """What a resumed run may not change. It is asked before `prepare` and again after, when it may know more."""

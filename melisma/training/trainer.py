@@ -29,6 +29,8 @@ from melisma.training.task import Task
 from melisma.training.validation import score_sets
 from melisma.training.weights import Weights
 
+EARLY_LOG_STEPS = 5  # between two reports before the first regular one, so that a short run has curves
+
 
 class BaseTrainer(Task[Loaded, B]):
     """Subclass it and fill in the hooks of `Task`."""
@@ -42,7 +44,6 @@ class BaseTrainer(Task[Loaded, B]):
         self._rates: dict[str, float] = {}
         self._skips_in_a_row = 0
         self._last_batch: B | None = None
-        self._outgrown_step = -1  # of a checkpoint that lacks some of the model, and stays as it is
         self._saved = (-1, 0.0)  # the step and the seconds of the last checkpoint
 
     def run(self, *, prepare_only: bool = False) -> None:
@@ -114,14 +115,11 @@ class BaseTrainer(Task[Loaded, B]):
         if not limits_reached(train, self._epoch_steps(), self.progress):
             log.info(f"No limit was set, so it is {self.limits}, which suits this run. --minutes sets another.")
         if checkpoint:
-            self.weights.load_state(checkpoint.tensors(), self.has_grown)
+            self.weights.load_state(checkpoint.tensors())
             self.progress = checkpoint.progress
             self._saved = (self.progress.step if self._is_own(checkpoint) else -1, self.progress.seconds)
             log.info(f"Resuming from step {self.progress.step} ({checkpoint.folder}).")
-        if checkpoint and self.has_grown:  # the smaller model's best cannot be loaded into this one
-            group.on_main(lambda: self.folder.set_aside(self.result, self.progress.best_step or self.progress.step))
-            self.progress, self._outgrown_step = self.progress.unjudged(self.validation_digest), self.progress.step
-        elif self._is_own(checkpoint):
+        if self._is_own(checkpoint):
             group.on_main(self._export_if_best)  # a crash may have come between the checkpoint and the export
         self.reporter = Reporter(self.folder.path, group, self.limits, self.progress.step, dump_config(self.config))
         if not self.validation_sizes():
@@ -164,7 +162,7 @@ class BaseTrainer(Task[Loaded, B]):
             if signalled or self._has_ended():
                 return bool(signalled)
             self._train_step(Step(batches, weight), bool(failures), time.monotonic() - began)
-            if progress.step % train.log_every == 0:
+            if progress.step % (train.log_every if progress.step >= train.log_every else EARLY_LOG_STEPS) == 0:
                 self.reporter.interval(progress, self._rates)
             if progress.step % train.save_every == 0 or progress.seconds - self._saved[1] >= 60 * train.save_minutes:
                 self._save()
@@ -284,8 +282,7 @@ class BaseTrainer(Task[Loaded, B]):
             self.checkpoints.save(self.weights.state(), self.progress, self._identity())
             self._export_if_best()
 
-        if self.progress.step != self._outgrown_step:
-            self.group.on_main(work)
+        self.group.on_main(work)
         self._saved = (self.progress.step, self.progress.seconds)
 
     def _export_if_best(self) -> None:

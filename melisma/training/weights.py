@@ -72,11 +72,10 @@ class Weights:
         finally:
             self.average.load_state_dict(own)
 
-    def load_state(self, tensors: dict[str, Tensor], has_grown: bool = False) -> None:
-        """If the model `has_grown` since they were saved, its new parts keep the weights that they have."""
-        self.live.load_state_dict(with_prefix(tensors, "live/"), strict=not has_grown)
-        self.average.load_state_dict(average := with_prefix(tensors, AVERAGE), strict=not has_grown)
+    def load_state(self, tensors: dict[str, Tensor]) -> None:
+        self.live.load_state_dict(with_prefix(tensors, "live/"))
+        self.average.load_state_dict(average := with_prefix(tensors, AVERAGE))
         if self.start:  # a run that kept none so far starts from here
-            self.start.load_state_dict(with_prefix(tensors, "start/") or average, strict=not has_grown)
+            self.start.load_state_dict(with_prefix(tensors, "start/") or average)
         for name, optimizer in self.optimizers.items():
             optimizer.load_state(with_prefix(tensors, f"optimizer.{name}/"))

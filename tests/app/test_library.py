@@ -1,5 +1,6 @@
 """The library of voices, and the trainings behind it."""
 
+import contextlib
 import os
 import pickle
 import shutil
@@ -16,6 +17,7 @@ from melisma.app.library import Library
 from melisma.formats.archive import pack_voice, unpack_voice
 from melisma.formats.info import voice_info
 from melisma.formats.provenance import read_provenance, write_provenance
+from melisma.io.endings import ENDING_FILE, recording_ending
 from melisma.io.text import plain_file_name, write_json
 from melisma.training.jobs import Job
 from melisma.training.svc.starting import FROM_VOICE
@@ -192,21 +194,24 @@ def test_a_job_holds_what_it_needs_and_its_card_stays_true(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("console", "state", "error"),
+    ("raised", "state", "error"),
     [
-        ("step 5\n", "crashed", ""),
-        ("step 5\nStopped at step 5, after 2 s.\n", "stopped", ""),
-        ("Error: Interrupted. What was finished is kept.\n", "stopped", ""),
-        ("Reading.\nError: No file can be used.\n", "failed", "No file can be used."),
-        ("Traceback (most recent call last):\n  File x\nMemoryError: none left\n", "failed", "MemoryError: none left"),
+        (None, "stopped", ""),
+        (KeyboardInterrupt(), "stopped", ""),
+        (MelismaError("No file can be used."), "failed", "No file can be used."),
+        (MemoryError("none left"), "failed", "MemoryError: none left"),
     ],
 )
-def test_stopped_crashed_and_failed_are_told_apart(console, state, error, tmp_path):
+def test_stopped_crashed_and_failed_are_told_apart(raised, state, error, tmp_path, monkeypatch):
     job = Job.create(tmp_path / "run", [], {})
     write_json(job.run / "logs/process.json", {"pid": os.getpid()})
-    (job.run / "logs/console.log").write_text(console)
-    assert job.status().state == state
-    assert job.status().error.startswith(error)
+    (job.run / "logs/console.log").write_text("A take that is called\nError: Interrupted\n")
+    assert job.status().state == "crashed"
+    monkeypatch.setenv(ENDING_FILE, str(job.run / "logs/ending.json"))
+    with contextlib.suppress(BaseException), recording_ending():
+        if raised:
+            raise raised
+    assert (job.status().state, job.status().error) == (state, error)
 
 
 def test_a_voice_that_learnt_from_a_full_mix_says_so_wherever_it_goes(cli, tiny, tmp_path):

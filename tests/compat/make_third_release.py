@@ -1,6 +1,6 @@
 """Writes `released/c82451b/`: what that release stored and the earlier ones did not. It holds the built-in singers.
 
-PYTHONPATH=CHECKOUT:tests/compat python -P tests/compat/make_third_release.py      with CHECKOUT at that commit
+PYTHONPATH=CHECKOUT:tests:tests/compat python -P tests/compat/make_third_release.py      with CHECKOUT at that commit
 """
 
 import contextlib
@@ -8,11 +8,15 @@ import os
 import shutil
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import soundfile
+import torch
+from helpers import random_batch
 from make_second_release import BASE, FIRST, QUICK, sung
+from safetensors.torch import save_file
 
 from melisma.app import Limits, options
 from melisma.app.batch import Batch
@@ -22,6 +26,7 @@ from melisma.app.songs import Shelf
 from melisma.app.studio import Studio
 from melisma.cli import main
 from melisma.data.synthetic import SINGERS, sing, write_singers
+from melisma.formats.voice import load_bundle
 from melisma.io.paths import remove
 
 THIRD = FIRST / "c82451b"
@@ -54,6 +59,14 @@ def make_studio():
         remove(Path(name))
 
 
+@torch.no_grad()
+def save_prior():
+    """What the first release's voice sang without its denoiser."""
+    config, model = (bundle := load_bundle(FIRST / "run")).config, bundle.model
+    batch = random_batch([12], config.features.mel.bands, sum(config.content_widths), len(config.singers))
+    save_file({"run": batch.generate(model, replace(config.sampling, steps=0))[0].contiguous()}, "prior.safetensors")
+
+
 def make():
     os.environ["XDG_STATE_HOME"] = str(Path("state").absolute())
     write_singers(Path("recordings"), phrases=2, seconds=1.5)
@@ -61,6 +74,7 @@ def make():
     assert main(["train", "recordings", "--out", "own-base", "--from", "scratch", *BASE, *MEMORY, *QUICK]) == 0
     assert main(["train", "recordings", "--out", "runs/ada", "--from", "own-base", *QUICK]) == 0
     np.save("sung.npy", sung("runs/ada", singer="alto")[::8].astype(np.float16))
+    save_prior()
     make_studio()
     assert main(["convert", "runs/ada", "song.flac", "-o", "output.flac", "--singer", "alto"]) == 0
     for file in Path().rglob("*.json"):

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import db, last_progress
+from helpers import is_same_sound, last_progress
 from make_second_release import sung
 
 from melisma import Voice
@@ -19,7 +19,7 @@ from melisma.modules.memory import without_order
 
 def test_a_voice_with_a_memory_sings_what_it_did(third):
     before = np.load("sung.npy")
-    assert db(sung("runs/ada", singer="alto")[::8] - before) < db(before) - 40
+    assert is_same_sound(sung("runs/ada", singer="alto")[::8], before)
 
 
 @pytest.mark.parametrize("name", ["own-base", "runs/ada"])

@@ -1,10 +1,8 @@
 """A voice or a run without a memory gets one when it is trained on, and is never harmed by that."""
 
-import json
-
-import numpy as np
 import torch
 from helpers import RATE, db, last_progress, last_state, phrase, random_batch
+from make_released import RELEASED
 from make_second_release import SECOND, sung
 
 from melisma import Voice
@@ -21,28 +19,27 @@ def remembered(voice):
 
 def test_a_new_run_gives_a_memory_to_the_singers_that_it_has_recordings_of(cli, second):
     assert remembered("run") == {"alto": False, "baritone": False}
-    said = cli("train", "recordings/alto", "--from", "run", "--out", "new", *QUICK, "train.base_lr_ratio=0")
-    assert "so it gets one" in said
+    cli("train", "recordings/alto", "--from", "run", "--out", "new", *QUICK, "train.base_lr_ratio=0")
     assert remembered("new") == {"alto": True, "baritone": False}
-    before, after = (sung(voice, singer="baritone", steps=0) for voice in ("run", "new"))
+    before, after = (sung(voice, singer="baritone", guidance=0, contrast=0, centring=0) for voice in ("run", "new"))
     assert db(after - before) < db(before) - 40
 
 
-def test_it_can_be_kept_as_it_is(cli, second):
-    cli("train", "recordings/alto", "--from", "run", "--out", "new", *QUICK, "model.memory.slots=0")
-    assert "memory" not in json.loads((second / "new/voice/config.json").read_text())["model"]
+def test_an_old_voice_is_todays_model_with_an_empty_memory(second):
+    old, new = (load_bundle(each).model for each in ("run", RELEASED / "c82451b/runs/ada"))
+    assert [name for name in new.state_dict() if not name.startswith("dryer.")] == list(old.state_dict())
+    assert not Voice.load("own-base").singer_record(reference="recordings/alto/phrase-01.flac").remembered
 
 
-def test_a_finished_run_is_left_alone_until_its_limit_is_raised(cli, second):
-    before, weights = np.load("sung.npy"), last_state(second / "run")
+def test_a_finished_run_sings_as_it_did_until_its_limit_is_raised(cli, second):
+    before, weights = sung("run", singer="alto"), last_state(second / "run")
     cli("train", "--out", "run")
     assert not any(remembered("run").values())
+    assert db(sung("run", singer="alto") - before) < db(before) - 60
     assert "Resuming from step 2" in cli("train", "--out", "run", "train.max_steps=3")
-    assert all(remembered("run").values())
+    assert all(remembered("run/checkpoints/step-00000003").values())
     assert last_state(second / "run").keys() > weights.keys()
     assert card_terms(second / "run/voice")["consent"] == "given"
-    (old,) = (folder for folder in (second / "run").glob("voice?*") if folder.is_dir())
-    assert db(sung(old, singer="alto")[::8] - before) < db(before) - 40
     assert "Resuming from step 3" in cli("train", "--out", "run", "train.max_steps=4")
     assert last_progress(second / "run")["step"] == 4
 
@@ -55,7 +52,7 @@ def test_a_checkpoint_from_before_the_upgrade_still_loads(cli, second):
 
 
 def test_a_voice_with_the_bases_features_takes_its_readers_and_credits_it(cli, recordings, tmp_path):
-    sizes = ["model.memory.slots=0", "model.dryer.width=0"]
+    sizes = ["model.memory.slots=1", "model.dryer.width=0"]
     cli("train", recordings, "--out", tmp_path / "old", *QUICK, *sizes)
     assert not card_terms(tmp_path / "old/voice")["built_on"]
     cli("train", recordings, "--from", tmp_path / "old", "--out", tmp_path / "new", *QUICK, "train.base_lr_ratio=0")

@@ -20,6 +20,7 @@ from melisma.audio.writing import write_audio
 from melisma.dsp.dynamics import loudness_lufs
 from melisma.features.separation import MODEL, REVISION, WEIGHTS, Separator
 from melisma.formats.preset import load_preset, save_preset
+from melisma.io.console import log
 from melisma.music.effects import transposed
 
 SONG, BAND_RATE = phrase(1, 2), 48_000
@@ -249,3 +250,15 @@ def test_the_recipe_makes_a_cover(recordings, tiny, tmp_path):
         start([ROOT / "egs/svc/cover.sh", recordings / "alto", song, "--backing", band, *tiny], tmp_path), timeout=600
     )
     assert soundfile.info(tmp_path / "runs/alto/covers/my song.mix.wav").frames == len(BAND)
+
+
+def test_a_conversion_returns_every_warning_that_it_logs(voice, tmp_path, caplog):
+    song, band = (
+        write(tmp_path / "song.wav", phrase(1, 3) + noise(3, 0.03)),
+        write(tmp_path / "band.wav", vowel(110, 1)),
+    )
+    log.addHandler(caplog.handler)
+    done = voice.convert_file(song, tmp_path / "out.wav", "baritone", 23, backing=band, keep_backing=True)
+    log.removeHandler(caplog.handler)
+    assert {each.text for each in done.warnings} == {r.getMessage() for r in caplog.records if r.levelname == "WARNING"}
+    assert {each.kind for each in done.warnings} >= {"noise", "range", "key", "short backing"}

@@ -2,18 +2,19 @@
 
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from helpers import TINY_MODEL, make_model, random_batch, vowel
 
-from melisma.config import MelConfig, SamplingConfig
+from melisma.config import MelConfig, MemoryConfig, SamplingConfig
 from melisma.dsp.blocks import true_runs
 from melisma.dsp.envelope import Envelope
 from melisma.dsp.mel import MelTransform, band_edges_hz
 from melisma.models.svc.generator import MelGenerator
-from melisma.modules.memory import EMPTY, SLOT_PERIOD, padded, sampled, without_order
+from melisma.modules.memory import EMPTY, SLOT_PERIOD, MemoryRead, padded, sampled, without_order
 from melisma.modules.reference import ReferenceFrames
 
 WITH_MEMORY = [*TINY_MODEL, "model.memory.slots=16", "model.memory.key_width=8"]
@@ -132,3 +133,14 @@ def test_new_recordings_get_their_share_of_a_memory(model, old, new, share, kept
         slots = torch.full((count, table.slots.shape[2]), mark)
         table.fill(0, padded(slots, 16), part)
     assert tuple(int((table.slots[0, :, 1] == mark).sum()) for mark in (-1, 1)) == kept
+
+
+def test_each_frame_retrieves_the_slot_of_its_own_sound():
+    """The slots' keys are the frames' own in another order, and each slot's shape is its number."""
+    config, order = MemoryConfig(slots=8, key_width=8), torch.tensor([3, 7, 0, 5, 1, 6, 2, 4])
+    read, keys, shapes = MemoryRead(config, 128, 4, 0), torch.eye(8), torch.arange(8.0)[:, None].expand(-1, 128)
+    memory = torch.cat([torch.zeros(8, 1), shapes, torch.zeros(8, config.description_width), keys.repeat(1, 3)], 1)
+    singer = SimpleNamespace(memory=memory[None, None], shares=torch.ones(1, 1), remembered=1)
+    inputs = SimpleNamespace(singer=singer, bands=True)
+    change, _ = read(keys[order][None], torch.zeros(1, 8, 4), torch.zeros(1, 8, 128), inputs)
+    torch.testing.assert_close(change[0], shapes[order], atol=1e-3, rtol=0)

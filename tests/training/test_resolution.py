@@ -108,7 +108,6 @@ def test_one_size_changes_one_thing_and_the_log_says_why(tmp_path, said, width):
     assert differences(default, own) == {"model.prior.width": width, "train.init_from": "scratch"}
     trainer.resolution.report()
     assert "does not fit model.prior.width" in said[0]
-    assert said[1].startswith("The base model's sizes: model.prior.blocks=4 model.gated.blocks=3 model.memory")
 
 
 def test_a_hub_commit_goes_with_its_model():
@@ -129,7 +128,7 @@ def test_a_prepared_run_keeps_what_was_typed_and_chooses_the_rest_anew(cli, reco
     cli("prepare", recordings, "--out", tmp_path / "run", *tiny, "seed=7", "card.consent=theirs")
     config = resolved(tmp_path / "run", "train.init_from=scratch")
     assert (config.seed, config.card.consent, config.data.recordings) == (7, "theirs", str(recordings))
-    assert (config.model.prior.width, config.sampling.guidance, config.sampling.contrast) == (16, 0.25, None)
+    assert (config.model.prior.width, config.sampling.guidance, config.sampling.contrast) == (16, 0.5, 0.3)
     other = resolved(tmp_path / "run", f"data.recordings={recordings / 'alto'}")
     assert (other.seed, other.card.consent) == (7, "not stated")
 

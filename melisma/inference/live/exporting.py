@@ -27,6 +27,6 @@ def export_onnx(voice: Voice, options: dict[str, Any], folder: Path, overwrite: 
 
     live, song = requests(steps=options.get("steps") or 0), requests(**SONG_TIMING)
     default = min(live, key=lambda request: request.has_memory).excitation(0)
-    excitations = dict.fromkeys([default, *["singer"] * bool(voice.model.memories), "source"])
+    excitations = dict.fromkeys([default, "singer", "source"])
     songs = [graph(song, excitation) for excitation in excitations]
     write_onnx(folder, graph(live, default), songs, voice.config, voice.folder / "README.md", overwrite)

@@ -73,7 +73,7 @@ class GatedDenoiser(Denoiser):
         self.singer = SingerTable(singers, config.width, spread=0.3)
         self.blocks = BlockList(GatedBlock(config.width, config.kernel) for _ in range(config.blocks))
         self.output = zeroed(nn.Linear(config.width, 3 * bands))
-        self.recall = NoisyRead(model.memory, bands, config.width) if model.memory.slots else None
+        self.recall = NoisyRead(model.memory, bands, config.width) if model.encoder == "prior" else None
 
     def forward(self, noisy: Tensor, step: Tensor, condition: Condition) -> Tensor:
         inputs = condition.inputs

@@ -11,6 +11,7 @@ from melisma.config import SamplingConfig
 from melisma.dsp.mel import LOG_FLOOR
 from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import Condition, ModelInputs
+from melisma.modules.singers import SingerRecord
 
 FOCUS = 1.5  # by which each unit of guidance sharpens the reading of a memory
 # What a unit of guidance adds. The first alone keeps some of the source's voice, and the second alone is rough.
@@ -43,23 +44,26 @@ class MelGenerator(nn.Module):
         """Regression pulls every singer towards the average one. Guidance undoes some of that.
 
         It adds more of what the memory gave, and twice as much of the fine formants, which tell most of the singer.
-        A model without a memory is pushed away from its average singer.
         """
-        model, guidance, count = self.model, self.sampling.guidance, self.model.singer_count
-        condition = model.encoder(inputs, 1 + FOCUS * guidance)
-        if condition.prior is not None and (recalled := condition.recalled):
-            gained = (GAINED * recalled.gained + OFFERED * recalled.offered) * inputs.singer.remembered
-            if model.dryer:  # a sound that was heard in a room finds its slot less surely
-                gained = gained * (1 - IN_A_ROOM * model.dryer.presence(inputs))
-            fine = gained - F.avg_pool1d(gained, FINE_BANDS, 1, FINE_BANDS // 2, count_include_pad=False)
-            return replace(condition, prior=condition.prior + guidance * (gained + fine))
-        if condition.prior is None or (count == 1 and not model.reference) or not guidance:
-            return condition
-        everyone = model.singer(inputs.features.mel.new_full((inputs.mask.shape[0], count), 1 / count))
-        if model.reference:  # its average singer was trained on each reference's own mean spectrum
-            everyone = replace(inputs.singer, embedding=everyone.embedding)
-        average = model.encoder(replace(_as_part(inputs, "average"), singer=everyone)).prior
-        return replace(condition, prior=torch.lerp(average, condition.prior, 1 + guidance))
+        model, guidance = self.model, self.sampling.guidance
+        if model.encoder.head is None:
+            return model.encoder(inputs)
+        condition = model.encoder(replace(inputs, singer=self._set_apart(inputs.singer)), 1 + FOCUS * guidance)
+        recalled = condition.recalled
+        gained = (GAINED * recalled.gained + OFFERED * recalled.offered) * inputs.singer.remembered
+        if model.dryer:  # a sound that was heard in a room finds its slot less surely
+            gained = gained * (1 - IN_A_ROOM * model.dryer.presence(inputs))
+        fine = gained - F.avg_pool1d(gained, FINE_BANDS, 1, FINE_BANDS // 2, count_include_pad=False)
+        return replace(condition, prior=condition.prior + guidance * (gained + fine))
+
+    def _set_apart(self, singer: SingerRecord) -> SingerRecord:
+        """A singer whose memory is empty is moved away from the average one instead."""
+        model, head, share = self.model, self.model.encoder.head, self.sampling.guidance * (singer.remembered[:, 0] - 1)
+        assert head is not None
+        # A base's average singer was trained on each reference's own mean spectrum.
+        spectrum = singer.mean_spectrum if model.reference else head.mean.mean(0, keepdim=True)
+        embedding = singer.embedding.lerp(model.average_embedding(), share)
+        return replace(singer, embedding=embedding, mean_spectrum=singer.mean_spectrum.lerp(spectrum, share))
 
 
 def _as_part(inputs: ModelInputs, name: str) -> ModelInputs:

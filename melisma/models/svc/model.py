@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 from melisma.config import FeatureConfig, MelConfig, ModelConfig, TableEncoderConfig
 from melisma.models.svc.centring import Centring
 from melisma.models.svc.denoisers import DiffusionWrapper
-from melisma.models.svc.scaling import EnvelopeScaling, MinMaxScaling, ResidualScaling, Scaling
+from melisma.models.svc.scaling import EnvelopeScaling, MinMaxScaling, Scaling
+from melisma.models.svc.upgrading import upgrade_weights
 from melisma.modules import parts
 from melisma.modules.condition import ConditionEncoder, PriorHead
 from melisma.modules.dryer import Dryer
@@ -29,15 +31,15 @@ class SVCModel(nn.Module):
         super().__init__()
         self.config, self.singer_count, self.bands = config, singers, (bands := features.mel.bands)
         columns = [range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(content_widths)])]
-        if config.encoder == "prior":
+        has_prior = config.encoder == "prior"
+        if has_prior:
             self.encoder = _prior_encoder(config, columns, features.mel, singers)
         else:
             self.encoder = _table_encoder(config.tables, columns, features, singers)
-        self.centring = Centring(singers, sum(content_widths)) if config.encoder == "prior" else None
+        self.centring = Centring(singers, sum(content_widths)) if has_prior else None
         self.diffusion = DiffusionWrapper(config, bands, self.encoder.width, singers)
-        residual = EnvelopeScaling if config.memory.slots else ResidualScaling
         scalings = {
-            "residual": lambda: residual(features.mel, config.prior.loud_band_weight),
+            "residual": lambda: EnvelopeScaling(features.mel, config.prior.loud_band_weight),
             "min_max": lambda: MinMaxScaling(singers, bands),
             "none": Scaling,
         }
@@ -46,11 +48,16 @@ class SVCModel(nn.Module):
         for table in self.singer_tables():
             table.columns = slice(start, start := start + table.rows.shape[1])
         self.reference = ReferenceEncoder(config.reference, bands, start) if config.is_base else None
-        self.dryer = Dryer(config.dryer, sum(content_widths)) if config.dryer.width else None
-        has_table = config.memory.slots and not config.is_base  # a base remembers nobody
-        self.memories = MemoryTable(config.memory, bands, singers) if has_table else None
-        if has_table and self.encoder.recall:  # it then serves only to start a new singer's slots
-            self.encoder.recall.writer.requires_grad_(False)
+        self.dryer = Dryer(config.dryer, sum(content_widths)) if has_prior and config.dryer.width else None
+        self.memories = None
+        if self.encoder.recall and not config.is_base:  # a base remembers nobody
+            self.memories = MemoryTable(config.memory, bands, singers)
+            self.encoder.recall.writer.requires_grad_(False)  # which then serves only to fill a singer's slots
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        stored = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+        state |= {prefix + name: value for name, value in upgrade_weights(stored, self.state_dict()).items()}
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def set_statistics(self, statistics: MelStatistics) -> None:
         if self.encoder.head is not None:
@@ -76,22 +83,21 @@ class SVCModel(nn.Module):
     def _no_memory(self, shares: Tensor) -> tuple[Tensor, Tensor]:
         """Blank slots that count for nothing, or none at all if the model reads none."""
         config, items = self.config.memory, shares.shape[0]
-        shape = (1, config.slots, sum(Slots.widths(config, self.bands))) if config.slots else (0, 0, 0)
+        shape = (1, config.slots, sum(Slots.widths(config, self.bands))) if self.encoder.recall else (0, 0, 0)
         return shares.new_zeros(shape).expand(items, -1, -1, -1), shares.new_zeros(items, shape[0])
 
     def singer_from(self, reference: ReferenceFrames) -> SingerRecord:
         """A base model's record of each item's singer. Its one row is the average singer's."""
         assert self.reference is not None
+        assert self.encoder.recall is not None
         mean_spectrum = reference.mean_spectrum()
         average = self.singer(torch.ones_like(mean_spectrum[:, :1]))
         embedding = average.embedding + self.reference(reference, mean_spectrum)
         record = replace(
             average, embedding=embedding, mean_spectrum=mean_spectrum, mean_content=reference.mean_content()
         )
-        if self.encoder.recall is None:
-            return record
         slots = self.encoder.recall.remember(reference, mean_spectrum, record.mean_content)
-        return replace(record, memory=slots[:, None], shares=torch.ones_like(mean_spectrum[:, :1]))
+        return replace(record, memory=slots[:, None], shares=self.reference.remembers.expand(len(slots), 1))
 
     @torch.no_grad()
     def remember(self, row: int, frames: ReferenceFrames, share: float = 1.0) -> None:
@@ -103,6 +109,10 @@ class SVCModel(nn.Module):
         assert self.memories is not None
         slots = recall.remember(frames, head.mean[row, None], centring.mean[row, None])[0]
         self.memories.fill(row, sampled(slots, self.memories.slots.shape[1]), share)
+
+    def average_embedding(self) -> Tensor:
+        """[1, E]"""
+        return torch.cat([table.rows.mean(0, keepdim=True) for table in self.singer_tables()], dim=1)
 
     def shareable_weights(self) -> dict[str, Tensor]:
         """What a voice's file holds."""
@@ -122,7 +132,7 @@ def _prior_encoder(model: ModelConfig, columns: list[range], mel: MelConfig, sin
         "singer": parts.SingerPart(singers, config.width, spread=0.3),
     }
     head = PriorHead(singers, bands, config.width, config.blocks, config.kernel)
-    recall = RecallHead(memory, mel, columns[-1].stop, singers, config.width, config.kernel) if memory.slots else None
+    recall = RecallHead(memory, mel, columns[-1].stop, singers, config.width, config.kernel)
     return ConditionEncoder(layers, config.width, head=head, recall=recall)
 
 

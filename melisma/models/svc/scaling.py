@@ -35,23 +35,20 @@ class Scaling(nn.Module):
         return {}
 
 
-class ResidualScaling(Scaling):
-    """What the prior misses, over its spread in each band.
+class EnvelopeScaling(Scaling):
+    """What the prior misses of the envelope, over its spread in each band. The rest is noise between the harmonics.
 
     The spread is a parameter fitted by maximum likelihood, not a running average: it then follows the improving
     prior, and needs no synchronisation beyond that of any gradient.
     """
 
+    under_hz: Tensor  # [M] the pitch from which each band lies clear below the fundamental
+
     def __init__(self, mel: MelConfig, loud_band_weight: float) -> None:
         super().__init__()
-        self.loud_band_weight = loud_band_weight
+        self.loud_band_weight, self.envelope = loud_band_weight, Envelope(mel)
         self.log_spread = nn.Parameter(torch.full((mel.bands,), math.log(STARTING_SPREAD)))
-
-    def encode(self, mel: Tensor, condition: Condition) -> Tensor:
-        return ((mel - _prior(condition)) / self.log_spread.exp()).detach()
-
-    def decode(self, signal: Tensor, condition: Condition) -> Tensor:
-        return _prior(condition) + signal * self.log_spread.exp()
+        self.register_buffer("under_hz", band_edges_hz(mel)[2:] + FUNDAMENTAL_HZ, persistent=False)
 
     def importance(self, inputs: ModelInputs) -> Tensor:
         """1, plus `loud_band_weight` shared among each frame's bands by the square root of their magnitude.
@@ -61,32 +58,14 @@ class ResidualScaling(Scaling):
         shares = torch.where(inputs.bands, inputs.features.mel / 2, -math.inf).softmax(-1)
         return 1 + self.loud_band_weight * inputs.bands.sum(-1, keepdim=True) * shares
 
-    def losses(self, mel: Tensor, condition: Condition, importance: Tensor) -> Losses:
-        residual, inputs = mel - _prior(condition), condition.inputs
-        return {"prior": Loss(inputs.frame_sum(importance * residual.abs())), "spread": self._spread(residual, inputs)}
-
-    def _spread(self, residual: Tensor, inputs: ModelInputs) -> Loss:
-        nll = (residual.detach() / self.log_spread.exp()).square() / 2 + self.log_spread
-        return Loss(inputs.frame_sum(nll), factor=0.1)
-
-
-class EnvelopeScaling(ResidualScaling):
-    """What the prior misses of the envelope alone. The rest of a mel's residual is noise between its harmonics."""
-
-    under_hz: Tensor  # [M] the pitch from which each band lies clear below the fundamental
-
-    def __init__(self, mel: MelConfig, loud_band_weight: float) -> None:
-        super().__init__(mel, loud_band_weight)
-        self.envelope = Envelope(mel)
-        self.register_buffer("under_hz", band_edges_hz(mel)[2:] + FUNDAMENTAL_HZ, persistent=False)
-
     def encode(self, mel: Tensor, condition: Condition) -> Tensor:
         return (self._residual(mel, condition) / self.log_spread.exp()).detach()
 
     def decode(self, signal: Tensor, condition: Condition) -> Tensor:
         """A sound that was sung lower has energy below this note's fundamental, which would come out as a roar."""
         features, remembered = condition.inputs.features, condition.inputs.singer.remembered
-        mel = super().decode(signal * remembered, condition)
+        assert condition.prior is not None
+        mel = condition.prior + signal * remembered * self.log_spread.exp()
         is_under = (self.under_hz < features.pitch[..., None]) & features.voiced[..., None]
         peak = mel.where(condition.inputs.bands & ~is_under, LOG_FLOOR).amax(-1, keepdim=True)
         return mel - (mel - peak + UNDERTONE_NATS).clamp(min=0) * is_under * remembered
@@ -100,7 +79,8 @@ class EnvelopeScaling(ResidualScaling):
             "unaided": (mel - recalled.unaided, SIDE_FACTOR),
         }
         losses = {name: Loss(inputs.frame_sum(importance * e.abs()), factor) for name, (e, factor) in errors.items()}
-        return losses | {"spread": self._spread(residual, inputs)}
+        likelihood = (residual.detach() / self.log_spread.exp()).square() / 2 + self.log_spread
+        return losses | {"spread": Loss(inputs.frame_sum(likelihood), factor=0.1)}
 
     def _residual(self, mel: Tensor, condition: Condition) -> Tensor:
         assert condition.recalled is not None
@@ -130,8 +110,3 @@ class MinMaxScaling(Scaling):
     def _range(self, condition: Condition) -> tuple[Tensor, Tensor]:
         low, high = condition.inputs.singer.mel_range.chunk(2, dim=1)
         return low, high - low + 1e-12
-
-
-def _prior(condition: Condition) -> Tensor:
-    assert condition.prior is not None, "ModelConfig pairs this scaling with an encoder that makes a prior"
-    return condition.prior

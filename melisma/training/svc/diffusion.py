@@ -18,6 +18,7 @@ from melisma.modules.dryer import MOST_WETNESS, Room
 from melisma.modules.inputs import Features
 from melisma.modules.losses import Loss, Losses
 from melisma.modules.singers import SingerTable
+from melisma.training.optim import Step, Update
 from melisma.training.places import SCRATCH
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.noise import as_index, as_normal, lots, uniform
@@ -85,6 +86,8 @@ def _room_losses(room: Room, heard: Features, dry: Batch) -> Losses:
 
 
 class DiffusionTrainer(SVCTrainer):
+    _has_memory = True
+
     def build(self) -> dict[str, tuple[nn.Module, OptimizerConfig]]:
         model = self.build_model()
         encoder, wrapper, total = (
@@ -100,12 +103,27 @@ class DiffusionTrainer(SVCTrainer):
 
     def before_training(self) -> None:
         super().before_training()
+        model = self.averaged_model
+        if model.memories:
+            self._has_memory = bool(
+                model.memories.is_filled[[self.loader.rows[each] for each in self.corpus.train]].all()
+            )
+        elif model.reference:
+            self._has_memory = bool(model.reference.remembers)
         start, share = self.starting_model, self.config.train.rehearsal
         if start and share and start.singer_tables():  # without tables, a model cannot tell its singers apart
             rehearsal = Rehearsal(
                 copy.deepcopy(start).train(), self.singers, self.corpus.train, share, self.extractor.mel
             )
             cast(DiffusionObjective, self.weights.live[PART]).rehearsal = rehearsal
+
+    def step(self, step: Step[Batch]) -> Update:
+        """A checkpoint whose memory is empty stays as it was until it is trained on."""
+        if not self._has_memory:
+            for weights in (self.weights.live, self.weights.average):
+                self.remember(cast(DiffusionObjective, weights[PART]).model)
+            self._has_memory = True
+        return super().step(step)
 
     @property
     def starting_model(self) -> SVCModel | None:

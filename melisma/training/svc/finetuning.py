@@ -1,18 +1,44 @@
 """Starting from existing weights."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
-from torch import nn
+from torch import Tensor
 
+from melisma.config import FeatureConfig, ModelConfig
+from melisma.formats.voice import BASE_FOLDER, read_voice_config
+from melisma.io.tensors import WEIGHTS, load_tensors
 from melisma.models.svc.model import SVCModel
+from melisma.models.svc.upgrading import MEMORIES, READERS
 from melisma.modules.singers import SingerRecord, SingerTable
 
+# Of `ModelConfig`. A run that changes any of them starts its denoiser anew, and keeps the encoder.
+DIFFUSION_SETTINGS = ("objective", "denoiser", "gated", "dilated", "schedule")
+DRYER = ("dryer.",)
 
-def inherit_weights(model: nn.Module, base: nn.Module) -> None:
-    """Copy `base` into `model`. A new singer starts as the old ones' mean, but with statistics of their own."""
-    weights, learnt = model.state_dict(), dict(model.named_parameters())
-    for name, old in base.state_dict().items():
+
+def lacks_memory(model: ModelConfig) -> bool:
+    """As the voices of earlier releases do."""
+    return model.encoder == "prior" and model.memory.slots == 1
+
+
+def hears_as_the_base(features: FeatureConfig) -> bool:
+    """Whichever commit of the content encoder it names."""
+
+    def heard(each: FeatureConfig) -> object:
+        return each.mel, each.level, [replace(content, revision=None) for content in each.content]
+
+    return heard(features) == heard(read_voice_config(BASE_FOLDER).features)
+
+
+@torch.no_grad()
+def inherit_voice(model: SVCModel, voice: SVCModel) -> None:
+    """Copy `voice` into `model`. A new singer starts as the old ones' mean, but with statistics of their own."""
+    weights, learnt, skipped = model.state_dict(), dict(model.named_parameters()), _not_inherited(model, voice)
+    for name, old in voice.state_dict().items():
+        if name.startswith(skipped):
+            continue
         if weights[name].shape == old.shape:
             weights[name].copy_(old)
             continue
@@ -25,11 +51,33 @@ def inherit_weights(model: nn.Module, base: nn.Module) -> None:
 def inherit_base(model: SVCModel, base: SVCModel, records: Iterable[SingerRecord]) -> None:
     """Copy a base model into `model`, whose singers start as the `records` that it made of them."""
     assert model.encoder.head is not None
-    own = dict(model.named_parameters())
+    skipped = _not_inherited(model, base)
+    own = {name: value for name, value in model.named_parameters() if not name.startswith(skipped)}
     for name in own.keys() & dict(base.named_parameters()).keys():
         own[name].copy_(base.get_parameter(name))
-    tables = {name: layer for name, layer in base.named_modules() if isinstance(layer, SingerTable)}
+    tables = {f"{name}.rows": layer for name, layer in base.named_modules() if isinstance(layer, SingerTable)}
     for row, record in enumerate(records):
         model.encoder.head.mean[row] = record.mean_spectrum[0]
-        for name, table in tables.items():
-            own[f"{name}.rows"][row] = table.read(record)[0]
+        for name in tables.keys() & own.keys():
+            own[name][row] = tables[name].read(record)[0]
+
+
+@torch.no_grad()
+def graft(model: SVCModel, prefixes: tuple[str, ...]) -> bool:
+    """Start these parts as the shipped base model's, if their sizes fit. Returns whether they did."""
+    ours = {name: value for name, value in model.state_dict().items() if name.startswith(prefixes)}
+    theirs = {name: value for name, value in load_tensors(BASE_FOLDER / WEIGHTS).items() if name.startswith(prefixes)}
+    if fits := _shapes(theirs) == _shapes(ours):
+        for name, value in theirs.items():
+            ours[name].copy_(value)  # the average singer's row goes to every singer
+    return fits
+
+
+def _not_inherited(model: SVCModel, start: SVCModel) -> tuple[str, ...]:
+    """The prefixes of those weights."""
+    is_changed = any(getattr(model.config, key) != getattr(start.config, key) for key in DIFFUSION_SETTINGS)
+    return ("diffusion.",) * is_changed + (*READERS, MEMORIES) * lacks_memory(start.config)
+
+
+def _shapes(weights: dict[str, Tensor]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape[name.endswith(".rows") :] for name, value in weights.items()}

@@ -6,7 +6,7 @@ import numpy as np
 
 from melisma.config import Config, ReferenceEncoderConfig, as_tree
 from melisma.config.layers import overlaid
-from melisma.config.trees import Tree, flatten
+from melisma.config.trees import Tree, flatten, merge
 from melisma.errors import MelismaError
 from melisma.formats.card import check_readable
 from melisma.formats.hub import BASE
@@ -18,16 +18,12 @@ from melisma.formats.voice import (
     VoiceConfig,
     is_voice,
     load_bundle,
-    locate_voice,
-    read_voice_config,
 )
 from melisma.training.places import SCRATCH, is_there
 from melisma.training.resolution import Resolution
-from melisma.training.svc.upgrading import DISGUISE, SAMPLING, lacks_memory, upgraded_settings
+from melisma.training.svc.finetuning import DIFFUSION_SETTINGS, hears_as_the_base, lacks_memory
 
 FROM_BASE, FROM_VOICE = "the base model", "another voice"  # as a voice's provenance spells them
-RECIPE = {"data": DISGUISE, "sampling": SAMPLING | {"steps": 1, "centring": 0.0}}
-UPGRADE = "The voice has no memory of its singers yet, so it gets one"
 MIN_MINUTES, MAX_MINUTES, MINUTES_PER_MINUTE = 1.0, 10.0, 0.5
 # From little audio to plenty. Hard tuning gives a closer voice, and on little audio forgets the sounds that it lacks.
 AUDIO_MINUTES, LR_RATIOS = (3.0, 15.0), (0.5, 1.0)
@@ -41,30 +37,16 @@ class Start:
     # and the vocoder from here: from its own voice, so that it does not depend on the one that it began from.
     bundle: Bundle | None = None
     is_own: bool = False
-    is_upgrade: bool = False  # those weights lack the memory that this run gives them
 
 
 def find_start(resolution: Resolution) -> Start:
     """Also settles `train.init_from`, and what follows from it."""
-    start = _with_memory(resolution, _named_start(resolution))
-    if not resolution.earlier and resolution.config.model.memory.slots is None:
-        resolution.settle({"model": {"memory": {"slots": 0}}})  # only a run of an earlier release has none stored
+    start = _named_start(resolution)
+    config = resolution.config
+    has_dryer = bool(start.bundle and start.bundle.model.dryer)
+    if not (has_dryer or config.model.is_base or hears_as_the_base(config.features)):
+        resolution.choose("The base's dryer needs its features", {"model": {"dryer": {"width": 0}}})
     return start
-
-
-def _with_memory(resolution: Resolution, start: Start) -> Start:
-    """A voice is upgraded when a new run builds on it, and a run of an earlier release when a limit is raised."""
-    home, slots = resolution.earlier, resolution.config.model.memory.slots
-    if home and is_voice(home) and lacks_memory(read_voice_config(locate_voice(home))):
-        is_raised = any(key.startswith("train.max_") for key in resolution.changed())
-        bundle = load_bundle(home) if slots or (slots is None and is_raised) else None
-    else:
-        bundle = start.bundle if not home and slots != 0 else None
-    if bundle is None or not lacks_memory(bundle.config) or resolution.config.model.is_base:
-        return start
-    if not slots or not home:
-        resolution.upgrade(UPGRADE, upgraded_settings(bundle.config))
-    return Start(start.origin, bundle, is_own=bool(home), is_upgrade=True)
 
 
 def _named_start(resolution: Resolution) -> Start:
@@ -75,7 +57,7 @@ def _named_start(resolution: Resolution) -> Start:
     if named is None:
         return _default(resolution)
     if named == SCRATCH:
-        resolution.settle({}, "Training from scratch, where the default sizes are smaller than the base model's.")
+        resolution.settle({}, "Training from scratch.")
         return Start()
     if named == BASE:
         resolution.settle({}, "Starting from the base model.")
@@ -105,36 +87,27 @@ def _default(resolution: Resolution) -> Start:
         )
         return Start()
     base = load_bundle(BASE_FOLDER)
-    _choose_as_for(resolution, base.config)
     if misfits := _misfits(resolution.config, _sizes(base.config)):
-        note = (
-            f"Training from scratch, since the base model does not fit {', '.join(misfits[:3])}. The other settings "
-            "stay those of a run from the base. To start two runs alike, give both --from scratch."
-        )
-        if any(key.startswith("features.") for key in misfits):
-            resolution.choose("The base's dryer needs its features", {"model": {"dryer": {"width": 0}}})
+        note = f"Training from scratch, since the base model does not fit {', '.join(misfits[:3])}."
         resolution.settle({"train": {"init_from": SCRATCH}}, note)
         return Start()
     resolution.settle({"train": {"init_from": BASE}}, "Starting from the base model. --from scratch trains without it.")
-    return Start(FROM_BASE, base)
+    return _built_on(resolution, base)
 
 
 def _built_on(resolution: Resolution, bundle: Bundle) -> Start:
     check_readable(bundle.folder)  # its terms pass to the new voice
     voice = bundle.config
-    if voice.model.is_base:
-        _choose_as_for(resolution, voice)
-    else:
-        own = {"features": asdict(voice.features), "model": asdict(voice.model), "sampling": asdict(voice.sampling)}
-        vocoder = {} if resolution.is_stated("vocoder.name") else asdict(bundle.vocoder())
-        resolution.choose("From the voice that it starts from", own | {"vocoder": vocoder})
+    own = merge({"features": asdict(voice.features), "model": asdict(voice.model)}, _sizes(voice))
+    if not voice.model.is_base:
+        own |= {"sampling": asdict(voice.sampling)}
+        own |= {} if resolution.is_stated("vocoder.name") else {"vocoder": asdict(bundle.vocoder())}
+    if lacks_memory(voice.model):  # it gets one, and what suits that
+        del own["model"]["memory"], own["model"]["dryer"]
+        own.pop("sampling", None)
+    resolution.choose("From the weights that it starts from", own)
     resolution.hold_to_weights(_sizes(voice))
     return Start(FROM_BASE if voice.model.is_base else FROM_VOICE, bundle)
-
-
-def _choose_as_for(resolution: Resolution, base: VoiceConfig) -> None:
-    resolution.choose("The base model's sizes", _sizes(base) | {"features": asdict(base.features)})
-    resolution.choose("What suits a voice on the base model", RECIPE)
 
 
 def _resumed(resolution: Resolution, began: str) -> Start:
@@ -158,11 +131,12 @@ def _resumed(resolution: Resolution, began: str) -> Start:
 
 
 def _sizes(made_with: VoiceConfig | Config, any_pitch: bool = False) -> Tree:
-    """The settings that shape a model's weights. A voice has a row for each singer where a base has a reference."""
-    features, model = asdict(made_with.features), asdict(made_with.model)
+    """The settings that shape a model's encoder. A voice has a row for each singer where a base has a reference."""
+    features = asdict(made_with.features)
+    model = {key: value for key, value in asdict(made_with.model).items() if key not in DIFFUSION_SETTINGS}
     if any_pitch or made_with.model.is_base:
         del features["pitch"]
-    if not made_with.model.memory.slots:  # it may yet be given one
+    if lacks_memory(made_with.model):
         del model["memory"], model["dryer"]
     prior = {key: value for key, value in model["prior"].items() if key not in LOSS_SETTINGS}
     return {"features": features, "model": model | {"prior": prior, "reference": asdict(ReferenceEncoderConfig())}}

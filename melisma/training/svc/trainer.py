@@ -28,6 +28,7 @@ from melisma.formats.voice import (
     VoiceConfig,
     check_rebuilt,
     is_voice,
+    plugins_of,
     save_bundle,
 )
 from melisma.inference.reference import frames_of
@@ -37,6 +38,7 @@ from melisma.io.devices import to_device
 from melisma.models.objectives import check_steps
 from melisma.models.svc.denoisers import DENOISERS
 from melisma.models.svc.model import SVCModel
+from melisma.models.svc.upgrading import READERS
 from melisma.modules.losses import Losses
 from melisma.modules.memory import SLOT_PERIOD
 from melisma.modules.reference import ReferenceFrames
@@ -44,10 +46,11 @@ from melisma.music.notes import held_share
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
 from melisma.training.places import SCRATCH
+from melisma.training.progress import Progress
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.collator import Collator, Loaded, ReferenceSampler, by_length
 from melisma.training.svc.drift import DriftMonitor
-from melisma.training.svc.finetuning import inherit_base, inherit_weights
+from melisma.training.svc.finetuning import DRYER, graft, hears_as_the_base, inherit_base, inherit_voice, lacks_memory
 from melisma.training.svc.heritage import Heritage
 from melisma.training.svc.starting import (
     FROM_BASE,
@@ -56,7 +59,6 @@ from melisma.training.svc.starting import (
     find_start,
     tuning_minutes,
 )
-from melisma.training.svc.upgrading import ADDED_KEYS, DRYER, READERS, graft
 from melisma.training.validation import ClipScores
 
 if TYPE_CHECKING:
@@ -64,6 +66,7 @@ if TYPE_CHECKING:
 
 ENOUGH_STEPS, ENOUGH_TUNING_STEPS = 500, 200  # see docs/figures.md; the built-in singers are as quick as fine-tuning
 ENOUGH_BASE_STEPS, BUILT_IN_TUNING_MINUTES = 50, 0.5
+WORTH_TRANSCRIBING = Progress(step=500, seconds=120)  # a shorter run's last preview would outlast a tenth of it
 JUDGED_CLIPS = 40  # of a singer's, to tell singing from speech
 VALIDATION_FRAMES = 8192  # in a batch on an accelerator, padding included
 
@@ -76,8 +79,6 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         super().__init__(config)
         self.start = find_start(self.resolution)
         self.base, self.is_from_base_model = self.start.bundle, self.start.origin == FROM_BASE
-        if self.start.is_upgrade:
-            self.has_grown, self.free_to_change = True, (*self.free_to_change, *ADDED_KEYS)
         if self.config.model.is_base and self.config.data.online:
             raise MelismaError("A base model reads its references from the cache, so it needs data.online=false.")
         check_steps(self.config.model, self.config.sampling)
@@ -109,9 +110,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         features = dataclasses.asdict(self.config.features)
         for content in features["content"]:
             del content["model"], content["revision"]  # an encoder is known by its weights, wherever they lie
-        model = dataclasses.asdict(self.config.model)
-        model["memory"]["slots"] = model["memory"]["slots"] or None  # both mean none, once a run has begun
-        return {"features": features, "model": model, **self._prepared}
+        return {"features": features, "model": dataclasses.asdict(self.config.model), **self._prepared}
 
     def prepare(self) -> None:
         config = self.config
@@ -132,7 +131,8 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             self.default_minutes = BUILT_IN_TUNING_MINUTES if self.is_built_in else tuning_minutes(audio_minutes)
         self.loader = Collator(config.data, self.extractor, self.singers, references)
         self.validation_digest += f" {config.sampling.plain()}"
-        self.config = replace(self.config, features=self.extractor.config, vocoder=self.vocoder.config)
+        features, vocoder = dataclasses.asdict(self.extractor.config), dataclasses.asdict(self.vocoder.config)
+        self.resolution.settle({"features": features, "vocoder": vocoder})  # with their commits on the hub
         self._prepared = {
             "singers": [singer.name for singer in self.singers],
             "content encoder weights": [encoder.fingerprint for encoder in self.extractor.encoders],
@@ -158,8 +158,9 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         restate_terms(self.voice_folder, terms)
 
     def voice_config(self) -> VoiceConfig:
-        config, widths = self.config, self.extractor.content_widths
-        return VoiceConfig(tuple(self.singers), config.features, widths, config.model, config.sampling, config.vocoder)
+        config, singers, widths = self.config, tuple(self.singers), self.extractor.content_widths
+        plugins = plugins_of(config.model)
+        return VoiceConfig(singers, config.features, widths, config.model, config.sampling, config.vocoder, plugins)
 
     def build_model(self) -> SVCModel:
         """With the data's statistics, and the weights of the voice being fine-tuned if there is one."""
@@ -172,25 +173,33 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
                     self.loader.mean_content(references).mean(0).to(self.group.device)
                 )
         self._inherit(model)
-        for recorded in self.corpus.singers if model.memories else ():
-            row, frames = self.loader.rows[recorded.name], SLOT_PERIOD * (self.config.model.memory.slots or 0)
-            clips = clips_from_all_over(self.corpus.train[recorded.name], frames)
-            model.remember(row, self._frames(clips), recorded.minutes / self.singers[row].minutes)
+        self.remember(model)
         return model
 
+    def remember(self, model: SVCModel) -> None:
+        """Give each singer's recordings their share of that singer's memory."""
+        for recorded in self.corpus.singers if model.memories else ():
+            clips = clips_from_all_over(self.corpus.train[recorded.name], SLOT_PERIOD * model.config.memory.slots)
+            row = self.loader.rows[recorded.name]
+            model.remember(row, self._frames(clips), recorded.minutes / self.singers[row].minutes)
+        if model.reference:
+            model.reference.remembers.fill_(1)
+
     def _inherit(self, model: SVCModel) -> None:
-        start, device = self.start, self.group.device
-        if self.base and self.base.config.model.is_base and not start.is_own:
-            base = self.base.model.to(device)
-            with torch.no_grad():
-                inherit_base(model, base, (base.singer_from(self._frames(each)) for each in self.sampler.references))
-        elif self.base and (start.is_upgrade or not start.is_own):
-            inherit_weights(model, self.base.model.to(device))
-        voice = self.voice_config()
-        has_readers = start.is_upgrade and graft(model, voice, READERS)
-        has_dryer = (start.is_upgrade or start.origin == SCRATCH) and not model.reference and graft(model, voice, DRYER)
+        start = None if self.start.is_own or not self.base else self.base.model.to(self.group.device)
+        if start and start.reference:
+            inherit_base(model, start, (start.singer_from(self._frames(each)) for each in self.sampler.references))
+        elif start:
+            inherit_voice(model, start)
+        # A few minutes cannot teach a dryer, and a few rooms would only make one forget the many.
+        can_graft, is_scratch = (
+            not model.reference and hears_as_the_base(self.config.features),
+            self.start.origin == SCRATCH,
+        )
+        has_readers = bool(can_graft and start and lacks_memory(start.config)) and graft(model, READERS)
+        has_dryer = bool(can_graft and (is_scratch or (start and not start.dryer))) and graft(model, DRYER)
         self._is_grafted = has_readers or has_dryer
-        if model.dryer and (has_dryer or start.origin != SCRATCH):  # a few rooms would only make it forget the many
+        if model.dryer and (has_dryer or not is_scratch):
             model.dryer.requires_grad_(False)
 
     def _frames(self, clips: Sequence[Clip]) -> ReferenceFrames:
@@ -251,7 +260,10 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         from melisma.training.svc.previews import Previewer
 
         config = self.config
-        if self.is_built_in:  # they sing no words
+        is_short = self.limits.share_done(WORTH_TRANSCRIBING) > 1 and not self.resolution.is_stated(
+            "preview.recognizer"
+        )
+        if self.is_built_in or is_short:  # the built-in singers sing no words
             config = replace(config, preview=replace(config.preview, recognizer=None))
         return Previewer(config, self.extractor, self.vocoder.vocoder, self.singers, self.clip_batch, self.samples)
 

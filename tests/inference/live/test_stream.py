@@ -227,7 +227,7 @@ def test_the_shortest_and_longest_timings_sing(block_ms, lookahead_ms, voice):
 def test_a_released_voice_streams():
     released = Voice.load(ROOT / "tests/compat/released/run")
     song = phrase(seconds=2)
-    sung, file = live(released, song, shift=7), released.convert(song, RATE, "alto", 7, steps=0, guidance=0)
+    sung, file = live(released, song, shift=7), released.convert(song, RATE, "alto", 7, steps=0)
     assert db(sung) == pytest.approx(db(song), abs=2)
     assert pitch_accuracy(song, sung, 7) > 0.8
     assert np.linalg.norm(spectrum(sung) - spectrum(file)) < np.linalg.norm(spectrum(song) - spectrum(file)) / 3
