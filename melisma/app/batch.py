@@ -33,7 +33,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Batch:
+class SongBatch:
     songs: Sequence[
         tuple[Song, Mapping[str, Any]]
     ]  # each with its values by the controls' names; first the one on show

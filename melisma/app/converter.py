@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from matplotlib.image import imsave
 
-from melisma.app.songs import Result, Song, Track
+from melisma.app.songs import Result, ResultTrack, Song
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
 from melisma.audio.reading import open_audio, refuse_longer
@@ -88,7 +88,7 @@ class Converter:
             if (path := output if name == LEAD else beside(output, name)).exists():
                 found = scan_audio(open_audio(path))
                 lufs = loudness_lufs(found.mono(), found.source.sample_rate)
-                tracks.append(Track(name, named(path), lufs, _notes(melody, rate) if melody else []))
+                tracks.append(ResultTrack(name, named(path), lufs, _notes(melody, rate) if melody else []))
         return Result(
             title="; ".join(map(", ".join, sung_by)),
             tracks=tracks,

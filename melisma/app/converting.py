@@ -11,7 +11,7 @@ from typing import Any
 import gradio as gr
 
 from melisma.app import options
-from melisma.app.batch import Batch, Outcome
+from melisma.app.batch import Outcome, SongBatch
 from melisma.app.controls import FILE_HEIGHT, Controls, note, voice_settings
 from melisma.app.converter import Decorator
 from melisma.app.messages import MISTAKES, in_page_words, paragraphs, warning
@@ -53,7 +53,7 @@ class ConvertTab:
     def __init__(self, studio: Studio, on_gpu: Decorator | None) -> None:
         self.studio, self.library = studio, studio.library
 
-        def sing(batch: Batch, progress: gr.Progress) -> Outcome:
+        def sing(batch: SongBatch, progress: gr.Progress) -> Outcome:
             return batch.sing(studio, lambda share, words: progress(share, words))
 
         self._sing = on_gpu(sing) if on_gpu else sing
@@ -225,7 +225,7 @@ class ConvertTab:
         shown, *others = self._songs([key, *data[self.others]], request)
         songs = [(shown, values), *((song, options.in_batch(values, drafts.of(song))) for song in others)]
         progress(0, "Converting")
-        outcome = self._sing(Batch(songs[:MAX_FILES], self._cancelled(request)), progress)
+        outcome = self._sing(SongBatch(songs[:MAX_FILES], self._cancelled(request)), progress)
         if outcome.is_refused:
             drafts.refused[key] = values
             drafts.leave(key, values)

@@ -30,7 +30,7 @@ OUTLINE_BARS = 240
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceRecord:
     name: str
     file: str  # as it was given
     seconds: float
@@ -39,7 +39,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Track:
+class ResultTrack:
     name: str  # of a part, or "mix"
     file: str
     lufs: float
@@ -51,7 +51,7 @@ class Result:
     """Its files lie beside its record."""
 
     title: str
-    tracks: list[Track]  # the lead first
+    tracks: list[ResultTrack]  # the lead first
     files: dict[str, str]  # the others, by what they are
     picture: str
     singer_range: tuple[int, int]  # MIDI numbers
@@ -68,7 +68,7 @@ class Result:
 
 class Song:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.source = folder, _read(Source, folder / SONG)
+        self.folder, self.source = folder, _read(SourceRecord, folder / SONG)
 
     @property
     def audio(self) -> Path:
@@ -136,7 +136,7 @@ class Shelf:
         gain, rate = 1 / max(found.peak, 1), found.source.sample_rate
         bars = np.array([each.max() for each in np.array_split(found.levels, min(OUTLINE_BARS, len(found.levels)))])
         outline = [round(float(each), 2) for each in bars / bars.max()]
-        source = Source(name, upload.name, found.seconds, loudness_lufs(found.mono(gain=gain), rate), outline)
+        source = SourceRecord(name, upload.name, found.seconds, loudness_lufs(found.mono(gain=gain), rate), outline)
         with atomic(self.folder / (key := f"{plain_file_name(name)[:40].strip()} {secrets.token_hex(4)}")) as folder:
             (folder / "given").mkdir(parents=True)
             shutil.copyfile(upload, folder / "given" / upload.name)

@@ -45,7 +45,7 @@ def evaluate(args: Namespace) -> None:
     references = find_recordings(args.references) if args.references else []
     if args.output.is_file() or not 1 <= args.beams <= MAX_BEAMS:
         raise MelismaError(f"The report must be a folder, not a file, and --beams must be from 1 to {MAX_BEAMS}.")
-    from melisma.evaluation.evaluator import Evaluator, Plan
+    from melisma.evaluation.evaluator import EvaluationPlan, Evaluator
     from melisma.evaluation.pretrained import if_available, load_speaker_model
     from melisma.evaluation.report import check_report_folder, write_report
     from melisma.evaluation.scorer import Scorer
@@ -64,7 +64,9 @@ def evaluate(args: Namespace) -> None:
             trained_on = trained_on or ([] if voice.config.model.is_base else _trained_on(voice))
     recognizer = if_available(lambda name: load_recognizer(name, device, args.beams), args.recognizer, "words")
     speakers = if_available(lambda name: load_speaker_model(name, device), args.speaker_model, "timbre")
-    evaluator = Evaluator(systems, Scorer(recognizer, speakers), Plan(args.singer, args.language, args.encoding))
+    evaluator = Evaluator(
+        systems, Scorer(recognizer, speakers), EvaluationPlan(args.singer, args.language, args.encoding)
+    )
     models = {key: getattr(args, key) and short_name(getattr(args, key)) for key in MODELS}
     settings |= {**models, "beams": args.beams, "language": args.language}
     write_report(evaluator(recordings, references or trained_on), args.output, settings, args.overwrite)

@@ -11,7 +11,7 @@ from melisma.audio.melody import Melody
 from melisma.config import DataConfig
 from melisma.data.disguise import disguised
 from melisma.data.rooms import Rooms
-from melisma.dsp.seeds import Stream
+from melisma.dsp.seeds import SeedUse
 from melisma.features.extractor import FeatureExtractor, loudness
 from melisma.io.devices import upload
 from melisma.modules.inputs import Features
@@ -45,7 +45,7 @@ class Augmentation:
         """The content is that of the changed audio. The loudness includes the room, and the rest is the clip's own."""
         mel, own = extractor.config.mel, extractor.with_content(audio, melody, torch.zeros(0))
         for version in versions:
-            rng = np.random.default_rng([*seed, Stream.AUGMENT, version])
+            rng = np.random.default_rng([*seed, SeedUse.AUGMENT, version])
             is_spoilt = version > 0 and rng.random() < self.spoilt_share
             room = self.rooms.draw(len(audio), mel.sample_rate, rng) if is_spoilt else None
             heard = disguised(audio, melody, mel, rng) if self.disguise else audio

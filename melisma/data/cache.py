@@ -25,7 +25,7 @@ VERSION = 7  # raise it when the same settings come to give other contents
 
 
 @dataclass(frozen=True)
-class Job:
+class CacheJob:
     entry: Path
     size: float  # in any unit, for the progress bar
     fill: Callable[[Path, Callable[[float], None]], None]  # writes into a folder, reporting its share done
@@ -52,7 +52,7 @@ class Cache:
                 scratch.write_text(file_digest(file))
         return memo.read_text()
 
-    def make(self, title: str, jobs: Sequence[Job], threads: int = 1) -> int:
+    def make(self, title: str, jobs: Sequence[CacheJob], threads: int = 1) -> int:
         """Make the entries that are missing, and return how many this process made.
 
         Processes share the work through a lock on each entry. No collective is involved, so none can time out.
@@ -62,7 +62,7 @@ class Cache:
             return 0
         total, done, stopping = sum(job.size for job in missing) or 1, dict[Path, float](), threading.Event()
 
-        def attempt(job: Job, wait: bool) -> bool:
+        def attempt(job: CacheJob, wait: bool) -> bool:
             def report(share: float) -> None:
                 if stopping.is_set():
                     raise KeyboardInterrupt
@@ -111,7 +111,7 @@ def _lock(entry: Path, wait: bool = True) -> FileLock:
     return FileLock(locks / entry.name, timeout=-1 if wait else 0)
 
 
-def _fill(job: Job, wait: bool, report: Callable[[float], None]) -> bool:
+def _fill(job: CacheJob, wait: bool, report: Callable[[float], None]) -> bool:
     try:
         with _lock(job.entry, wait):
             if needed := not job.entry.is_dir():

@@ -14,7 +14,7 @@ from melisma.audio.reading import open_audio
 from melisma.config import DataConfig, FeatureConfig
 from melisma.data.analysis import Analyser, Summary
 from melisma.data.augmentation import Augmentation
-from melisma.data.cache import Cache, Job
+from melisma.data.cache import Cache, CacheJob
 from melisma.data.clips import Clip, Take, frame_row
 from melisma.data.discovery import Recording, find_recordings
 from melisma.data.singers import Singer
@@ -127,7 +127,9 @@ class Preparer:
             reasons = "".join(f"\n  {take.recording.name}: {take.summary.problem}" for take in takes[:10])
             raise MelismaError(f"None of the {len(takes)} audio files can be used. Add recordings of singing.{reasons}")
         if self.extractor and not self.config.online:
-            jobs = [Job(t.features, sum(t.summary.slices), partial(t.write_features, self.extractor)) for t in usable]
+            jobs = [
+                CacheJob(t.features, sum(t.summary.slices), partial(t.write_features, self.extractor)) for t in usable
+            ]
             made = self.cache.make("Extracting features", jobs)  # one at a time, each on every core
             log.info(f"Extracted the features of {made} of {len(usable)} recordings; the others were in the cache.")
         return takes
@@ -145,7 +147,7 @@ class Preparer:
                 refused[recording] = Summary(problem=error.reason)
                 continue
             entry = self.cache.entry("slices", self.cache.digest(recording.path), self.slicing)
-            jobs[recording] = Job(entry, recording.path.stat().st_size, partial(analyser, recording.path))
+            jobs[recording] = CacheJob(entry, recording.path.stat().st_size, partial(analyser, recording.path))
         self.cache.make("Slicing recordings", list(jobs.values()), threads)
 
         def take(recording: Recording) -> Take:

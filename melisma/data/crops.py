@@ -8,7 +8,7 @@ import numpy as np
 
 from melisma.config import DataConfig
 from melisma.data.clips import Clip
-from melisma.dsp.seeds import Stream
+from melisma.dsp.seeds import SeedUse
 
 REFERENCE_CLIPS = 16  # clips of each singer whose mean content is measured
 
@@ -65,7 +65,7 @@ class CropSampler:
         return sum(max(clip.frames / self.frames, 1) for clips in self.singers for clip in clips)
 
     def __call__(self, step: int, position: int) -> Crop:
-        rng = np.random.default_rng([self.seed, Stream.BATCH, step, position])
+        rng = np.random.default_rng([self.seed, SeedUse.BATCH, step, position])
         singer = int(rng.integers(len(self.singers)))
         ends = self._ends[singer]
         clip = self.singers[singer][int(np.searchsorted(ends, rng.integers(ends[-1]), side="right"))]

@@ -5,7 +5,6 @@ wanted pitch gets a grain: the windowed source around the nearest mark.
 """
 
 import math
-import os
 
 import numpy as np
 import torch
@@ -20,7 +19,6 @@ PRE_EMPHASIS = 0.97  # the energy of the highs shows where in a cycle the glotti
 MARK_DELAY = 0.15  # cycles from that energy's centre to the mark, so that a grain holds more of the ringing after it
 LOCK_SECONDS = 0.025  # the width of the Gaussian over which that place is found
 FAINT_PULSE = 0.05  # of the energy; what has less of a pulse, such as a sine, is not pulled about by it
-VARIANT = os.environ.get("PS", "")
 
 
 def psola(
@@ -29,9 +27,9 @@ def psola(
     """The samples under T frames' windows, at the `target` pitch. Where `share` is 0 they pass untouched."""
     offset = _pulse_offset(audio, source.cycles, mel, time)
     ratio, period = target.speed / source.speed, source.speed.reciprocal()
-    wanted = target.cycles - offset if VARIANT != "a" else target.cycles
     # Each sample lies between the centres of two grains, so many cycles of the target after each.
-    since = wanted % 1 - torch.arange(2, device=audio.device)[:, None]
+    # Those move with the marks, so the source's jitter stays, and at its own pitch it passes as it is.
+    since = (target.cycles - offset) % 1 - torch.arange(2, device=audio.device)[:, None]
     centre = source.cycles - offset - since / ratio
     lead = (centre.round() - centre) * period  # samples from each grain's centre to its mark
     places, last = torch.arange(len(audio), device=audio.device), len(audio) - 2

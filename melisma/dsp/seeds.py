@@ -10,7 +10,7 @@ CACHED_CHUNKS = 128  # every block's harmonic template takes the same noise
 LOOP_FRAMES = 256  # after which the noise of a synthesised voice repeats; about 3 s
 
 
-class Stream(enum.IntEnum):
+class SeedUse(enum.IntEnum):
     """Independent uses of one seed."""
 
     BATCH = 1
@@ -24,16 +24,16 @@ class Stream(enum.IntEnum):
     HARMONY = 9
 
 
-def derive(seed: int, stream: Stream, *position: int) -> int:
+def derive(seed: int, stream: SeedUse, *position: int) -> int:
     return int(np.random.SeedSequence([seed, stream, *position]).generate_state(1, np.uint64)[0] >> np.uint64(1))
 
 
-def noise_at(seed: int, stream: Stream, start: int, count: int) -> np.ndarray:
+def noise_at(seed: int, stream: SeedUse, start: int, count: int) -> np.ndarray:
     """Values `start` to `start + count` of one endless standard normal sequence."""
     chunks = range(start // CHUNK_VALUES, (start + count) // CHUNK_VALUES + 1)
     return np.concatenate([_chunk(seed, stream, chunk) for chunk in chunks])[start % CHUNK_VALUES :][:count]
 
 
 @functools.lru_cache(CACHED_CHUNKS)
-def _chunk(seed: int, stream: Stream, index: int) -> np.ndarray:
+def _chunk(seed: int, stream: SeedUse, index: int) -> np.ndarray:
     return np.random.default_rng([seed, stream, index]).standard_normal(CHUNK_VALUES, np.float32)

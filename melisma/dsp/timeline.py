@@ -135,7 +135,7 @@ class Timeline:
     ) -> Tensor:
         """`function` of the rows of `frames` where `is_needed` [T, 1]. What it makes of the others must not be heard.
 
-        Only a CPU gains by leaving them out, and a graph cannot.
+        Only a CPU gains by leaving them out.
         """
         if not is_needed.is_cpu:
             return function(*frames)
@@ -143,6 +143,10 @@ class Timeline:
         if not len(rows):
             return made
         return made.index_copy_(0, rows, function(*(each.index_select(0, rows) for each in frames)))
+
+    def if_needed(self, is_needed: Tensor, function: Callable[[], Tensor], otherwise: Tensor) -> Tensor:
+        """`function`, which would give `otherwise` if none of `is_needed` holds."""
+        return function() if not is_needed.is_cpu or is_needed.any() else otherwise
 
 
 WHOLE = Timeline()
@@ -192,8 +196,8 @@ class StreamTimeline(Timeline):
         frames, past = hidden.shape[1], weight.shape[1] - 1 - ahead
         if frames > FEW_FRAMES:
             return F.conv1d(self.zero_padded(hidden, past, ahead).mT, weight[:, None], bias, groups=len(weight)).mT
-        products = self.with_past(hidden, past, 1) * _shifted_taps(weight.T, frames, past)  # a stream's batch is one
-        return products.sum(1)[None] + bias
+        taps = _shifted_taps(weight.T, frames, past)[None]
+        return (self.with_past(hidden, past, 1) * taps).sum(2) + bias  # a stream's batch is one
 
     def smoothed(self, values: Tensor, frames: float) -> Tensor:
         """Over the frames that have come."""
@@ -229,7 +233,16 @@ class StreamTimeline(Timeline):
     def where_needed(
         self, is_needed: Tensor, function: Callable[..., Tensor], *frames: Tensor, otherwise: Tensor | None = None
     ) -> Tensor:
-        return function(*frames)
+        return self.if_needed(
+            is_needed, lambda: function(*frames), torch.zeros_like(frames[0]) if otherwise is None else otherwise
+        )
+
+    def if_needed(self, is_needed: Tensor, function: Callable[[], Tensor], otherwise: Tensor) -> Tensor:
+        """The compiled step then skips the function, and sets its state to zeros."""
+        earlier, made, is_any = set(self.after), function(), is_needed.sum() > 0
+        for name in sorted(self.after.keys() - earlier):
+            self.after[name] = torch.where(is_any, self.after[name], torch.zeros_like(self.after[name]))
+        return torch.where(is_any, made, otherwise)
 
 
 def _gaussian(frames: float, device: torch.device) -> Tensor:

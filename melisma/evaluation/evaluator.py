@@ -16,7 +16,7 @@ from melisma.evaluation.excerpts import Excerpt
 from melisma.evaluation.pretrained import centre
 from melisma.evaluation.scorer import Measured, Scorer, score
 from melisma.evaluation.signals import Scores, measured_shift
-from melisma.evaluation.systems import Rendition, Song, System
+from melisma.evaluation.systems import Rendition, SourceSong, System
 from melisma.io.console import advance, log, progress_bar
 
 MAX_REFERENCES = 8  # recordings of a singer that make up their timbre
@@ -59,7 +59,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvaluationPlan:
     """Without a `singer`, a singer's own files go to that singer and all others to every singer."""
 
     singer: str | None = None
@@ -68,7 +68,7 @@ class Plan:
 
 
 class Evaluator:
-    def __init__(self, systems: Mapping[str, System], scorer: Scorer, plan: Plan) -> None:
+    def __init__(self, systems: Mapping[str, System], scorer: Scorer, plan: EvaluationPlan) -> None:
         self.systems, self.scorer, self.plan = systems, scorer, plan
         self._timbres: dict[str, dict[Recording, np.ndarray]] = {}
 
@@ -114,7 +114,7 @@ class Evaluator:
     def _add_rows(self, recording: Recording, result: Evaluation) -> None:
         file = open_audio(recording.path)
         source = self.scorer.analyse(file, self.plan.language)
-        song = Song(recording, np.concatenate(list(scan_audio(file).mono())), file.sample_rate, source.melody)
+        song = SourceSong(recording, np.concatenate(list(scan_audio(file).mono())), file.sample_rate, source.melody)
         lyrics, excerpt = lyrics_beside(recording.path, self.plan.encoding), Excerpt.of(source)
         words = lyrics or (Reference(_text(source), True) if source.transcript else None)
 

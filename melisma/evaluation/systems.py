@@ -21,7 +21,7 @@ from melisma.music.ranges import octave_shift
 
 
 @dataclass(frozen=True)
-class Song:
+class SourceSong:
     """A recording that is to be sung."""
 
     recording: Recording
@@ -42,7 +42,7 @@ class System(Protocol):
     singers: list[str]
     warnings: Sequence[str]  # that its training gave
 
-    def sing(self, song: Song, singer: str) -> Rendition: ...
+    def sing(self, song: SourceSong, singer: str) -> Rendition: ...
 
 
 class VoiceSystem:
@@ -65,7 +65,7 @@ class VoiceSystem:
         self._record_of = functools.cache(lambda path: voice.singer_record(reference=path))
         voice.request(**self.options | self._who(self.settings.singer or self.singers[0]))
 
-    def sing(self, song: Song, singer: str) -> Rendition:
+    def sing(self, song: SourceSong, singer: str) -> Rendition:
         who = self._who(singer, song.recording)
         target = self.voice.request(**who).singer
         name = singer if self.voice.config.model.is_base else target.name
@@ -114,7 +114,7 @@ class OutputFolder:
             example = f"{folder / 'SINGER' / self.names[recordings[0]]}.wav"
             raise MelismaError(f"{folder} is neither a voice nor a folder of outputs, which would hold {example}.")
 
-    def sing(self, song: Song, singer: str) -> Rendition:
+    def sing(self, song: SourceSong, singer: str) -> Rendition:
         if not (path := self.outputs.get((singer, self.names[song.recording]))):
             raise AudioError(song.recording.name, f"{self.folder.name} has no output of it as {singer}")
         return Rendition(open_audio(path), singer, None if self.settings.is_shift_automatic else self.settings.offset)

@@ -13,7 +13,7 @@ from melisma.audio.melody import Melody
 from melisma.config import FeatureConfig
 from melisma.dsp.mel import MelTransform
 from melisma.dsp.pulse import pulse_train
-from melisma.dsp.seeds import Stream, noise_at
+from melisma.dsp.seeds import SeedUse, noise_at
 from melisma.features.content import ContentEncoder
 from melisma.features.pitch import PitchTracker
 from melisma.io.devices import upload
@@ -77,7 +77,7 @@ def harmonic_template(melody: Melody, transform: MelTransform) -> Tensor:
     pulses = (
         pulse_train(melody.pitch, transform.config) * melody.voiced[:, None].expand(-1, transform.config.hop).flatten()
     )
-    noise = upload(torch.from_numpy(noise_at(0, Stream.TEMPLATE, 0, len(pulses))), pulses.device)
+    noise = upload(torch.from_numpy(noise_at(0, SeedUse.TEMPLATE, 0, len(pulses))), pulses.device)
     return template_of(transform.stft(pulses + TEMPLATE_NOISE * noise), transform)
 
 

@@ -126,7 +126,7 @@ class TaughtContent:
         return is_teacher and (config.mel, config.level) == (usual.mel, usual.level)
 
     def __call__(self, audio: Tensor, gain: Tensor, time: Timeline) -> tuple[Tensor, Tensor | None]:
-        """[T * hop] samples, which `gain` [T] levels, to the content [T, C] and a `Room`'s wetness [T]."""
+        """[T * hop] samples, which `gain` [T] levels, to the content [T, C] and a `RoomEstimate`'s wetness [T]."""
         power = self.spectrum.power(audio, time.at("audio")) * gain[:, None].square()
         content, wetness = self.network(self.spectrum(power)[None], time)
         return content[0], wetness[0]

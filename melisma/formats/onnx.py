@@ -13,7 +13,7 @@ import torch
 from jinja2 import Template
 
 from melisma.config import MelConfig
-from melisma.formats.tracing import OPSET
+from melisma.formats.graph import OPSET
 from melisma.formats.voice import VoiceConfig
 from melisma.io.ownership import new_folder
 from melisma.io.tensors import save_tensors

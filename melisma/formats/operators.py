@@ -1,6 +1,6 @@
-"""torch's operations as ONNX nodes, for `Trace`. One that is not here is broken up by torch into ones that are.
+"""torch's operations as ONNX nodes, for the tracer. One that is not here is broken up by torch into ones that are.
 
-Each of `OPERATORS` is given the trace, the tensor that the operation made, and its arguments. It returns the name of
+Each of `OPERATORS` is given the graph, the tensor that the operation made, and its arguments. It returns the name of
 that tensor in the graph, or None if it is a constant after all.
 """
 
@@ -8,22 +8,21 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from melisma.formats.tracing import Trace
+from melisma.formats.graph import Graph
 
 Parts = tuple[Tensor, Tensor]  # real and imaginary
 
 FEW_WINDOWS, LONG_WINDOW = 8, 256  # which are quicker sliced than gathered
 
 ARITHMETIC = {
-    **{name: name.title() for name in "abs add cos div exp floor log mul neg pow relu round sigmoid sin".split()},
-    **{name: name.title() for name in "sqrt sub tanh reciprocal gelu atan".split()},
+    **{name: name.title() for name in "abs cos exp floor log neg pow relu round sigmoid sin".split()},
+    **{name: name.title() for name in "sqrt tanh reciprocal gelu atan".split()},
     "maximum": "Max",
     "minimum": "Min",
     "clamp_min": "Max",
@@ -37,110 +36,150 @@ COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "Greate
 REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax", "amin": "ReduceMin"}
 
 
-def arithmetic(kind: str, trace: "Trace", made: Tensor, *operands: Any) -> str:
-    return trace.node(kind, *(trace.value(each, made.dtype) for each in operands))
+def arithmetic(kind: str, graph: Graph, made: Tensor, *operands: Any) -> str:
+    return graph.node(kind, *(graph.value(each, made.dtype) for each in operands))
 
 
-def remainder(trace: "Trace", made: Tensor, *operands: Any) -> str:
+def affine(kind: str, graph: Graph, made: Tensor, first: Any, second: Any) -> str:
+    """Add, Sub, Mul or Div. Constants in a row are joined, and one that changes nothing is left out."""
+    if kind in {"Add", "Mul"} and not graph.is_traced(first):
+        first, second = second, first
+    if graph.is_traced(second) or not made.is_floating_point():
+        return arithmetic(kind, graph, made, first, second)
+    values, constant = graph.value(first, made.dtype), torch.as_tensor(second, dtype=made.dtype)
+    kind, constant = (
+        ("Add", -constant) if kind == "Sub" else ("Mul", 1 / constant) if kind == "Div" else (kind, constant)
+    )
+    if first.shape == made.shape and (constant == (kind == "Mul")).all():
+        return values
+    if (kind, values) in graph.chains:
+        values, earlier = graph.chains[kind, values]
+        constant = earlier * constant if kind == "Mul" else earlier + constant
+    graph.chains[kind, name := graph.node(kind, values, constant)] = values, constant
+    return name
+
+
+def regrouped(graph: Graph, made: Tensor, values: Tensor, make: Callable[[str], str]) -> str:
+    """For an operation that only changes the shape. A row of them that ends where it began is left out."""
+    name = graph.value(values, made.dtype)
+    origin, shape = graph.origins.get(name, (name, values.shape))
+    if made.shape in {shape, values.shape}:
+        return origin if made.shape == shape else name
+    graph.origins[name := make(origin)] = origin, shape
+    return name
+
+
+def remainder(graph: Graph, made: Tensor, *operands: Any) -> str:
     """ONNX's own takes floats only with C's sign."""
-    values, divisor = (trace.value(each, made.dtype) for each in operands)
+    values, divisor = (graph.value(each, made.dtype) for each in operands)
     if not made.is_floating_point():
-        return trace.node("Mod", values, divisor)
-    return trace.node(
-        "Sub", values, trace.node("Mul", trace.node("Floor", trace.node("Div", values, divisor)), divisor)
+        return graph.node("Mod", values, divisor)
+    return graph.node(
+        "Sub", values, graph.node("Mul", graph.node("Floor", graph.node("Div", values, divisor)), divisor)
     )
 
 
-def comparison(kind: str, trace: "Trace", made: Tensor, *operands: Any) -> str:
-    return trace.node(kind, *(trace.value(each, torch.result_type(*operands)) for each in operands))
+def comparison(kind: str, graph: Graph, made: Tensor, *operands: Any) -> str:
+    return graph.node(kind, *(graph.value(each, torch.result_type(*operands)) for each in operands))
 
 
-def reduction(kind: str, trace: "Trace", made: Tensor, values: Tensor, axes: Any = None, keep: bool = False) -> str:
-    return trace.node(kind, trace.value(values, made.dtype), *[axes] * bool(axes), keepdims=keep)
+def reduction(kind: str, graph: Graph, made: Tensor, values: Tensor, axes: Any = None, keep: bool = False) -> str:
+    return graph.node(kind, graph.value(values, made.dtype), *[axes] * bool(axes), keepdims=keep)
 
 
-def reshaped(trace: "Trace", made: Tensor, values: Tensor, *how: Any, **options: Any) -> str:
-    name = trace.value(values, made.dtype)
-    return name if made.shape == values.shape else trace.node("Reshape", name, trace.value(made.shape, torch.long))
+def reshaped(graph: Graph, made: Tensor, values: Tensor, *how: Any, **options: Any) -> str:
+    return regrouped(
+        graph, made, values, lambda origin: graph.node("Reshape", origin, graph.value(made.shape, torch.long))
+    )
 
 
-def expanded(trace: "Trace", made: Tensor, values: Tensor, *how: Any, **options: Any) -> str:
+def unsqueezed(graph: Graph, made: Tensor, values: Tensor, axis: int) -> str:
+    """No Reshape, which would fix the size of a free axis."""
+    return regrouped(graph, made, values, lambda _: graph.node("Unsqueeze", values, [axis]))
+
+
+def selected(graph: Graph, made: Tensor, values: Tensor, axis: int, index: int) -> str:
+    if values.shape[axis] > 1:
+        return graph.node("Gather", values, index, axis=axis)
+    return regrouped(graph, made, values, lambda _: graph.node("Squeeze", values, [axis]))
+
+
+def expanded(graph: Graph, made: Tensor, values: Tensor, *how: Any, **options: Any) -> str:
     """Only the axes that grow are named, so that the others may have any size."""
     before = [0] * (made.ndim - values.ndim) + list(values.shape)
     grown = [1 if old == new else new for old, new in zip(before, made.shape, strict=True)]
-    return trace.value(values) if made.shape == values.shape else trace.node("Expand", values, grown)
+    return graph.value(values) if made.shape == values.shape else graph.node("Expand", values, grown)
 
 
 def sliced(
-    trace: "Trace", made: Tensor, values: Tensor, axis: int = 0, start: Any = None, stop: Any = None, step: int = 1
+    graph: Graph, made: Tensor, values: Tensor, axis: int = 0, start: Any = None, stop: Any = None, step: int = 1
 ) -> str:
     start, stop, _ = slice(start, stop).indices(values.shape[axis])
     is_whole = made.shape == values.shape
-    return trace.value(values) if is_whole else trace.node("Slice", values, [start], [stop], [axis], [step])
+    return graph.value(values) if is_whole else graph.node("Slice", values, [start], [stop], [axis], [step])
 
 
-def transposed(trace: "Trace", made: Tensor, values: Tensor, first: int, second: int) -> str:
+def transposed(graph: Graph, made: Tensor, values: Tensor, first: int, second: int) -> str:
     order = list(range(values.ndim))
     order[first], order[second] = order[second], order[first]
-    return trace.node("Transpose", values, perm=order)
+    return graph.node("Transpose", values, perm=order)
 
 
-def joined(trace: "Trace", made: Tensor, parts: Sequence[Tensor], axis: int = 0) -> str:
-    first, *others = (trace.value(each, made.dtype) for each in parts)
-    return trace.node("Concat", first, *others, axis=axis) if others else first
+def joined(graph: Graph, made: Tensor, parts: Sequence[Tensor], axis: int = 0) -> str:
+    first, *others = (graph.value(each, made.dtype) for each in parts)
+    return graph.node("Concat", first, *others, axis=axis) if others else first
 
 
-def indexed(trace: "Trace", made: Tensor, values: Tensor, indices: Sequence[Tensor | None]) -> str:
+def indexed(graph: Graph, made: Tensor, values: Tensor, indices: Sequence[Tensor | None]) -> str:
     ((axis, rows),) = ((axis, each) for axis, each in enumerate(indices) if each is not None)
-    return trace.node("Gather", values, rows, axis=axis)
+    return graph.node("Gather", values, rows, axis=axis)
 
 
-def unfolded(trace: "Trace", made: Tensor, values: Tensor, axis: int, size: int, step: int) -> str:
+def unfolded(graph: Graph, made: Tensor, values: Tensor, axis: int, size: int, step: int) -> str:
     places = torch.arange(values.shape[axis]).unfold(0, size, step)
     if (
         len(places) <= FEW_WINDOWS and values.shape[axis] == values.numel() > LONG_WINDOW
     ):  # Gather copies value by value
-        windows = [sliced(trace, made[..., 0, :], values, axis, start, start + size) for start in places[:, 0].tolist()]
-        return trace.node(
-            "Reshape", trace.node("Concat", *windows, axis=axis) if windows[1:] else windows[0], made.shape
-        )
+        parts = [sliced(graph, made[..., 0, :], values, axis, start, start + size) for start in places[:, 0].tolist()]
+        return graph.node("Reshape", graph.node("Concat", *parts, axis=axis) if parts[1:] else parts[0], made.shape)
     if len(places) == 1 and axis % values.ndim == values.ndim - 1:
-        return trace.node("Reshape", sliced(trace, made[..., 0, :], values, axis, 0, size), made.shape)
+        return graph.node("Reshape", sliced(graph, made[..., 0, :], values, axis, 0, size), made.shape)
     order = [each for each in range(made.ndim) if each != axis % values.ndim + 1] + [axis % values.ndim + 1]
-    return trace.node("Transpose", trace.node("Gather", values, places, axis=axis), perm=order)
+    windows = graph.node("Gather", values, places, axis=axis)
+    return windows if order == sorted(order) else graph.node("Transpose", windows, perm=order)
 
 
 def padded(
-    trace: "Trace", made: Tensor, values: Tensor, sizes: list[int], mode: str = "constant", fill: float | None = None
+    graph: Graph, made: Tensor, values: Tensor, sizes: list[int], mode: str = "constant", fill: float | None = None
 ) -> str:
     sides = [*sizes, *[0] * (2 * values.ndim - len(sizes))]  # torch's go from the last axis
     pads = [*reversed(sides[::2]), *reversed(sides[1::2])]  # ONNX Runtime mishandles `axes`
-    filler = [trace.value(fill, made.dtype)] if fill else []
-    return trace.node("Pad", values, pads, *filler, mode=PAD_MODES[mode]) if any(sizes) else trace.value(values)
+    filler = [graph.value(fill, made.dtype)] if fill else []
+    return graph.node("Pad", values, pads, *filler, mode=PAD_MODES[mode]) if any(sizes) else graph.value(values)
 
 
-def summed_along(trace: "Trace", made: Tensor, values: Tensor, axis: int) -> str:
-    name = trace.value(values, made.dtype)
-    return name if values.shape[axis] == 1 else trace.node("CumSum", name, axis)
+def summed_along(graph: Graph, made: Tensor, values: Tensor, axis: int) -> str:
+    name = graph.value(values, made.dtype)
+    return name if values.shape[axis] == 1 else graph.node("CumSum", name, axis)
 
 
-def clamped(trace: "Trace", made: Tensor, values: Tensor, low: Any = None, high: Any = None) -> str:
-    name = trace.value(values, made.dtype)
+def clamped(graph: Graph, made: Tensor, values: Tensor, low: Any = None, high: Any = None) -> str:
+    name = graph.value(values, made.dtype)
     if isinstance(low, Tensor) or isinstance(high, Tensor):
-        name = name if low is None else trace.node("Max", name, low)
-        return name if high is None else trace.node("Min", name, high)
-    return trace.node("Clip", name, *("" if each is None else trace.value(each, made.dtype) for each in (low, high)))
+        name = name if low is None else graph.node("Max", name, low)
+        return name if high is None else graph.node("Min", name, high)
+    return graph.node("Clip", name, *("" if each is None else graph.value(each, made.dtype) for each in (low, high)))
 
 
-def linear(trace: "Trace", made: Tensor, values: Tensor, weight: Tensor, bias: Tensor | None = None) -> str:
-    transposed = trace.node("Transpose", weight) if trace.is_traced(weight) else weight.T
-    product = trace.node("MatMul", values, transposed)
-    trace.layers.add(product)
-    return product if bias is None else trace.node("Add", product, bias)
+def linear(graph: Graph, made: Tensor, values: Tensor, weight: Tensor, bias: Tensor | None = None) -> str:
+    transposed = graph.node("Transpose", weight) if graph.is_traced(weight) else weight.T
+    product = graph.node("MatMul", values, transposed)
+    graph.layers.add(product)
+    return product if bias is None else graph.node("Add", product, bias)
 
 
 def normalised(
-    trace: "Trace",
+    graph: Graph,
     made: Tensor,
     values: Tensor,
     shape: list[int],
@@ -150,11 +189,11 @@ def normalised(
     *_: bool,
 ) -> str:
     scale = [torch.ones(shape) if weight is None else weight, *[bias] * (bias is not None)]
-    return trace.node("LayerNormalization", values, *scale, axis=-len(shape), epsilon=epsilon)
+    return graph.node("LayerNormalization", values, *scale, axis=-len(shape), epsilon=epsilon)
 
 
 def convolved(
-    trace: "Trace",
+    graph: Graph,
     made: Tensor,
     values: Tensor,
     weight: Tensor,
@@ -167,11 +206,11 @@ def convolved(
     reach = dilation[0] * (weight.shape[-1] - 1) * (padding == "same")
     pads = [reach // 2, reach - reach // 2] if isinstance(padding, str) else [*padding, *padding]
     inputs = [values, weight, *[bias] * (bias is not None)]
-    return trace.node("Conv", *inputs, strides=stride, pads=pads, dilations=dilation, group=groups)
+    return graph.node("Conv", *inputs, strides=stride, pads=pads, dilations=dilation, group=groups)
 
 
 def pooled(
-    trace: "Trace",
+    graph: Graph,
     made: Tensor,
     values: Tensor,
     size: Sequence[int],
@@ -181,20 +220,28 @@ def pooled(
     counts_padding: bool = True,
 ) -> str:
     how: dict[str, Any] = {"strides": stride or size, "pads": [*padding, *padding], "ceil_mode": rounds_up}
-    return trace.node("AveragePool", values, kernel_shape=size, count_include_pad=counts_padding, **how)
+    return graph.node("AveragePool", values, kernel_shape=size, count_include_pad=counts_padding, **how)
 
 
-def drawn(trace: "Trace", made: Tensor, shape: Sequence[int], **how: Any) -> str:
+def drawn(graph: Graph, made: Tensor, shape: Sequence[int], **how: Any) -> str:
     """The seed is a float that ONNX Runtime truncates. It is taken from torch's own draw, which a generator decides."""
-    return trace.node("RandomNormal", shape=shape, seed=float(zlib.crc32(made.numpy().tobytes()) >> 8))
+    return graph.node("RandomNormal", shape=shape, seed=float(zlib.crc32(made.numpy().tobytes()) >> 8))
 
 
-def flipped(trace: "Trace", made: Tensor, values: Tensor, axes: list[int]) -> str:
-    return trace.node("Slice", values, [-1] * len(axes), [-(2**62)] * len(axes), axes, [-1] * len(axes))
+def chosen(graph: Graph, made: Tensor, flags: Tensor, *values: Any) -> str:
+    name = graph.node("Where", flags, *(graph.value(each, made.dtype) for each in values))
+    if not flags.ndim and all(getattr(each, "shape", None) == made.shape for each in values):
+        graph.branches.add(name)
+    return name
+
+
+def flipped(graph: Graph, made: Tensor, values: Tensor, axes: list[int]) -> str:
+    return graph.node("Slice", values, [-1] * len(axes), [-(2**62)] * len(axes), axes, [-1] * len(axes))
 
 
 OPERATORS: dict[str, Callable[..., str | None]] = {
     **{name: partial(arithmetic, kind) for name, kind in ARITHMETIC.items()},
+    **{name: partial(affine, name.title()) for name in ("add", "sub", "mul", "div")},
     **{name: partial(comparison, kind) for name, kind in COMPARISONS.items()},
     **{name: partial(reduction, kind) for name, kind in REDUCTIONS.items()},
     **dict.fromkeys("view reshape flatten unflatten view_as squeeze clone contiguous detach detach_".split(), reshaped),
@@ -213,19 +260,17 @@ OPERATORS: dict[str, Callable[..., str | None]] = {
     "layer_norm": normalised,
     "conv1d": convolved,
     "avg_pool1d": pooled,
-    "unsqueeze": lambda trace, made, values, axis: trace.node("Unsqueeze", values, [axis]),
-    "select": lambda trace, made, values, axis, index: trace.node("Gather", values, index, axis=axis),
-    "index_select": lambda trace, made, values, axis, rows: trace.node("Gather", values, rows, axis=axis),
-    "embedding": lambda trace, made, table, rows, *how: trace.node("Gather", table, rows),
-    "gather": lambda trace, made, values, axis, rows: trace.node("GatherElements", values, rows, axis=axis),
+    "unsqueeze": unsqueezed,
+    "select": selected,
+    "index_select": lambda graph, made, values, axis, rows: graph.node("Gather", values, rows, axis=axis),
+    "embedding": lambda graph, made, table, rows, *how: graph.node("Gather", table, rows),
+    "gather": lambda graph, made, values, axis, rows: graph.node("GatherElements", values, rows, axis=axis),
     "flip": flipped,
     "cat": joined,
-    "where": lambda trace, made, flags, *values: trace.node(
-        "Where", flags, *(trace.value(each, made.dtype) for each in values)
-    ),
+    "where": chosen,
     "remainder": remainder,
-    "softmax": lambda trace, made, values, axis: trace.node("Softmax", values, axis=axis),
-    "argmax": lambda trace, made, values, axis: trace.node("ArgMax", values, axis=axis, keepdims=0),
+    "softmax": lambda graph, made, values, axis: graph.node("Softmax", values, axis=axis),
+    "argmax": lambda graph, made, values, axis: graph.node("ArgMax", values, axis=axis, keepdims=0),
     "randn": drawn,
 }
 
@@ -298,9 +343,8 @@ def _dft(
 
 def _rfft(values: Tensor, size: int | None = None) -> Parts:
     size = size or values.shape[-1]
-    rows, shape = values.reshape(-1, values.shape[-1]), (*values.shape[:-1], -1)
-    real, imaginary = _dft([rows], size, -1, lambda each: torch.stack([each.real, each.imag]), size // 2 + 1)
-    return real.view(shape), imaginary.view(shape)
+    real, imaginary = _dft([values], size, -1, lambda each: torch.stack([each.real, each.imag]), size // 2 + 1)
+    return real, imaginary
 
 
 def _irfft(spectrum: Parts, size: int) -> Tensor:
@@ -322,10 +366,11 @@ COMPLEX_FORMS: dict[str, Callable[..., Any]] = {
     "imag": lambda parts: parts[1],
     "add": lambda first, second: (first[0] + second[0], first[1] + second[1]),
     "mul": _product,
-    "alias": lambda parts: parts,
+    **dict.fromkeys(("alias", "detach"), lambda parts: parts),
     "index": lambda parts, rows: tuple(each[tuple(rows)] for each in parts),
     "slice": lambda parts, *how: tuple(torch.ops.aten.slice(each, *how) for each in parts),
-    "select": lambda parts, *how: tuple(each.select(*how) for each in parts),
+    "where": lambda flags, first, second: tuple(torch.where(flags, *each) for each in zip(first, second, strict=True)),
+    "zeros_like": lambda parts, **how: tuple(map(torch.zeros_like, parts)),
     "fft_rfft": _rfft,
     "fft_irfft": _irfft,
 }

@@ -10,7 +10,7 @@ import numpy as np
 from melisma.dsp.scales import to_hz, to_midi
 from melisma.errors import MelismaError
 from melisma.formats.midi import MidiLine, MidiNote, is_midi, line_of, read_line, split_track
-from melisma.formats.pitch_table import Entry, PitchTable, check_hz, read_table
+from melisma.formats.pitch_table import PitchRow, PitchTable, check_hz, read_table
 from melisma.io.text import read_text, write_text
 
 HEADER = "seconds,hertz"
@@ -83,7 +83,7 @@ def _from_table(name: str, table: PitchTable) -> PitchCurve | MidiLine:
     return PitchCurve(name, seconds, pitch if table.is_hz else to_hz(pitch) * (pitch != 0))
 
 
-def _notes(entries: list[Entry], is_hz: bool) -> list[MidiNote]:
+def _notes(entries: list[PitchRow], is_hz: bool) -> list[MidiNote]:
     """A row without an end lasts until one with another note, and the last as long as most."""
     starts = [entry.seconds for entry in entries]
     last = starts[-1] + (float(np.median(np.diff(starts))) if starts[1:] else LONGEST_GAP_SECONDS)

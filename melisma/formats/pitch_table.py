@@ -23,7 +23,7 @@ OTHER_PITCH_UNITS = r"\b(cents?|mel|erb|bark|khz|log|lf0)\b"
 NOTE_NAME, LETTERS = r"([A-G])([#♯b♭]?)(-?\d)", "C D EF G A B"
 
 
-class Entry(NamedTuple):
+class PitchRow(NamedTuple):
     """One row."""
 
     seconds: float
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
 
 class PitchTable(NamedTuple):
-    entries: list[Entry]
+    entries: list[PitchRow]
     is_hz: bool  # or else MIDI numbers
 
 
@@ -79,9 +79,9 @@ def _unnamed_columns(rows: list[Row], used: list[int]) -> dict[str, int]:
     return dict(zip(["time", "pitch", "confidence"], used, strict=False))
 
 
-def _entries(rows: list[Row], columns: dict[str, int], units: dict[str, float], is_hz: bool) -> list[Entry]:
+def _entries(rows: list[Row], columns: dict[str, int], units: dict[str, float], is_hz: bool) -> list[PitchRow]:
     """Trackers mark a frame that has no pitch with 0, with a negative one, or with a low confidence."""
-    entries: list[Entry] = []
+    entries: list[PitchRow] = []
     for number, cells in rows:
         cell = {name: cells[column] if column < len(cells) else "" for name, column in columns.items()}
         times = {name: _seconds(cell[name], unit) for name, unit in units.items()}
@@ -99,7 +99,7 @@ def _entries(rows: list[Row], columns: dict[str, int], units: dict[str, float], 
             check_hz(pitch, f"line {number}")
         elif pitch > HIGHEST_NUMBER:
             raise ValueError(f"line {number} has the note {pitch:g}, and MIDI's end at {HIGHEST_NUMBER}")
-        entries.append(Entry(times["time"], pitch, end))
+        entries.append(PitchRow(times["time"], pitch, end))
     return entries
 
 

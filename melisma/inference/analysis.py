@@ -28,7 +28,7 @@ def no_progress(share: float) -> None:
 
 
 @dataclass(frozen=True)
-class Song:
+class AnalysedSong:
     """What is known of a song as a whole. Its audio stays on the disk, and is read in blocks."""
 
     meta: AudioMeta
@@ -57,7 +57,7 @@ def analyse_song(
     tracker: PitchTracker,
     progress: Progress = no_progress,
     scratch: Path | None = None,
-) -> Song:
+) -> AnalysedSong:
     """The source is decoded once, into a temporary file in `scratch`."""
     found, mel, warnings = scan_and_keep(source, scratch), config.mel, []
     if note := note_on(source):
@@ -78,7 +78,7 @@ def analyse_song(
         limits = f"{config.pitch.low_hz:.0f} to {config.pitch.high_hz:.0f} Hz"
         words = f"{source.name} goes beyond the pitch tracker's range ({limits}) at {spans_text(spans)}. Check there."
         warnings.append(warn("untracked", words))
-    return Song(found, config, melody, profile, tuple(checked.result()), tuple(warnings))
+    return AnalysedSong(found, config, melody, profile, tuple(checked.result()), tuple(warnings))
 
 
 def melody_of(

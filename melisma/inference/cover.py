@@ -18,7 +18,7 @@ from melisma.formats.midi import write_line
 from melisma.formats.pitch_curve import write_curve
 from melisma.inference.analysis import Progress
 from melisma.inference.arrangement import part_names
-from melisma.inference.planning import LEAD, Conversion, Plan, Take
+from melisma.inference.planning import LEAD, Conversion, PartTake, Plan
 from melisma.inference.singing import Performance
 from melisma.io.console import Notice, log, warn
 from melisma.io.ownership import check_replaceable, new_files
@@ -175,7 +175,7 @@ def _write_melody(path: Path, plan: Plan) -> None:
         write_line(path, plan.notes.midi_notes())
 
 
-def _comment(takes: Sequence[Take]) -> str:
+def _comment(takes: Sequence[PartTake]) -> str:
     singers = " and ".join(dict.fromkeys(take.request.singer.name for take in takes))
     return f"A converted voice, made with Melisma: sung as {singers}. Not a real performance."
 

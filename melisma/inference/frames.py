@@ -9,7 +9,7 @@ from melisma.config import FeatureConfig
 from melisma.dsp.filters import ORDER
 from melisma.dsp.levels import RUMBLE_HZ
 from melisma.dsp.mel import MelTransform
-from melisma.dsp.seeds import LOOP_FRAMES, Stream, noise_at
+from melisma.dsp.seeds import LOOP_FRAMES, SeedUse, noise_at
 from melisma.io.devices import upload
 from melisma.models.vocoders.interface import Position
 
@@ -21,7 +21,7 @@ class Frames(NamedTuple):
     spectrum: Tensor  # complex [T, bins] of those windows, without rumble
     bandwidth_hz: Tensor  # [1]
     content: Tensor  # [T, C]
-    wetness: Tensor | None  # [T] a `Room`'s, if the analyser has estimated that
+    wetness: Tensor | None  # [T] a `RoomEstimate`'s, if the analyser has estimated that
     source_pitch: Tensor | None  # [T] Hz, unless it is known to be the pitch to sing
     pitch: Tensor  # [T] Hz, held through unvoiced frames
     phases: Tensor  # [2] the cycles of those two pitches before the first frame
@@ -45,7 +45,7 @@ class NoiseLoop:
     """The noise of a synthesised voice. It repeats, and so is drawn and transformed only once."""
 
     def __init__(self, transform: MelTransform, seed: int) -> None:
-        noise = torch.from_numpy(noise_at(seed, Stream.VOCODER, 0, LOOP_FRAMES * transform.config.hop))
+        noise = torch.from_numpy(noise_at(seed, SeedUse.VOCODER, 0, LOOP_FRAMES * transform.config.hop))
         noise, padding = upload(noise, transform.window.device), transform.padding
         self._hiss = transform.spectrum(torch.cat([noise[-padding:], noise, noise[:padding]]))
         self._draws = noise.view(LOOP_FRAMES, -1)

@@ -1,6 +1,7 @@
 """Giving the output its source's loudness: slowly where it sings, and never more of it in a rest."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -42,7 +43,7 @@ def match_loudness(audio: Tensor, frames: Frames, dry: Tensor, transform: MelTra
         1 - on_note * (relative > SOFTEST_NOTE)
     )
     is_click = _is_click((quiet < 1).float(), ahead.at("click"))[:steps]
-    gating = _gating(wanted, gate_rms, ahead.at("gate"))[:steps]
+    gating = time.if_needed(gate_rms > 0, partial(_gating, wanted, gate_rms, ahead.at("gate")), torch.ones_like(wanted))
     wanted, outline, quiet = wanted[:steps], outline[:steps], quiet[:steps]
 
     resting = quiet.maximum(rest[:steps])
@@ -50,7 +51,8 @@ def match_loudness(audio: Tensor, frames: Frames, dry: Tensor, transform: MelTra
     error = _slow_error(torch.stack([dried.flatten(), audio]), resting, count, mel.frame_rate, time.at("matching"))
     error = error[rows[:steps]]
     held_back = resting.maximum(by_step.at("resting").around(resting, PERIOD_REACH).mean(1))
-    gain = error.minimum(error.clamp(0, math.log(MOST_BOOST)) * (1 - held_back)).exp() * gating  # no rest is turned up
+    gain = error.minimum(error.clamp(0, math.log(MOST_BOOST)) * (1 - held_back)).exp()  # no rest is turned up
+    gain = gain * gating[:steps]
 
     # A long window smears a note into the rest beside it, which this ceiling takes out again.
     peaks = by_step.at("peaks").around(made * gain, PERIOD_REACH // 2).amax(1)

@@ -13,14 +13,14 @@ from torch import Tensor
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta
 from melisma.data.singers import Singer
-from melisma.dsp.seeds import Stream, derive
+from melisma.dsp.seeds import SeedUse, derive
 from melisma.errors import MelismaError
 from melisma.features.check import Problem
 from melisma.features.concert_pitch import concert_pitch
 from melisma.features.pitch import continuous
 from melisma.formats.midi import MidiLine
 from melisma.formats.pitch_curve import PitchCurve
-from melisma.inference.analysis import Song
+from melisma.inference.analysis import AnalysedSong
 from melisma.inference.arrangement import Arrangement, Harmony, part_names
 from melisma.inference.request import Excited, Request
 from melisma.inference.windows import Curves
@@ -73,7 +73,7 @@ class Conversion:
 
 
 @dataclass(frozen=True)
-class Take:
+class PartTake:
     """What one singer sings of one part."""
 
     request: Request
@@ -86,7 +86,7 @@ class Take:
 class Plan:
     """Making one finds all that is wrong with the parts, before any is sung."""
 
-    def __init__(self, song: Song, arrangement: Arrangement, band: AudioMeta | None = None) -> None:
+    def __init__(self, song: AnalysedSong, arrangement: Arrangement, band: AudioMeta | None = None) -> None:
         self.song, self.arrangement, self._band, self._name = song, arrangement, band, song.meta.source.name
         self.frame_rate, request = song.config.mel.frame_rate, arrangement.lead
         self._warnings = list(song.warnings)
@@ -164,11 +164,11 @@ class Plan:
         factors = [np.float32(2 ** (shift / 12)) for shift in self._shifts.values()]
         return Melody(melody.pitch * torch.from_numpy(np.select(list(self._turns.values()), factors)), melody.voiced)
 
-    def _take(self, request: Request, sung: Melody, frames: np.ndarray) -> Take:
+    def _take(self, request: Request, sung: Melody, frames: np.ndarray) -> PartTake:
         source = self.song.melody
         excitation = self._excitation(request, round(12 * math.log2((sung.pitch / source.pitch)[frames].median()), 2))
         gain = gaussian_filter1d(frames.astype(np.float32), HANDOVER_SECONDS * self.frame_rate, mode="nearest")
-        return Take(request, excitation, Curves(source, sung.pitch, torch.from_numpy(self.song.profile.rest)), gain)
+        return PartTake(request, excitation, Curves(source, sung.pitch, torch.from_numpy(self.song.profile.rest)), gain)
 
     def _excitation(self, request: Request, shift: float) -> Excited:
         excitation = request.excitation(shift)
@@ -181,7 +181,7 @@ class Plan:
         self._warn("pulses", f"Synthesising {self._name} from pulses, since {reason}.")
         return "pulses"
 
-    def _harmony(self, harmony: Harmony, number: int) -> list[Take]:
+    def _harmony(self, harmony: Harmony, number: int) -> list[PartTake]:
         if isinstance(harmony.line, MidiLine):
             hz, is_used, _ = self._follow(self.notes, harmony.line, self.notes.reference)
             is_heard = _around(is_used, hz > 0, CONSONANT_SECONDS * self.frame_rate)
@@ -197,7 +197,7 @@ class Plan:
                 leader = None if harmony.request else _within(lead, frames)
                 if warning := part_warning(harmony.name, _within(sung, frames), request.singer, leader):
                     self._warn("range", f"{self._name}: {warning}")
-                seed = derive(self.arrangement.settings.seed, Stream.HARMONY, number)
+                seed = derive(self.arrangement.settings.seed, SeedUse.HARMONY, number)
                 takes.append(_with_settings(self._take(request, sung, frames), seed=seed))
         if not takes:
             raise MelismaError(f"{self._name} has no notes, so there is nothing to sing {harmony.name} to.")
@@ -214,11 +214,11 @@ def _around(is_used: np.ndarray, voiced: np.ndarray, reach: float) -> np.ndarray
     return is_used[nearest] & (distance <= reach) & voiced.any()
 
 
-def _with_settings(take: Take, **changes: Any) -> Take:
+def _with_settings(take: PartTake, **changes: Any) -> PartTake:
     return replace(take, request=replace(take.request, settings=replace(take.request.settings, **changes)))
 
 
-def _double_of(take: Take, variation: Variation) -> Take:
+def _double_of(take: PartTake, variation: Variation) -> PartTake:
     curves, frames = take.curves, np.arange(len(take.gain))
     places = (frames - variation.delay).clip(0, frames[-1])
 
@@ -229,11 +229,11 @@ def _double_of(take: Take, variation: Variation) -> Take:
     source = Melody(late(curves.source.pitch) * speed, late(curves.source.voiced) > 0.5)
     curves = Curves(source, late(curves.pitch, 2 ** (variation.semitones / 12)), late(curves.rest))
     gain = late(torch.from_numpy(take.gain), variation.gain).numpy()
-    double = Take(take.request, take.excitation, curves, gain, variation.delay)
+    double = PartTake(take.request, take.excitation, curves, gain, variation.delay)
     return _with_settings(double, seed=variation.seed, formant=take.request.settings.formant + variation.formant)
 
 
-def _part(name: str, takes: list[Take]) -> Part:
+def _part(name: str, takes: list[PartTake]) -> Part:
     gains = torch.from_numpy(np.array([take.gain for take in takes]))
     pitch = torch.stack([take.curves.pitch for take in takes]).gather(0, gains.argmax(0)[None])[0]
     sung = Melody(pitch, takes[0].curves.source.voiced & (gains.sum(0) > 0.5))

@@ -1,7 +1,7 @@
 """Post-filters of a generated mel: the contrast that regression averaged out of it, its formants, top and loudness."""
 
-import functools
 import math
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +52,8 @@ def postprocess_mel(
         mel = shift_formants(mel, source.pitch, shaping.formant, config)
     if shaping.fills_top:
         is_brighter = frames.bandwidth_hz > BRIGHTER * shaping.bandwidth_hz
-        mel = fill_top(mel, source, shaping.bandwidth_hz, is_brighter, config, time.at("top"))
+        filled = partial(fill_top, mel, source, shaping.bandwidth_hz, is_brighter, config, time.at("top"))
+        mel = time.if_needed(is_brighter, filled, mel)
     return level_frames(mel, source.mel, frames.rest, config, time.at("level"))
 
 
@@ -72,7 +73,7 @@ def sharpen(mel: Tensor, amount: float | Tensor, config: MelConfig) -> Tensor:
     return torch.where(live, sharp + (before / after).log() / 2, mel)
 
 
-@functools.cache
+@cache
 def _gaussians(config: MelConfig, width: float) -> np.ndarray:
     """[M, M]: one around each band."""
     mels = hz_to_mel(exact_edges_hz(config)[1:-1])

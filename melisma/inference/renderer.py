@@ -15,7 +15,7 @@ from melisma.config import FeatureConfig
 from melisma.dsp.mel import MelTransform, live_bands, log_mel
 from melisma.dsp.psola import psola
 from melisma.dsp.pulse import Oscillator, glide, oscillate, pulses_of, window_reach
-from melisma.dsp.seeds import Stream, derive
+from melisma.dsp.seeds import SeedUse, derive
 from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.features.extractor import TEMPLATE_NOISE, loudness, template_of
 from melisma.inference.frames import Frames, rumble_filter
@@ -23,6 +23,7 @@ from melisma.inference.loudness import match_loudness
 from melisma.inference.postprocessing import Shaping, postprocess_mel
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.synthesisers.interface import Excitation, Synthesiser
+from melisma.models.synthesisers.singer import ALL_SUNG
 from melisma.modules.dryer import dry_share
 from melisma.modules.inputs import Features, ModelInputs
 from melisma.modules.singers import SingerRecord
@@ -77,25 +78,27 @@ class Renderer(nn.Module):
 
     def _excite(self, frames: Frames, gain: Tensor, dry: Tensor, time: Timeline) -> tuple[Excitation, Tensor]:
         """Also the spectrum of the pulses in the notes alone."""
-        mel, recording, ratio = self.transform.config, frames.spectrum, torch.ones_like(gain)
+        mel, levelling = self.transform.config, (gain * dry)[:, None]
+        recording = original = frames.spectrum * levelling
         sung = glide(time.at("voicing").extended(frames.voiced.float(), window_reach(mel)), mel)
         if frames.source_pitch is None or not self.synthesiser.takes_recording:
-            pulses = pulses_of(oscillate(frames.pitch, frames.phases[1:], mel, time.at("pitch")))
-            pulses, sung_pulses = self.transform.spectrum(torch.stack([pulses, pulses * sung])).unbind()
+            wanted, ratio = oscillate(frames.pitch, frames.phases[1:], mel, time.at("pitch")), torch.ones_like(gain)
         else:
-            curves = torch.stack([frames.source_pitch, frames.pitch])
+            curves, ratio = torch.stack([frames.source_pitch, frames.pitch]), frames.pitch / frames.source_pitch
             both = oscillate(curves, frames.phases[:, None], mel, time.at("pitches"))
             source, wanted = (Oscillator(both.cycles[row], both.speed[row]) for row in range(2))
-            pulses, shifted = pulses_of(wanted), psola(frames.audio, source, wanted, sung, mel, time.at("psola"))
-            spectra = self.transform.spectrum(torch.stack([pulses, pulses * sung, shifted]))
-            pulses, sung_pulses, recording = spectra.unbind()
-            recording, ratio = recording * self.without_rumble, frames.pitch / frames.source_pitch
+            shifted = psola(frames.audio, source, wanted, sung, mel, time.at("psola"))
+            recording = self.transform.spectrum(shifted) * (levelling * self.without_rumble)
+        train = pulses_of(wanted)
+        pulses = self.transform.spectrum(train)
+        sung_pulses = time.if_needed(sung < ALL_SUNG, lambda: self.transform.spectrum(train * sung), pulses)
         excitation = Excitation(
             melody=Melody(frames.pitch, frames.voiced),
             pulses=pulses,
             hiss=frames.hiss,
             draws=frames.draws,
-            recording=recording * (gain * dry)[:, None],
+            original=original,
+            recording=recording,
             bandwidth_hz=frames.bandwidth_hz,
             ratio=ratio,
             rest=frames.rest,
@@ -111,5 +114,5 @@ def _generate(
 ) -> Tensor:
     inputs = ModelInputs.of_clip(source, live_bands(transform.config, target.shaping.bandwidth_hz), target.singer)
     inputs = replace(inputs, wetness=None if frames.wetness is None else frames.wetness[None], timeline=time)
-    on_the_way = torch.Generator().manual_seed(derive(frames.position.seed, Stream.SAMPLING, frames.position.frame))
+    on_the_way = torch.Generator().manual_seed(derive(frames.position.seed, SeedUse.SAMPLING, frames.position.frame))
     return generator(inputs, frames.noise[None], on_the_way)[0]

@@ -12,18 +12,18 @@ from melisma.dsp.delay import delayed
 from melisma.dsp.dynamics import limited
 from melisma.dsp.filters import running_max
 from melisma.features.extractor import FeatureExtractor
-from melisma.inference.analysis import FIRST_PASS_SHARE, Progress, Song
+from melisma.inference.analysis import FIRST_PASS_SHARE, AnalysedSong, Progress
 from melisma.inference.frames import Frames
-from melisma.inference.planning import Plan, Take
+from melisma.inference.planning import PartTake, Plan
 from melisma.inference.renderer import MODEL_CONTEXT_SECONDS, Renderer, Target
-from melisma.inference.windows import FileAnalyser, Job, Windows
+from melisma.inference.windows import FileAnalyser, WindowJob, Windows
 from melisma.models.svc.generator import MelGenerator
 
 VOCAL_CEILING = 0.99
 RUN_UP_SECONDS = 1.5  # that a singer sings unheard before coming in, and after dropping out
 
 # Sings a stretch of a take as a stream would, from its audio, and tells of the frames that are done.
-Streamer = Callable[[Song, Take, range, Blocks, Callable[[int], None]], Blocks]
+Streamer = Callable[[AnalysedSong, PartTake, range, Blocks, Callable[[int], None]], Blocks]
 
 
 class Performance:
@@ -57,18 +57,18 @@ class Performance:
     def _content(self) -> SpooledSource:
         song, hop, reader = self.song, self.mel.hop, BlockReader(self.song.levelled())
 
-        def job(start: int, stop: int) -> Job:
+        def job(start: int, stop: int) -> WindowJob:
             audio = reader.read(start * hop, stop * hop)
             return lambda: self.extractor.content(audio).cpu().numpy()
 
         context = round(MODEL_CONTEXT_SECONDS * self.mel.frame_rate)
         return SpooledSource(self._windows(job, 0, len(song.melody), context, False), "content", 0, self._scratch)
 
-    def _spans(self, take: Take) -> list[range]:
+    def _spans(self, take: PartTake) -> list[range]:
         is_heard = running_max(take.gain > 0, 2 * round(RUN_UP_SECONDS * self.mel.frame_rate) + 1)
         return [range(*ends) for ends in true_runs(is_heard)]
 
-    def _sing(self, take: Take) -> Blocks:
+    def _sing(self, take: PartTake) -> Blocks:
         def late(blocks: Blocks, rows_per_frame: int) -> Blocks:
             return blocks if take.delay is None else delayed(blocks, take.delay, rows_per_frame)
 
@@ -101,7 +101,7 @@ def render_span(
     def render(frames: Callable[[], Frames]) -> np.ndarray:
         return renderer(frames(), target).view(-1, windows.mel.hop).cpu().numpy()
 
-    def job(start: int, stop: int) -> Job:
+    def job(start: int, stop: int) -> WindowJob:
         return partial(render, analyser.read(start, stop))
 
     return windows(job, span.start, span.stop, renderer.context_frames, True)
@@ -114,7 +114,7 @@ def _gain_at(curve: np.ndarray, start: int, count: int, hop: int) -> np.ndarray 
     return at_samples(curve[frames], hop).ravel()[start - frames[0] * hop :][:count]
 
 
-def with_songs_length(blocks: Iterable[np.ndarray], song: Song, rate: int) -> Blocks:
+def with_songs_length(blocks: Iterable[np.ndarray], song: AnalysedSong, rate: int) -> Blocks:
     """From the mel's rate to `rate`."""
     return BlockReader(resampled(blocks, song.config.mel.sample_rate, rate)).until(song.meta.length_at(rate))
 

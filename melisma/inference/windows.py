@@ -15,8 +15,8 @@ from melisma.config.conversion import Settings
 from melisma.dsp.blocks import BlockReader, Blocks, Span, crossfade, spans_over
 from melisma.dsp.mel import MelTransform
 from melisma.dsp.pulse import phases_of
-from melisma.dsp.seeds import Stream, noise_at
-from melisma.inference.analysis import Song
+from melisma.dsp.seeds import SeedUse, noise_at
+from melisma.inference.analysis import AnalysedSong
 from melisma.inference.frames import Frames, NoiseLoop, rumble_filter
 from melisma.io.devices import upload
 from melisma.io.workers import side_by_side
@@ -25,7 +25,7 @@ from melisma.models.vocoders.interface import Position
 WINDOW_SECONDS = 12.0  # with its context, about as long as the slices that a voice is trained on
 FADE_FRAMES = 8
 
-Job = Callable[[], np.ndarray]  # gives a row for each frame of its window
+WindowJob = Callable[[], np.ndarray]  # gives a row for each frame of its window
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class FileAnalyser:
 
     def __init__(
         self,
-        song: Song,
+        song: AnalysedSong,
         curves: Curves,
         settings: Settings,
         transform: MelTransform,
@@ -72,7 +72,7 @@ class FileAnalyser:
 
         audio = upload(torch.tensor(samples, dtype=torch.float32), device)
         hiss, draws = self._noise(torch.arange(start, stop, device=device))
-        noise = torch.from_numpy(noise_at(self._seed, Stream.SAMPLING, start * bands, (stop - start) * bands))
+        noise = torch.from_numpy(noise_at(self._seed, SeedUse.SAMPLING, start * bands, (stop - start) * bands))
         return Frames(
             audio=audio,
             spectrum=self._transform.spectrum(audio) * self._without_rumble,
@@ -101,7 +101,9 @@ class Windows:
     workers: int
     advance: Callable[[int], None]  # is told of the frames that are done
 
-    def __call__(self, job: Callable[[int, int], Job], start: int, stop: int, context: int, is_audio: bool) -> Blocks:
+    def __call__(
+        self, job: Callable[[int, int], WindowJob], start: int, stop: int, context: int, is_audio: bool
+    ) -> Blocks:
         """`job` is given each window's first frame and its end, in their order, with that `context` on either side."""
         count = -(-(stop - start) // round(WINDOW_SECONDS * self.mel.frame_rate))
         count += count % 2 * (count > 1)  # so that two workers finish together

@@ -54,7 +54,7 @@ class CausalContent(nn.Module):
         self.output = nn.Linear(WIDTH, CONTENT_WIDTH + 1)
 
     def forward(self, spectrum: Tensor, time: Timeline = WHOLE) -> tuple[Tensor, Tensor]:
-        """A `SpeechSpectrum` [B, T, bands] to the content [B, T, C], and a `Room`'s wetness [B, T].
+        """A `SpeechSpectrum` [B, T, bands] to the content [B, T, C], and a `RoomEstimate`'s wetness [B, T].
 
         Both are those of a mel frame whose window ends where the spectrum's does.
         """

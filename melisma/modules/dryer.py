@@ -18,7 +18,7 @@ PRESENCE_FRAMES = 8.0  # the width of a Gaussian
 STEADY_FRAMES = 2.0  # the width of a Gaussian on the dry loudness, whose errors would otherwise roughen the voice
 
 
-class Room(NamedTuple):
+class RoomEstimate(NamedTuple):
     """Each [B, T]."""
 
     wetness: Tensor  # nats by which reverb and noise raise the loudness
@@ -39,10 +39,10 @@ class Dryer(nn.Module):
         self.blocks = BlockList(GatedBlock(config.width, config.kernel) for _ in range(config.blocks))
         self.output = zeroed(nn.Linear(config.width, 2))
 
-    def forward(self, content: Tensor, loudness: Tensor, mask: Tensor, time: Timeline = WHOLE) -> Room:
+    def forward(self, content: Tensor, loudness: Tensor, mask: Tensor, time: Timeline = WHOLE) -> RoomEstimate:
         hidden = self.content(content) + self.loudness((loudness[..., None] - CENTRE_LOUDNESS) / LOUDNESS_SPREAD)
         hidden = self.blocks(hidden, torch.zeros_like(hidden[:, 0]), mask, time=time)
-        return Room(*self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().unbind(-1))
+        return RoomEstimate(*self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().unbind(-1))
 
     def presence(self, inputs: ModelInputs) -> Tensor:
         """[B, T, 1] from 0 to 1: whether the content around each frame was heard in a room."""

@@ -16,14 +16,20 @@ WEIGHT_LEVELS = 127  # either way from zero
 INPUT_LEVELS = 127  # in all; with 8 bits, the sums of two products would overflow on processors without VNNI
 
 
+def round_weights(weight: Tensor, levels: int) -> tuple[Tensor, Tensor]:
+    """[outputs, inputs] to 8-bit integers within `levels` of zero, and each output's scale. A stream's graph too."""
+    scales = weight.abs().amax(1) / levels + 1e-30
+    return (weight / scales[:, None]).round_().to(torch.int8), scales
+
+
 class QuantisedLinear(nn.Module):
     """In 8-bit integers, laid out for oneDNN. Each output has its own scale, and each input is scaled as it comes."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self.scales = weight.abs().amax(1) / WEIGHT_LEVELS + 1e-30
+        rounded, self.scales = round_weights(weight, WEIGHT_LEVELS)
         self.zeros, self.bias = torch.zeros(len(weight), dtype=torch.long), bias
-        self.packed = torch.ops.onednn.qlinear_prepack((weight / self.scales[:, None]).round_().to(torch.int8), None)
+        self.packed = torch.ops.onednn.qlinear_prepack(rounded, None)
 
     def forward(self, hidden: Tensor) -> Tensor:
         low, high = map(float, hidden.aminmax())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from melisma.dsp.seeds import Stream, derive
+from melisma.dsp.seeds import SeedUse, derive
 from melisma.music.notes import spread
 from melisma.music.transcription import Transcription
 
@@ -30,7 +30,7 @@ class Variation:
     @classmethod
     def draw(cls, song: Transcription, seed: int, number: int) -> "Variation":
         """Successive takes, from `number` 0, lean to opposite sides."""
-        rng, rate = np.random.default_rng(seed := derive(seed, Stream.DOUBLE, number)), song.frame_rate
+        rng, rate = np.random.default_rng(seed := derive(seed, SeedUse.DOUBLE, number)), song.frame_rate
 
         def wander(deviation: float, seconds: float) -> np.ndarray:
             width = seconds * rate

@@ -16,14 +16,14 @@ from melisma.io.text import write_json
 from melisma.training.distributed import ProcessGroup
 from melisma.training.optim import Update
 from melisma.training.places import PROGRESS
-from melisma.training.progress import Limits, Progress
+from melisma.training.progress import Progress, RunLimits
 
 
 class Reporter:
     """Every process has one, and writes its own text log. Only the main one writes anything else."""
 
     def __init__(
-        self, folder: Path, group: ProcessGroup, limits: Limits, first_step: int, settings: dict[str, Any]
+        self, folder: Path, group: ProcessGroup, limits: RunLimits, first_step: int, settings: dict[str, Any]
     ) -> None:
         self.group, self.limits, self.metrics = group, limits, folder / "metrics.jsonl"
         self._board = None

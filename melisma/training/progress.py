@@ -42,13 +42,13 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Limits:
+class RunLimits:
     steps: int | None
     seconds: float | None
     epoch_steps: int
 
     @classmethod
-    def of(cls, config: TrainConfig, epoch_steps: int, default_minutes: float) -> "Limits":
+    def of(cls, config: TrainConfig, epoch_steps: int, default_minutes: float) -> "RunLimits":
         steps = min(filter(None, [config.max_steps, (config.max_epochs or 0) * epoch_steps]), default=None)
         minutes = config.max_minutes or (None if steps else default_minutes)
         return cls(steps, minutes and 60 * minutes, epoch_steps)

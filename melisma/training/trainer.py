@@ -10,7 +10,7 @@ import torch
 
 from melisma.config import Config
 from melisma.config.loader import dump_config
-from melisma.dsp.seeds import Stream, derive
+from melisma.dsp.seeds import SeedUse, derive
 from melisma.errors import MelismaError, first_line
 from melisma.io.allocator import keep_freed_memory
 from melisma.io.atomic import recover
@@ -23,7 +23,7 @@ from melisma.training.folder import RunFolder
 from melisma.training.loader import Loaded, StepLoader, micro_batches
 from melisma.training.logging import Reporter, listed
 from melisma.training.optim import OUT_OF_MEMORY, SCALE_BACK_OFF, B, Step, Update, is_out_of_memory
-from melisma.training.progress import Limits, Progress, limits_reached, stop_requests
+from melisma.training.progress import Progress, RunLimits, limits_reached, stop_requests
 from melisma.training.resolution import Resolution
 from melisma.training.task import Task
 from melisma.training.validation import score_sets
@@ -111,7 +111,7 @@ class BaseTrainer(Task[Loaded, B]):
         if self.keeps_start:
             self.weights.keep_start()
         self.check_export()
-        self.limits = Limits.of(train, self._epoch_steps(), self.default_minutes)
+        self.limits = RunLimits.of(train, self._epoch_steps(), self.default_minutes)
         if not limits_reached(train, self._epoch_steps(), self.progress):
             log.info(f"No limit was set, so it is {self.limits}, which suits this run. --minutes sets another.")
         if checkpoint:
@@ -176,7 +176,7 @@ class BaseTrainer(Task[Loaded, B]):
 
     def _load(self, loader: StepLoader[Loaded]) -> list[B]:
         """This process's micro-batches for the next step, or none if memory ran out."""
-        torch.manual_seed(derive(self.config.seed, Stream.DROPOUT, self.progress.step, self.group.rank))
+        torch.manual_seed(derive(self.config.seed, SeedUse.DROPOUT, self.progress.step, self.group.rank))
         try:
             return [self.to_device(loaded) for loaded in loader(self.progress.step)]
         except Exception as error:

@@ -15,7 +15,7 @@ from melisma.dsp.blocks import BlockReader, fade_in, overlapped, regrouped, resa
 from melisma.dsp.filters import high_passed, neighbours, running_max
 from melisma.dsp.mel import LOG_FLOOR, MelTransform, band_edges_hz
 from melisma.dsp.pulse import phases_of, pulse_train
-from melisma.dsp.seeds import Stream, noise_at
+from melisma.dsp.seeds import SeedUse, noise_at
 from melisma.features.extractor import harmonic_template
 from melisma.features.pitch import continuous
 from melisma.formats.vocoder_choice import build_vocoder
@@ -113,7 +113,7 @@ def test_resampling_in_blocks_equals_resampling_at_once():
 @given(st.integers(0, 50_000), st.integers(0, 20_000))
 def test_noise_depends_on_its_place_alone(start, count):
     assert np.array_equal(
-        noise_at(3, Stream.VOCODER, start, count), noise_at(3, Stream.VOCODER, 0, start + count)[start:]
+        noise_at(3, SeedUse.VOCODER, start, count), noise_at(3, SeedUse.VOCODER, 0, start + count)[start:]
     )
 
 

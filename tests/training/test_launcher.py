@@ -14,7 +14,7 @@ from melisma import MelismaError
 from melisma.config.loader import load_config
 from melisma.io.devices import core_count
 from melisma.training import launcher
-from melisma.training.progress import Limits, Progress
+from melisma.training.progress import Progress, RunLimits
 
 THREAD_SETTINGS = ("OMP_", "MKL_", "GOMP_", "KMP_", "SLURM_")
 # Stands in for a machine of eight cores, and prints what a worker would take of it.
@@ -148,7 +148,7 @@ def test_too_few_steps_are_reported_with_the_limit_that_would_do(cli, recordings
     limit = ["train.max_steps=null", "--minutes", "0.001"]
     output = cli("train", recordings, "--out", tmp_path, *tiny, *limit)
     assert re.search(r"Warning: \d+ steps are too few to sing well.* --minutes \d+", output)
-    two_minutes = Limits(None, 120, 1)
+    two_minutes = RunLimits(None, 120, 1)
     assert two_minutes.shortfall(Progress(65, 120), 500).endswith("--minutes 19")
     assert two_minutes.shortfall(Progress(500, 120), 500) is None
 

@@ -14,11 +14,11 @@ from melisma.dsp.timeline import StreamTimeline
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.listener import TaughtContent
 from melisma.formats.tracing import Trace
-from melisma.inference.analysis import Song
+from melisma.inference.analysis import AnalysedSong
 from melisma.inference.live.runner import NEXT, STATE, Runner, open_graph
-from melisma.inference.live.step import Step, StreamAnalyser, Timing, controls_of
+from melisma.inference.live.step import StreamAnalyser, StreamStep, Timing, controls_of
 from melisma.inference.live.verifying import check_graphs
-from melisma.inference.planning import Take
+from melisma.inference.planning import PartTake
 from melisma.inference.renderer import Renderer
 from melisma.inference.request import Request
 from melisma.models.svc.generator import MelGenerator
@@ -31,7 +31,7 @@ KEPT_STEPS = 3
 FREE_AXES = {"memory": (1, 2), "shares": (1,)}  # which count the singers of a blend, and their slots
 
 
-def compile_step(step: Step, controls: Mapping[str, Tensor], exact: bool) -> tuple[bytes, bytes]:
+def compile_step(step: StreamStep, controls: Mapping[str, Tensor], exact: bool) -> tuple[bytes, bytes]:
     """Two ONNX models: one that prepares the `controls`, and the step. Unless `exact`, it rounds its networks."""
     audio, trace = torch.zeros(step.timing.block), Trace()
     examples = {"audio": audio, "shift": torch.zeros(1), "bandwidth": torch.ones(1), **controls}
@@ -40,16 +40,14 @@ def compile_step(step: Step, controls: Mapping[str, Tensor], exact: bool) -> tup
     inputs = {name: trace.input(name, each, FREE_AXES.get(name, ())) for name, each in examples.items()}
     state = StreamTimeline({name: trace.input(STATE + name, each) for name, each in first.after.items()})
     outputs = trace.record(lambda: step(inputs, state) | {NEXT + name: each for name, each in state.after.items()})
-    graphs = trace.graphs(outputs, list(controls), "singer.")
-    check_graphs(step, controls, *graphs)
-    if exact:
-        return graphs
-    trace.quantise()
-    return trace.graphs(outputs, list(controls), "singer.")
+    check_graphs(step, controls, *trace.graphs(outputs, list(controls), "singer."))
+    if not exact:
+        trace.quantise()
+    return trace.graphs(outputs, list(controls), "singer.", is_lazy=True)
 
 
 class CompiledStep:
-    def __init__(self, step: Step, request: Request, exact: bool) -> None:
+    def __init__(self, step: StreamStep, request: Request, exact: bool) -> None:
         preparation, self.graph = compile_step(step, controls_of(request), exact)
         self.timing, self._preparation = step.timing, open_graph(preparation)
 
@@ -73,10 +71,12 @@ class Compiler:
         block_ms = settings.block_ms or max(LIVE_BLOCK_MS, WHISPER_MS_PER_WEIGHT * weights)
         return Timing.of_ms(self.config.mel, block_ms, settings.lookahead_ms or LIVE_LOOKAHEAD_MS)
 
-    def step(self, request: Request, excitation: str) -> Step:
+    def step(self, request: Request, excitation: str) -> StreamStep:
         analyser = StreamAnalyser(self.config, self._whisper, self.timing(request.settings), request.settings.seed)
         generator = MelGenerator(_on_cpu(request.model), request.sampling)
-        return Step(analyser, Renderer(self.config, generator, self.synthesisers[excitation]), request.target.shaping)
+        return StreamStep(
+            analyser, Renderer(self.config, generator, self.synthesisers[excitation]), request.target.shaping
+        )
 
     def compile(self, request: Request, excitation: str) -> CompiledStep:
         settings = request.settings
@@ -93,7 +93,9 @@ class Compiler:
             self._compiled = dict([*self._compiled.items(), (key, compiled)][-KEPT_STEPS:])
         return self._compiled[key]
 
-    def stream_take(self, song: Song, take: Take, span: range, audio: Blocks, advance: Callable[[int], None]) -> Blocks:
+    def stream_take(
+        self, song: AnalysedSong, take: PartTake, span: range, audio: Blocks, advance: Callable[[int], None]
+    ) -> Blocks:
         """What a stream would make of a stretch of an analysed song, in time with it."""
         compiled, reader, mel = self.compile(take.request, take.excitation), BlockReader(audio), self.config.mel
         runner, timing = Runner(compiled.graph), compiled.timing

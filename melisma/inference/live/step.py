@@ -123,7 +123,7 @@ class StreamAnalyser:
 
 
 @dataclass(frozen=True)
-class Step:
+class StreamStep:
     analyser: StreamAnalyser
     renderer: Renderer
     shaping: Shaping  # whose contrast is built in, and whether formants move

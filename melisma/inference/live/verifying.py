@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from melisma.dsp.timeline import StreamTimeline
 from melisma.errors import MelismaError, first_line
 from melisma.inference.live.runner import NEXT, STATE, open_graph
-from melisma.inference.live.step import Step
+from melisma.inference.live.step import StreamStep
 
 COMPARED_BLOCKS, CHANCE_BLOCKS = 4, 1  # in one of them, rounding may have tipped a decision
 WARM_UP_SECONDS = 0.25  # that the graph sings alone first, so that its state is that of a note
@@ -30,7 +30,7 @@ class _WithoutNoise(TorchFunctionMode):
         return made.zero_() if func is torch.randn else made
 
 
-def check_graphs(step: Step, controls: Mapping[str, Tensor], preparation: bytes, graph: bytes) -> None:
+def check_graphs(step: StreamStep, controls: Mapping[str, Tensor], preparation: bytes, graph: bytes) -> None:
     """In each block torch starts from the graph's state, so that no rounding piles up."""
     try:
         prepare, session = open_graph(preparation), open_graph(_without_noise(graph))
@@ -54,7 +54,7 @@ def check_graphs(step: Step, controls: Mapping[str, Tensor], preparation: bytes,
         raise _mismatch(f"its graph does not give what torch does, first in {wrong[0]}")
 
 
-def _note(step: Step) -> np.ndarray:
+def _note(step: StreamStep) -> np.ndarray:
     """[blocks, samples] of a slightly breathy vowel."""
     mel, size = step.timing.mel, step.timing.block
     blocks = math.ceil((WARM_UP_SECONDS * mel.sample_rate + step.timing.late) / size) + COMPARED_BLOCKS
@@ -66,7 +66,7 @@ def _note(step: Step) -> np.ndarray:
 
 
 def _by_torch(
-    step: Step, given: Mapping[str, np.ndarray], controls: Mapping[str, Tensor], before: Mapping[str, np.ndarray]
+    step: StreamStep, given: Mapping[str, np.ndarray], controls: Mapping[str, Tensor], before: Mapping[str, np.ndarray]
 ) -> dict[str, Tensor]:
     state = StreamTimeline({name: torch.tensor(each) for name, each in before.items()})
     with torch.inference_mode(), _WithoutNoise():

@@ -78,7 +78,7 @@ def betas_of(config: ScheduleConfig) -> Tensor:
     return torch.tensor([min(1 - after / before, MAX_BETA) for before, after in signal], device="cpu")
 
 
-class Step(NamedTuple):
+class SchedulerOutput(NamedTuple):
     prev_sample: Tensor
 
 
@@ -91,10 +91,10 @@ class DDIM:
         alpha_bar = torch.cat([torch.ones(1), (1 - betas).cumprod(0)])  # of timestep -1 too
         self.signal, self.noise = alpha_bar.sqrt().tolist(), (1 - alpha_bar).sqrt().tolist()
 
-    def step(self, noise: Tensor, timestep: int, noisy: Tensor) -> Step:
+    def step(self, noise: Tensor, timestep: int, noisy: Tensor) -> SchedulerOutput:
         now, then = timestep + 1, timestep + 1 - self.stride
         clean = (noisy - self.noise[now] * noise) / self.signal[now]
-        return Step(self.signal[then] * clean + self.noise[then] * noise)
+        return SchedulerOutput(self.signal[then] * clean + self.noise[then] * noise)
 
 
 def build_scheduler(schedule: ScheduleConfig, sampling: SamplingConfig) -> Any:

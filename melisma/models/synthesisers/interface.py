@@ -22,18 +22,14 @@ class Excitation(NamedTuple):
     pulses: Tensor  # at that pitch
     hiss: Tensor  # white noise
     draws: Tensor  # [T, hop] standard normal
-    recording: Tensor  # dried, at the voice's level, and at that pitch if the synthesiser `takes_recording`
+    original: Tensor  # the recording, dried and at the voice's level
+    recording: Tensor  # the same at the pitch to sing, if the synthesiser `takes_recording`
     bandwidth_hz: Tensor  # the recording's
     ratio: Tensor  # [T] by which its pitch was moved
     rest: Tensor  # [T] from 0 to 1
     dry: Tensor  # [T] the singer's share of its amplitude, beside the room's
     gain: Tensor  # [T] that brought it to the voice's level, and that the synthesiser takes off again
     position: Position
-
-    @property
-    def hidden_noise(self) -> Tensor:
-        """To raise a pitch the shifter repeats periods, noise and all, so there was about this many times as much."""
-        return self.ratio.clamp(min=1).sqrt()
 
     def beyond_bandwidth(self, hz: Tensor) -> Tensor:
         """From 0 where the recording has sound to 1 where it has none."""

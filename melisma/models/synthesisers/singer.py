@@ -43,14 +43,14 @@ class SingerPulses(PlainPulses):
         self.noise_scale = float(1 / (mean * self.transform.filters.sum(0).median()))
 
     def spectrum(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
-        wanted, power = mel.exp() * (mel > LOG_FLOOR + 1e-3), power_of(excitation.recording)
+        wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)
         pitch, voiced, hiss = excitation.melody.pitch, excitation.melody.voiced, excitation.hiss
         sung = time.at("voicing").smoothed(voiced[:, None].float(), VOICING_SECONDS * self.frame_rate)
-        share = self._breath_share(power, excitation, time)
+        share = self._breath_share(excitation, time)
         is_rough = time.at("roughness").smoothed(share[:, None], BREATH_SECONDS * self.frame_rate) > 0
         drawn = (excitation.pulses, hiss, excitation.draws)
         voice = time.where_needed(sung > 0, self._voice, *drawn, mel, wanted, pitch, voiced)
-        heard = (excitation.recording, power, hiss, torch.where(voiced, pitch, FLATTENED_HZ), excitation.rest, wanted)
+        heard = (excitation.recording, hiss, torch.where(voiced, pitch, FLATTENED_HZ), excitation.rest, wanted)
         flattened = partial(self._texture, excitation.beyond_bandwidth(self.hz))
         texture = time.where_needed((sung < ALL_SUNG) | is_rough, flattened, *heard)
         roughened = partial(self._add_breath, time.at("breath"))
@@ -79,10 +79,10 @@ class SingerPulses(PlainPulses):
         return voice * gain
 
     def _texture(
-        self, empty: Tensor, heard: Tensor, power: Tensor, hiss: Tensor, width: Tensor, rest: Tensor, wanted: Tensor
+        self, empty: Tensor, heard: Tensor, hiss: Tensor, width: Tensor, rest: Tensor, wanted: Tensor
     ) -> Tensor:
         """Complex [T, bins]: the recording under the wanted envelope, and noise where it is faint or `empty`."""
-        present = self.transform.bands_of_power(power)
+        present = self.transform.bands(heard)
         envelope, own = self.envelope.mean_around(torch.stack([wanted, present]), width)
         envelope = envelope * (wanted > 0)
         gain = (envelope / own).clamp(max=MOST_GAIN)
@@ -91,10 +91,10 @@ class SingerPulses(PlainPulses):
         size, some, whole = self.vocoder.to_bins(torch.stack([gain, fill, envelope])).unbind()
         return heard * (size * (1 - empty).sqrt()) + hiss * (some.lerp(whole, empty.sqrt()) * self.noise_scale)
 
-    def _breath_share(self, power: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
+    def _breath_share(self, excitation: Excitation, time: Timeline) -> Tensor:
         """[T]: the power that lies between the recording's harmonics, against theirs, where it is breathy or rough."""
         melody = excitation.melody
-        noise = (1 - self.periodicity(power, melody.pitch)) * excitation.hidden_noise * melody.voiced
+        noise = (1 - self.periodicity(power_of(excitation.original), melody.pitch / excitation.ratio)) * melody.voiced
         noise = time.at("noise").without_peaks(noise, round(ROUGH_SECONDS * self.frame_rate / 2))
         is_wet = (excitation.dry < WET_PAUSE).float()
         pauses = time.at("pauses").moving_mean(is_wet, round(ROOM_SECONDS * self.frame_rate / 2))

@@ -52,7 +52,8 @@ class SourceFilter(PlainPulses):
         """Complex [T, bins], of minimum phase."""
         melody, power = excitation.melody, power_of(excitation.recording)
         present = self.transform.bands_of_power(power)
-        target = self._target(wanted, present, melody, power, excitation.hidden_noise)
+        # To raise a pitch the shifter repeats periods, noise and all, so there was about this many times as much.
+        target = self._target(wanted, present, melody, power, excitation.ratio.clamp(min=1).sqrt())
         gain = self._log_gain(target, present, melody.voiced, excitation.rest[:, None], time.at("gain"))
         # An empty band's gain is huge, and would spill into the last full one.
         last = ((self.edges[1:-1] <= excitation.bandwidth_hz).sum() - 1).clamp(min=0)

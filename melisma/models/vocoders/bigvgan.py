@@ -61,7 +61,7 @@ class Branch(nn.ModuleList):
         return signal
 
 
-class Stage(nn.Module):
+class UpsamplingStage(nn.Module):
     """Upsamples to half the channels, and takes the mean of its branches."""
 
     def __init__(self, channels: int, rate: int, kernel: int, config: BigVGANConfig) -> None:
@@ -88,7 +88,7 @@ class BigVGAN(NeuralVocoder):
         if math.prod(rates) != mel.hop:
             raise MelismaError(f"BigVGAN's upsample_rates do not multiply to its hop of {mel.hop}. Mend its config.")
         sizes = enumerate(zip(rates, config.upsample_kernel_sizes, strict=True))
-        stages, last = [Stage(width >> index, *each, config) for index, each in sizes], width >> len(rates)
+        stages, last = [UpsamplingStage(width >> index, *each, config) for index, each in sizes], width >> len(rates)
         self.input = nn.Conv1d(mel.bands, width, OUTER_KERNEL, padding="same")
         self.stages = nn.Sequential(*stages)
         self.snake = Snake(last, config)

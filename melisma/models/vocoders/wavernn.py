@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from melisma.audio.melody import Melody
 from melisma.config import MelConfig, WaveRNNConfig
 from melisma.dsp.mel import LOG_FLOOR
-from melisma.dsp.seeds import Stream, noise_at
+from melisma.dsp.seeds import SeedUse, noise_at
 from melisma.models.vocoders.distributions import Distribution, LogisticMixture, MuLawClasses, mu_law
 from melisma.models.vocoders.interface import NeuralVocoder, Position
 from melisma.modules.parts import CENTRE_HZ
@@ -40,7 +40,7 @@ class WaveRNN(NeuralVocoder):
     def sources(self, pitch: Tensor, position: Position) -> Tensor:
         """[2, T * hop], evenly between 0 and 1."""
         length = len(pitch) * self.mel.hop
-        normal = noise_at(position.seed, Stream.VOCODER, 2 * position.frame * self.mel.hop, 2 * length)
+        normal = noise_at(position.seed, SeedUse.VOCODER, 2 * position.frame * self.mel.hop, 2 * length)
         return torch.special.ndtr(torch.from_numpy(normal)).view(length, 2).T.to(self.device)
 
     def synthesize(self, mel: Tensor, melody: Melody, sources: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from melisma.audio.melody import Melody
 from melisma.config import MelConfig
 from melisma.dsp.mel import LOG_FLOOR, BandedMatrix, MelTransform
 from melisma.dsp.pulse import pulse_train
-from melisma.dsp.seeds import Stream, noise_at
+from melisma.dsp.seeds import SeedUse, noise_at
 from melisma.io.devices import upload
 from melisma.models.vocoders.interface import Position, Vocoder
 
@@ -66,7 +66,7 @@ class WeightlessVocoder(Vocoder):
     def sources(self, pitch: Tensor, position: Position) -> Tensor:
         """[T] Hz to the pulses and the noise, [2, T * hop]."""
         pulses = pulse_train(pitch.cpu(), self.mel, position.phase)
-        noise = noise_at(position.seed, Stream.VOCODER, position.frame * self.mel.hop, len(pulses))
+        noise = noise_at(position.seed, SeedUse.VOCODER, position.frame * self.mel.hop, len(pulses))
         return upload(torch.stack([pulses, torch.from_numpy(noise)]), self.device)
 
     def spectra(self, mel: Tensor, melody: Melody, sources: Tensor) -> Spectra:

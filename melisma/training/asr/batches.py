@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from melisma.config import SpecAugmentConfig
-from melisma.dsp.seeds import Stream
+from melisma.dsp.seeds import SeedUse
 from melisma.io.devices import map_tensors, upload
 from melisma.modules.whisper import HOP, SAMPLE_RATE, LogMel
 from melisma.training.asr.utterances import Utterance
@@ -52,7 +52,7 @@ class BucketSampler:
         return self.utterances[self._batches(epoch)[batch, position]]
 
     def _shuffled(self, epoch: int) -> np.ndarray:
-        rng, count = np.random.default_rng([self.seed, Stream.BATCH, epoch]), len(self.utterances)
+        rng, count = np.random.default_rng([self.seed, SeedUse.BATCH, epoch]), len(self.utterances)
         drawn = np.resize(rng.permutation(count), count + -count % self.batch_size)  # a few twice, to fill the last
         jittered = self._seconds[drawn] * rng.uniform(1 - LENGTH_JITTER, 1 + LENGTH_JITTER, len(drawn))
         return rng.permutation(drawn[np.argsort(jittered)].reshape(-1, self.batch_size))

@@ -14,7 +14,7 @@ from melisma.asr.ngrams import NGrams, count_ngrams
 from melisma.config import Config, OptimizerConfig
 from melisma.data.cache import Cache
 from melisma.data.corpus import HELD_OUT, Listing, Preparer
-from melisma.dsp.seeds import Stream, derive
+from melisma.dsp.seeds import SeedUse, derive
 from melisma.errors import MelismaError
 from melisma.formats.recognizer import save_recognizer
 from melisma.io.console import log
@@ -154,7 +154,7 @@ class RecognizerTrainer(BaseTrainer[SpeechBatch, SpeechBatch]):
         return len(self.corpus.train)
 
     def load_batch(self, step: int, positions: range) -> SpeechBatch:
-        seeds = [derive(self.config.seed, Stream.AUGMENT, step, position) for position in positions]
+        seeds = [derive(self.config.seed, SeedUse.AUGMENT, step, position) for position in positions]
         return self.loader([self.sampler(step, position) for position in positions], seeds)
 
     def validation_sizes(self) -> dict[str, int]:

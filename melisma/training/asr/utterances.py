@@ -10,7 +10,7 @@ import numpy as np
 import soxr
 
 from melisma.asr.lyrics import Reference, lyrics_beside, normalised
-from melisma.data.cache import Cache, Job
+from melisma.data.cache import Cache, CacheJob
 from melisma.data.clips import Clip, Take
 from melisma.data.report import FileNote, file_notes
 from melisma.io.text import read_json, write_json
@@ -82,7 +82,9 @@ class Labeller:
             return []
         entries = [self.cache.entry("transcripts", take.folder.name, model.name, model.language) for take in takes]
         pairs = list(zip(takes, entries, strict=True))
-        self.cache.make("Transcribing", [Job(e, sum(t.summary.slices), partial(_write, model, t)) for t, e in pairs])
+        self.cache.make(
+            "Transcribing", [CacheJob(e, sum(t.summary.slices), partial(_write, model, t)) for t, e in pairs]
+        )
         return [
             Utterance(f"{take.recording.name} #{clip.index + 1}", (clip,), Reference(text, model_labelled=True))
             for take, entry in pairs

@@ -14,7 +14,7 @@ from melisma.io.console import log
 from melisma.io.devices import upload
 from melisma.models.objectives import Objective
 from melisma.models.svc.model import SVCModel
-from melisma.modules.dryer import MOST_WETNESS, Room
+from melisma.modules.dryer import MOST_WETNESS, RoomEstimate
 from melisma.modules.inputs import Features
 from melisma.modules.losses import Loss, Losses
 from melisma.modules.singers import SingerTable
@@ -76,7 +76,7 @@ class DiffusionObjective(nn.Module):
         return lots(upload(torch.tensor(batch.seeds), content.device), content[0].numel()).view_as(content)
 
 
-def _room_losses(room: Room, heard: Features, dry: Batch) -> Losses:
+def _room_losses(room: RoomEstimate, heard: Features, dry: Batch) -> Losses:
     wetness, mask = (heard.loudness - dry.features.loudness).clamp(max=MOST_WETNESS), dry.mask[..., 0]
     voicing = F.binary_cross_entropy_with_logits(room.voicing, heard.voiced.float(), reduction="none")
     return {

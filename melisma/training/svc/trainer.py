@@ -17,7 +17,7 @@ from melisma.data.clips import Clip
 from melisma.data.crops import Crop, clips_from_all_over
 from melisma.data.report import file_notes, spoilt_files
 from melisma.data.statistics import average_singer, mel_statistics
-from melisma.dsp.seeds import Stream, derive
+from melisma.dsp.seeds import SeedUse, derive
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.formats.card import credit_base, restate_terms, start_card
@@ -238,7 +238,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
 
     def _whole(self, clip: Clip, index: int) -> Crop:
         """A whole validation clip, with the noise that it gets every time."""
-        return Crop(clip, 0, clip.frames, derive(self.config.seed, Stream.VALIDATION, index))
+        return Crop(clip, 0, clip.frames, derive(self.config.seed, SeedUse.VALIDATION, index))
 
     def monitor(self) -> dict[str, float]:
         return self._drift(self.averaged_model) if self._drift else {}

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from melisma.data.cache import Cache, Job
+from melisma.data.cache import Cache, CacheJob
 from melisma.data.clips import Clip, Take
 from melisma.dsp.mel import live_bands
 from melisma.errors import MelismaError
@@ -37,7 +37,7 @@ class GeneratedMels:
         jobs = []
         for key, take in {(clip.take.folder, clip.singer): clip.take for clip in clips}.items():
             self._folders[key] = self.cache.entry("features", key[0].name, key[1], self.fingerprint, self.voice.config)
-            jobs.append(Job(self._folders[key], sum(take.summary.slices), partial(self._write, take)))
+            jobs.append(CacheJob(self._folders[key], sum(take.summary.slices), partial(self._write, take)))
         self.cache.make("Generating the voice's mels", jobs)
 
     def read(self, clip: Clip, start: int = 0, stop: int | None = None) -> np.ndarray:

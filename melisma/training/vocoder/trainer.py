@@ -11,7 +11,7 @@ from melisma.config import Config
 from melisma.config.layers import select
 from melisma.data.clips import Clip
 from melisma.data.crops import Crop
-from melisma.dsp.seeds import Stream, derive
+from melisma.dsp.seeds import SeedUse, derive
 from melisma.errors import MelismaError
 from melisma.evaluation.signals import melody_scores
 from melisma.features.pitch import PitchTracker
@@ -101,7 +101,7 @@ class VocoderTrainer(CorpusTrainer[VocoderBatch, B]):
         """A validation clip or its middle, the same every time."""
         frames = min(clip.frames, most_frames or clip.frames)
         start = (clip.frames - frames) // 2
-        crop = Crop(clip, start, start + frames, derive(self.config.seed, Stream.VALIDATION, index))
+        crop = Crop(clip, start, start + frames, derive(self.config.seed, SeedUse.VALIDATION, index))
         return self.loader([crop], frames, self.generated_share)
 
     def preview(self, step: int) -> dict[str, float]:
