@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import soxr
 import torch
-import transformers
 
 from melisma.asr import ctc
 from melisma.errors import MelismaError
@@ -99,6 +98,8 @@ class WhisperRecognizer(Recognizer):
 
 class CTCRecognizer(Recognizer):
     def __init__(self, folder: Path, device: torch.device, beams: int) -> None:
+        import transformers
+
         self.extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         self.model, self.beams = load_pretrained("AutoModelForCTC", folder).to(device), beams

@@ -87,8 +87,8 @@ def _other_throat(envelope: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         ripple = gaussian_filter1d(rng.standard_normal(len(HZ)), RIPPLE_HZ / HZ[1])
         return drawn(COLOUR) + RIPPLE_NATS * personal * ripple / ripple.std()
 
-    warped = envelope[:, np.rint(np.arange(len(HZ)) * np.exp(drawn(WARP))).astype(int).clip(max=len(HZ) - 1)]
-    fine = warped - gaussian_filter1d(warped, BROAD_HZ / HZ[1])
+    warped = envelope.take(np.rint(np.arange(len(HZ)) * np.exp(drawn(WARP))).astype(int), 1, mode="clip")
+    fine = warped - warped @ gaussian_filter1d(np.eye(len(HZ), dtype=np.float32), BROAD_HZ / HZ[1])
     starts = np.searchsorted(HZ, SOUND_EDGES_HZ)
     levels = np.add.reduceat(envelope, starts, 1) / np.diff(starts, append=len(HZ))
     levels -= levels.mean(1, keepdims=True)

@@ -29,16 +29,20 @@ def psola(
     ratio, period = target.speed / source.speed, source.speed.reciprocal()
     # Each sample lies between the centres of two grains, so many cycles of the target after each.
     # Those move with the marks, so the source's jitter stays, and at its own pitch it passes as it is.
-    since = (target.cycles - offset) % 1 - torch.arange(2, device=audio.device)[:, None]
+    cycles = target.cycles - offset
+    since = cycles - cycles.floor() - torch.arange(2, device=audio.device)[:, None]
     centre = source.cycles - offset - since / ratio
-    lead = (centre.round() - centre) * period  # samples from each grain's centre to its mark
+    lead = centre.round().sub_(centre).mul_(period)  # samples from each grain's centre to its mark
     places, last = torch.arange(len(audio), device=audio.device), len(audio) - 2
-    lead = lead + period * ((lead < -places).float() - (lead > last - places).float())  # the next period stands in
+    is_early, is_late = lead < -places.float(), lead > last - places.float()
+    lead = (lead + period).where(
+        is_early, (lead - period).where(is_late, lead)
+    )  # past an end, the next period stands in
     whole = lead.floor()
-    rows = (places + whole.long()).clamp(0, last)
+    rows = whole.long().add_(places).clamp_(0, last)
     before, after = (each.expand(2, -1).gather(1, rows) for each in (audio[:-1], audio[1:]))
-    windows = 0.5 + 0.5 * (math.pi * (since / ratio.clamp(max=1)).clamp(-1, 1)).cos()
-    return audio.lerp((before.lerp(after, lead - whole) * windows).sum(0), share)
+    windows = (since / ratio.clamp(max=1)).clamp_(-1, 1).mul_(math.pi).cos_().add_(1)
+    return audio.lerp(before.lerp_(after, lead.sub_(whole)).mul_(windows).sum(0) / 2, share)
 
 
 def _pulse_offset(audio: Tensor, cycles: Tensor, mel: MelConfig, time: Timeline) -> Tensor:

@@ -3,7 +3,6 @@
 import math
 
 import librosa
-import mir_eval
 import numpy as np
 from scipy.fft import dct
 
@@ -11,6 +10,7 @@ from melisma.audio.melody import Melody
 
 Scores = dict[str, float | None]
 
+IN_TUNE_CENTS = 50
 CEPSTRAL_ORDER = 24
 ACTIVE_RANGE_DB = 40.0
 LOUDNESS_RANGE_DB = 60.0
@@ -20,22 +20,18 @@ STFT_FLOOR = 1e-4
 
 
 def melody_scores(wanted: Melody, sung: Melody) -> Scores:
-    """Accuracy is the share of the wanted voiced frames that are voiced and within 50 cents."""
+    """Accuracy is the share of the wanted voiced frames that are voiced and in tune."""
     frames = min(len(wanted), len(sung))
-    (want_on, want_cents), (sung_on, sung_cents) = (
-        (
-            m.voiced[:frames].cpu().numpy(),
-            mir_eval.melody.hz2cents((m.pitch * m.voiced)[:frames].cpu().double().numpy()),
-        )
-        for m in (wanted, sung)
+    want_on, sung_on = (each.voiced[:frames].cpu().numpy() for each in (wanted, sung))
+    both = want_on & sung_on
+    want_cents, sung_cents = (
+        1200 * np.log2(each.pitch[:frames].cpu().double().numpy()[both]) for each in (wanted, sung)
     )
-    both, accuracy = want_on & sung_on, None
-    if want_on.any():
-        accuracy = mir_eval.melody.raw_pitch_accuracy(want_on, want_cents, sung_on, sung_cents) if both.any() else 0.0
+    errors = np.abs(want_cents - sung_cents)
     return {
-        "pitch_accuracy": None if accuracy is None else float(accuracy),
-        "pitch_rmse_cents": float(np.sqrt(np.mean((want_cents - sung_cents)[both] ** 2))) if both.any() else None,
-        "pitch_correlation": correlation(want_cents[both], sung_cents[both]),
+        "pitch_accuracy": float((errors < IN_TUNE_CENTS).sum() / want_on.sum()) if want_on.any() else None,
+        "pitch_rmse_cents": float(np.sqrt(np.mean(errors**2))) if both.any() else None,
+        "pitch_correlation": correlation(want_cents, sung_cents),
         "voicing_error": float(np.mean(want_on != sung_on)) if frames else None,
     }
 

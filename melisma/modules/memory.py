@@ -95,14 +95,11 @@ class MemoryRead(nn.Module):
         slots, shares = Slots(*singer.memory.split(self.widths, -1)), singer.shares[..., None, None]
         query = F.normalize(key + self.query(torch.cat([hidden, shape], -1)), dim=-1)[:, None]
         sharpness = focus * self.log_sharpness.exp()
-        logits = (sharpness * query) @ F.normalize(slots.keys[..., self.columns], dim=-1).mT
-        weights = (logits + slots.log_weight.mT).softmax(-1)
+        logits = ((sharpness * query) @ F.normalize(slots.keys[..., self.columns], dim=-1).mT).float()
+        logits += -1e3 * (slots.log_weight.mT < EMPTY / 2)
         # The best cosine among the slots that are in use, which is low for a sound that was never sung.
-        nearest = (
-            ((logits - 1e3 * (slots.log_weight.mT < EMPTY / 2)).amax(-1, keepdim=True) / sharpness)
-            .detach()
-            .clamp(min=-1)
-        )
+        nearest = (logits.amax(-1, keepdim=True) / sharpness).detach().clamp(min=-1)
+        weights = logits.add_(slots.log_weight.mT).softmax(-1)
         read = torch.cat([weights @ singer.memory[..., 1 : sum(self.widths[:3])], 4 * nearest - 2], -1)
         remembered, described = (read * shares).sum(1).tensor_split([self.widths[1]], -1)
         change = (remembered.float() - shape * singer.remembered) * inputs.bands

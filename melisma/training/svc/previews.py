@@ -17,7 +17,6 @@ from melisma.errors import MelismaError
 from melisma.evaluation.pretrained import NotMeasured, if_available
 from melisma.evaluation.signals import melody_scores
 from melisma.features.extractor import FeatureExtractor
-from melisma.formats.recognizer import load_recognizer
 from melisma.models.svc.model import SVCModel
 from melisma.models.vocoders import Vocoder
 from melisma.training.samples import Cell, SampleManager, in_turn
@@ -50,8 +49,12 @@ class Previewer:
 
     @cached_property
     def recognizer(self) -> Recognizer | NotMeasured:
-        name = self.config.preview.recognizer
-        return if_available(lambda name: load_recognizer(name, self.extractor.device), name, "words")
+        def load(name: str) -> Recognizer:
+            from melisma.formats.recognizer import load_recognizer  # which imports transformers
+
+            return load_recognizer(name, self.extractor.device)
+
+        return if_available(load, self.config.preview.recognizer, "words")
 
     def __call__(self, model: SVCModel, sets: dict[str, list[Clip]], step: int) -> dict[str, float]:
         scores: dict[str, float] = {}
