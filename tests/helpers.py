@@ -230,9 +230,9 @@ def finish(process, succeeds=True, timeout=240):
     return output
 
 
-def is_same_sound(audio, other):
+def is_same_sound(audio, other, window=256):
     """In the magnitudes of their spectrograms, since each release's pulses start at phases of their own."""
-    first, second = (np.abs(librosa.stft(np.float32(each), n_fft=256)) for each in (audio, other))
+    first, second = (np.abs(librosa.stft(np.float32(each), n_fft=window)) for each in (audio, other))
     return db(first - second) < db(second) - 20
 
 

@@ -72,7 +72,7 @@ class PitchConfig:
 @dataclass(frozen=True)
 class FeatureConfig:
     mel: MelConfig = MelConfig()
-    content: tuple[ContentConfig, ...] = (ContentConfig(layer=2),)  # later layers lose words; see docs/figures.md
+    content: tuple[ContentConfig, ...] = (ContentConfig(layer=2),)  # later layers lose the articulation
     pitch: PitchConfig = PitchConfig()
     level: float | None = within(0.1, 1e-3, 1)  # the active RMS that audio is brought to; null leaves it alone
 

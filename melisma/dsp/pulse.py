@@ -44,7 +44,7 @@ def rise_over(samples: int, device: torch.device) -> Tensor:
 
 def oscillate(hz: Tensor, phase: Tensor, mel: MelConfig, time: Timeline = WHOLE) -> Oscillator:
     """`hz` is [..., T], and `phase` [..., 1] the `phases_of` its first frame."""
-    reach, rise = window_reach(mel), rise_over(mel.hop, hz.device)
+    reach, rise = window_reach(mel), torch.arange(1, mel.hop + 1, device=hz.device) / mel.hop  # to each sample's end
     speeds = time.extended(hz, reach).clamp(min=1) / mel.frame_rate  # cycles in a hop
     before, after = speeds[..., :-1], speeds[..., 1:]
     gains = (before + after) / 2 % 1  # without whole cycles, which would cost the sum its precision

@@ -16,7 +16,7 @@ STARTING_TRUST = 0.5  # over all the reads
 
 
 class RecallHead(nn.Module):
-    """It learns how far to trust each read, in each frame and band, so a sound that was never sung keeps its word."""
+    """It learns how far to trust each read, in each frame and band, and ignores one for a sound that was never sung."""
 
     def __init__(
         self, config: MemoryConfig, mel: MelConfig, content_width: int, singers: int, width: int, kernel: int
@@ -46,7 +46,7 @@ class RecallHead(nn.Module):
         features, singer, melody = inputs.features, inputs.singer, (inputs.features.pitch, inputs.features.voiced)
         key = self.key(features.content - singer.mean_content[:, None], curves_of(*melody, features.loudness))
         base = singer.mean_spectrum[:, None] + features.loudness[..., None]
-        first = self.envelope(unaided.prior.detach().where(inputs.bands, base), *melody)
+        first = self.envelope(unaided.prior.detach().where(inputs.bands & inputs.mask, base), *melody)
         shape, style, changes = (first - base) * inputs.bands, self.singer.read(singer), []
         for index, (read, blocks) in enumerate(zip(self.reads, self.stacks, strict=True)):
             change, added = read(key, F.layer_norm(hidden, hidden.shape[-1:]), shape, inputs, focus)
@@ -55,7 +55,7 @@ class RecallHead(nn.Module):
         hidden = F.layer_norm(hidden, hidden.shape[-1:])
         offset, gate, *trusts = self.output(hidden).float().chunk(2 + len(changes), dim=-1)
         trusted = sum((STARTING_TRUST / len(changes) + t) * c for t, c in zip(trusts, changes, strict=True))
-        harmonics = (STARTING_GATE + gate) * features.template
+        harmonics = (STARTING_GATE + gate) * features.template * inputs.mask
         harmonics = harmonics - self.envelope(harmonics, *melody)
         envelope = first + offset + trusted
         shape = (envelope - base).detach() * inputs.bands

@@ -9,7 +9,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from melisma import Voice
@@ -53,7 +52,6 @@ def make():
     assert main(["export-voice", "run", "-o", "voice.zip"]) == 0
     save_preset("preset.json", PRESET)
     Job.create(Path("job"), [], {"data": {"singer": "Ada"}, "train": {"max_minutes": None}})
-    np.save("sung.npy", sung("run", singer="alto")[::8].astype(np.float16))
     Path("heard.json").write_text(json.dumps(heard()))
     shutil.rmtree(SECOND, ignore_errors=True)
     for run in map(Path, ("own-base", "run", "tuned", "job")):

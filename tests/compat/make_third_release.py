@@ -15,7 +15,7 @@ import numpy as np
 import soundfile
 import torch
 from helpers import random_batch
-from make_second_release import BASE, FIRST, QUICK, sung
+from make_second_release import BASE, FIRST, QUICK, SECOND, sung
 from safetensors.torch import save_file
 
 from melisma.app import Limits, options
@@ -74,6 +74,7 @@ def make():
     assert main(["train", "recordings", "--out", "own-base", "--from", "scratch", *BASE, *MEMORY, *QUICK]) == 0
     assert main(["train", "recordings", "--out", "runs/ada", "--from", "own-base", *QUICK]) == 0
     np.save("sung.npy", sung("runs/ada", singer="alto")[::8].astype(np.float16))
+    np.save("second.npy", sung(SECOND / "run", singer="alto").astype(np.float16))
     save_prior()
     make_studio()
     assert main(["convert", "runs/ada", "song.flac", "-o", "output.flac", "--singer", "alto"]) == 0

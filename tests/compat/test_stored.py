@@ -83,9 +83,10 @@ def test_a_voice_is_fine_tuned(cli, recordings, tmp_path):
 
 def test_a_voice_of_the_second_release_and_its_zip_sing_what_they_did(cli, second):
     cli("import-voice", "voice.zip", "-o", "imported")
-    before = np.load("sung.npy")
+    before = np.load(RELEASED / "c82451b/second.npy")
     for voice in ("run", "imported"):
-        assert is_same_sound(sung(voice, singer="alto")[::8], before)
+        assert is_same_sound(sung(voice, singer="alto"), before, 2048)
+    assert not is_same_sound(sung("run", singer="alto", formant=2), before, 2048)
     assert card_terms(second / "imported")["consent"] == "given"
 
 

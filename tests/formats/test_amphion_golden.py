@@ -125,4 +125,4 @@ def test_the_short_config_translates_to_the_experiments_model(bundle):
         bundle.config.features.pitch,
     )
     assert (config.run.dir, config.train.batch_size, config.train.max_epochs) == ("ckpts/svc/tiny", 2, 1)
-    assert config.sampling == SamplingConfig("pndm", 50, 1.0)
+    assert config.sampling == SamplingConfig("pndm", 50, 1.0, contrast=0)

@@ -34,10 +34,10 @@ def model():
     return model
 
 
-def sung(model, singer, batch=None, steps=2):
-    batch = batch or random_batch([30])
+def sung(model, singer, batch=None, steps=2, guidance=0.5):
+    batch, sampling = batch or random_batch([30]), SamplingConfig(steps=steps, guidance=guidance)
     inputs = replace(batch.inputs(model), singer=singer)
-    return MelGenerator(model, SamplingConfig(steps=steps, centring=0))(inputs, torch.zeros_like(batch.features.mel))
+    return MelGenerator(model, sampling)(inputs, torch.zeros_like(batch.features.mel))
 
 
 @pytest.mark.parametrize("hz", [110, 233, 640])
@@ -115,7 +115,7 @@ def test_a_singer_without_a_memory_gets_the_prior_that_reads_none(model):
     model.memories.is_filled[0] = 0
     batch, singer = random_batch([30]), model.singer(torch.eye(2)[:1]).pruned()
     unaided = model.encoder(replace(batch.inputs(model), singer=singer)).recalled.unaided
-    torch.testing.assert_close(sung(model, singer), unaided.clamp(min=-11.5129), atol=1e-3, rtol=0)
+    torch.testing.assert_close(sung(model, singer, guidance=0), unaided.clamp(min=-11.5129), atol=1e-3, rtol=0)
 
 
 def test_padding_changes_nothing(model):

@@ -45,15 +45,10 @@ def test_zero_steps_give_the_prior():
     assert torch.equal(batch.generate(model, SamplingConfig(steps=0).plain()), model.encoder(batch.inputs(model)).prior)
 
 
-def test_guidance_goes_on_from_the_average_singer_through_the_chosen_one():
+def test_without_a_memory_guidance_goes_on_from_the_average_singer_through_the_chosen_one():
     model, batch = make_model(), random_batch([20])
-    own, average = (
-        model.encoder(replace(batch, singer=torch.tensor([shares])).inputs(model)).prior
-        for shares in ([1.0, 0], [0.5, 0.5])
-    )
-    assert torch.allclose(
-        batch.generate(model, SamplingConfig(steps=0, guidance=1, centring=0)), 2 * own - average, atol=1e-5
-    )
+    beyond = model.encoder(replace(batch, singer=torch.tensor([[1.5, -0.5]])).inputs(model)).prior
+    assert torch.allclose(batch.generate(model, SamplingConfig(steps=0, guidance=1)), beyond, atol=1e-5)
 
 
 @pytest.mark.parametrize(("objective", "sampler"), [("ddpm", "ddpm"), ("flow", "ddim")])

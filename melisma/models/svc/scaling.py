@@ -84,8 +84,9 @@ class EnvelopeScaling(Scaling):
 
     def _residual(self, mel: Tensor, condition: Condition) -> Tensor:
         assert condition.recalled is not None
-        features = condition.inputs.features
-        return self.envelope(mel, features.pitch, features.voiced) - condition.recalled.envelope
+        inputs, features = condition.inputs, condition.inputs.features
+        heard = mel.where(inputs.bands & inputs.mask, LOG_FLOOR)
+        return self.envelope(heard, features.pitch, features.voiced) - condition.recalled.envelope
 
 
 class MinMaxScaling(Scaling):

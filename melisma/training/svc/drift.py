@@ -14,7 +14,7 @@ from melisma.training.svc.batches import Batch, sung_as
 
 CLIPS = 3  # for each singer
 MAX_SINGERS = 16  # the shared weights move for all alike, so a sample of a large voice tells as much
-HARMFUL_NATS = 0.3  # see docs/figures.md
+HARMFUL_NATS = 0.3  # singers who drifted by 0.16 kept their likeness, and by 0.37 were often not recognised
 
 
 class DriftMonitor:

@@ -18,6 +18,7 @@ from melisma.formats.voice import (
     VoiceConfig,
     is_voice,
     load_bundle,
+    read_voice_config,
 )
 from melisma.training.places import SCRATCH, is_there
 from melisma.training.resolution import Resolution
@@ -43,8 +44,12 @@ def find_start(resolution: Resolution) -> Start:
     """Also settles `train.init_from`, and what follows from it."""
     start = _named_start(resolution)
     config = resolution.config
-    has_dryer = bool(start.bundle and start.bundle.model.dryer)
-    if not (has_dryer or config.model.is_base or hears_as_the_base(config.features)):
+    if config.model.is_base or (start.bundle and start.bundle.model.dryer):
+        return start
+    if hears_as_the_base(config.features):
+        content = asdict(read_voice_config(BASE_FOLDER).features)["content"]
+        resolution.choose("The base's dryer needs its features", {"features": {"content": content}})
+    else:
         resolution.choose("The base's dryer needs its features", {"model": {"dryer": {"width": 0}}})
     return start
 

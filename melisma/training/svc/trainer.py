@@ -64,7 +64,8 @@ from melisma.training.validation import ClipScores
 if TYPE_CHECKING:
     from melisma.training.svc.previews import Previewer
 
-ENOUGH_STEPS, ENOUGH_TUNING_STEPS = 500, 200  # see docs/figures.md; the built-in singers are as quick as fine-tuning
+# From scratch, the likeness levels off at 500 steps. The others are estimates.
+ENOUGH_STEPS, ENOUGH_TUNING_STEPS = 500, 200  # the built-in singers are as quick as fine-tuning
 ENOUGH_BASE_STEPS, BUILT_IN_TUNING_MINUTES = 50, 0.5
 WORTH_TRANSCRIBING = Progress(step=500, seconds=120)  # a shorter run's last preview would outlast a tenth of it
 JUDGED_CLIPS = 40  # of a singer's, to tell singing from speech

@@ -267,6 +267,7 @@ def test_fine_tuning_adds_singers_and_the_old_keep_their_rows(cli, alone, tmp_pa
         assert torch.equal(new[name][0], old[name][0])
         assert not torch.equal(new[name][1], old[name][1])
     assert torch.equal(new["encoder.head.mean"][:2], old["encoder.head.mean"])
+    assert torch.equal(new["memories.slots"][0], old.pop("memories.slots")[0])  # the other has new recordings
     for name, value in old.items():
         assert torch.allclose(new[name][: len(value)] if value.ndim else new[name], value, atol=1e-3)
 
