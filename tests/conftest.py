@@ -117,7 +117,7 @@ def spelt(tmp_path_factory):
 def tiny(whisper):
     """Settings under which a run takes a second or two."""
     quick = ["data.crop_frames=160", "train.batch_size=5", "train.max_steps=2", "preview.clips=0", "sampling.steps=2"]
-    return [f"features.content.0.model={whisper}", *TINY_MODEL, *quick]
+    return [f"features.content.0.model={whisper}", "data.content_versions=1", *TINY_MODEL, *quick]
 
 
 @pytest.fixture(scope="session")

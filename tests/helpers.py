@@ -34,7 +34,11 @@ COMMIT = "a" * 40
 BIN = Path(sys.executable).parent
 LETTERS = "aжç歌"
 SENTENCES = ["Aжç歌", "歌çжa!", "жa歌çж", "çaж歌aç", "a歌жç", "ç歌aжa", "жç歌aж歌", "歌aç歌жç"]
-TINY_MODEL = ["model.prior.width=16", "model.prior.blocks=1", "model.gated.width=16", "model.gated.blocks=2"]
+TINY_MODEL = [
+    "model.prior={width: 16, blocks: 1}",
+    "model.gated={width: 16, blocks: 2}",
+    "model.memory={slots: 32, blocks: 1, key_width: 8, description_width: 4}",
+]
 AMPHION_MODEL = [
     "model.encoder=tables",
     "model.denoiser=dilated",

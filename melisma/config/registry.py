@@ -30,10 +30,14 @@ class Registry(Generic[Entry]):
         self.check(name)
         return self._entries[name]
 
-    def check(self, name: str) -> None:
+    def __contains__(self, name: str) -> bool:
+        """Plug-ins are loaded only for a name that is none of Melisma's own."""
         if name not in self._entries:
             self._import_own()
-        if name not in self._entries and name not in self.names():
+        return name in self._entries or name in self.names()
+
+    def check(self, name: str) -> None:
+        if name not in self:
             raise MelismaError(f"{self.setting} must be one of {', '.join(self.names())}, not {name!r}.")
 
     def _import_own(self) -> None:

@@ -108,7 +108,7 @@ def load_encoder(config: ContentConfig, folder: Path) -> SpeechEncoder:
             and "implementation" not in key
             and "dtype" not in key
         }
-        if (family := settings.get("model_type")) not in ENCODERS.names():
+        if (family := settings.get("model_type", "nameless")) not in ENCODERS:
             raise MelismaError(f"{config.model} is a {family} model. Name one of {', '.join(ENCODERS.names())}.")
         if config.posteriors and not RecognizerMeta.found_in(settings):
             raise MelismaError(

@@ -27,7 +27,8 @@ def test_a_new_run_gives_a_memory_to_the_singers_that_it_has_recordings_of(cli, 
 
 def test_an_old_voice_is_todays_model_with_an_empty_memory(second):
     old, new = (load_bundle(each).model for each in ("run", RELEASED / "c82451b/runs/ada"))
-    assert [name for name in new.state_dict() if not name.startswith("dryer.")] == list(old.state_dict())
+    assert {name for name in new.state_dict() if not name.startswith("dryer.")} <= old.state_dict().keys()
+    assert not old.memories.is_filled.any()
     assert not Voice.load("own-base").singer_record(reference="recordings/alto/phrase-01.flac").remembered
 
 

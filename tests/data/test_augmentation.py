@@ -65,7 +65,7 @@ def test_a_folder_without_rooms_is_refused(tmp_path):
 
 def test_only_the_inputs_of_a_later_version_are_spoilt(extractor):
     melody, augmentation = extractor.pitch(SONG), Augmentation(versions=4, spoilt_share=1)
-    first, *later = (augmentation.features(extractor, SONG, melody, (1, 2), version) for version in range(4))
+    first, *later = augmentation.versions_of(extractor, SONG, melody, (1, 2), range(4))
     torch.testing.assert_close(first.tensors(), extractor(SONG, melody).tensors())
     for version in later:
         assert torch.equal(version.mel, first.mel)

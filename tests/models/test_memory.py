@@ -17,7 +17,7 @@ from melisma.models.svc.generator import MelGenerator
 from melisma.modules.memory import EMPTY, SLOT_PERIOD, MemoryRead, padded, sampled, without_order
 from melisma.modules.reference import ReferenceFrames
 
-WITH_MEMORY = [*TINY_MODEL, "model.memory.slots=16", "model.memory.key_width=8"]
+WITH_MEMORY = [*TINY_MODEL, "model.memory.slots=16"]
 MEL = MelConfig()
 
 

@@ -9,6 +9,8 @@ from melisma.config import SamplingConfig
 from melisma.modules.parts import ContentPart
 from melisma.training.svc.diffusion import DiffusionObjective
 
+WITHOUT_DRYER = [*TINY_MODEL, "model.dryer.width=0"]  # with one, training takes the loudness from the mel
+
 
 def test_an_untrained_wrapper_is_its_skip():
     model, batch = make_model(randomised=False), random_batch([9])
@@ -30,7 +32,7 @@ def test_padding_changes_no_real_frame_and_no_loss(settings):
 
 
 def test_bands_beyond_the_bandwidth_change_no_loss_and_come_out_empty():
-    model, batch = make_model(), random_batch([20])
+    model, batch = make_model(WITHOUT_DRYER), random_batch([20])
     batch.bands[..., 100:] = False
     before = DiffusionObjective(model)(batch)
     batch.features.mel[..., 100:] = 50
@@ -54,11 +56,10 @@ def test_without_a_memory_guidance_goes_on_from_the_average_singer_through_the_c
 @pytest.mark.parametrize(("objective", "sampler"), [("ddpm", "ddpm"), ("flow", "ddim")])
 def test_the_denoiser_learns_what_the_prior_cannot(objective, sampler):
     """Each clip is all 1 or all -1, by chance. The prior can only fall between the two, but sampling must choose."""
-    model = make_model(
-        [*TINY_MODEL, "model.gated.width=64", f"model.objective={objective}"], randomised=False
-    ).requires_grad_()
-    objective, optimizer = DiffusionObjective(model), torch.optim.Adam(model.parameters())
-    batch = random_batch([6] * 32)
+    model = make_model([*WITHOUT_DRYER, "model.gated.width=64", f"model.objective={objective}"], randomised=False)
+    model.memories.is_filled.fill_(1)
+    objective, optimizer = DiffusionObjective(model.requires_grad_()), torch.optim.Adam(model.parameters())
+    batch = random_batch([3] * 32)
     for step in range(300):
         optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 300)
         batch.features.mel[:] = torch.randn(32, 1, 1).sign()

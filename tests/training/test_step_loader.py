@@ -14,12 +14,16 @@ pytestmark = needs_linux
 WORKERS = ("train.max_steps=6", "train.loader_workers=2")
 
 
+def loader_workers():
+    return [child for child in multiprocessing.active_children() if child.daemon]
+
+
 def test_workers_give_the_same_weights_across_a_restart(tmp_path):
     ToyTrainer(toy_config(tmp_path / "alone", "train.max_steps=6")).run()
     for steps in (3, 6):
         ToyTrainer(toy_config(tmp_path / "ahead", *WORKERS, f"train.max_steps={steps}")).run()
     assert_identical(last_state(tmp_path / "alone"), last_state(tmp_path / "ahead"))
-    assert multiprocessing.active_children() == []
+    assert loader_workers() == []
 
 
 def test_a_mistake_in_a_worker_keeps_its_message_and_frees_the_run(tmp_path):
@@ -38,7 +42,7 @@ def test_a_signal_that_reaches_the_workers_too_still_leaves_a_checkpoint(tmp_pat
     class Signalled(ToyTrainer):
         def step(self, step):
             if self.progress.step == 2:
-                workers = multiprocessing.active_children()
+                workers = loader_workers()
                 assert len(workers) == 2
                 for pid in (*(worker.pid for worker in workers), os.getpid()):
                     os.kill(pid, number)

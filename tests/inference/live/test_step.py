@@ -58,7 +58,8 @@ def tracked(audio, mel=FeatureConfig.mel):
     [{}, {"excitation": "source", "block_ms": 35, "lookahead_ms": 70, "centring": 0.5, "formant": 2, "steps": 2}],
 )
 def test_the_compiled_step_gives_what_torch_does(options, base):
-    song = phrase(2, 0.7)
+    """The song ends in a breathy note and a hiss, so that each of the graph's branches is both taken and skipped."""
+    song = np.concatenate([phrase(2, 0.7), vowel(220, 0.4) + noise(0.4, 0.03), noise(0.1, 0.02)])
     request = base.request(reference=(phrase(1, 4, "alto"), RATE), **{"steps": 0} | options)
     compiled, step = (make(request, request.excitation(0)) for make in (base.compiler.compile, base.compiler.step))
     runner, before, made, wanted = Runner(compiled.graph), {}, [], []
