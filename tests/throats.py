@@ -12,8 +12,8 @@ def at_level(audio, rms=0.1):
     return (rms * audio / audio.std()).astype(np.float32)
 
 
-def throat(excitation):
-    for hz, width in FORMANTS_HZ:
+def throat(excitation, formants=FORMANTS_HZ):
+    for hz, width in formants:
         radius = np.exp(-np.pi * width / RATE)
         excitation = scipy.signal.lfilter([1], [1, -2 * radius * np.cos(2 * np.pi * hz / RATE), radius**2], excitation)
     return at_level(scipy.signal.sosfilt(scipy.signal.butter(2, 80, "high", fs=RATE, output="sos"), excitation))

@@ -41,7 +41,20 @@ NOTE_SECONDS, NOTE_SEMITONES = (0.2, 0.9), 5
 VIBRATO_HZ, VIBRATO_SEMITONES = (4.5, 6.5), 0.5
 THROAT_SEMITONES = 2.0  # by which the formants move, either way, which makes it another voice
 SINGER_COPIES = {"lower": -1.5, "higher": 1.5}  # semitones by which a real singer is played slower or faster
-SYNTHETIC_VOICES, SYNTHETIC_PHRASES = 12, 3
+SYNTHETIC_VOICES, SYNTHETIC_PHRASES = 48, 3
+PLAIN_VOICES = 12  # of those, which sing only the five vowels
+OTHER_VOWELS_HZ = np.array(
+    [
+        [290, 1720, 2250, 3300, 4400],  # ü
+        [400, 1500, 2250, 3300, 4400],  # ö
+        [290, 2300, 3050, 3600, 4400],  # a close i
+        [390, 2100, 2700, 3500, 4400],  # a close e
+        [680, 1650, 2500, 3400, 4400],  # æ
+        [500, 1350, 2500, 3400, 4400],  # ə
+        [340, 1300, 2400, 3300, 4400],  # an unrounded u
+        [250, 250, 250, 250, 250],  # a hum
+    ]
+)
 LEVEL = 0.03  # leaves room for any peak
 
 
@@ -110,8 +123,11 @@ def write_synthetic(out: Path, number: int) -> None:
     """The built-in singers, and others like them. They hold long notes, and reach above any speaker."""
     rng, singer = np.random.default_rng(number), list(synthetic.SINGERS.values())[number % 2]
     if number >= len(synthetic.SINGERS):
-        throat, lowest = singer.formant_scale * rng.uniform(0.9, 1.1), singer.lowest_note + int(rng.integers(-5, 14))
+        throat, highest = singer.formant_scale * rng.uniform(0.9, 1.1), 14 if number < PLAIN_VOICES else 4
+        lowest = singer.lowest_note + int(rng.integers(-5, highest))
         singer = replace(singer, lowest_note=lowest, formant_scale=throat, tilt=rng.uniform(0.2, 1.5))
+    if number >= PLAIN_VOICES:
+        singer = replace(singer, vowels=np.concatenate([singer.vowels, OTHER_VOWELS_HZ]), breath=singer.breath / 4)
     for index in range(SYNTHETIC_PHRASES):
         if not (path := out / f"train/synthetic-{number}/{index}.flac").exists():
             write_audio(path, [synthetic.sing(singer, int(rng.integers(10_000, 2**31)))], synthetic.SAMPLE_RATE)

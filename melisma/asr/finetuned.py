@@ -9,7 +9,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from melisma.asr import ctc
 from melisma.asr.ngrams import NGrams
-from melisma.asr.recognizers import Transcript, WhisperRecognizer
+from melisma.asr.recognizers import Transcript, WhisperRecognizer, ctc_nats
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource
 from melisma.models.recognizer.head import BLANK
@@ -35,6 +35,11 @@ class FineTunedRecognizer(WhisperRecognizer):
         if self.meta.ctc_weight < 1:
             return super().transcribe(piece, language or self.meta.language)
         return Transcript(self._searched(self.posteriors(piece), self.beams, self.beams > 1), self.meta.language)
+
+    def token_nats(self, piece: np.ndarray, text: str, language: str | None) -> Tensor:
+        if self.meta.ctc_weight < 1:
+            return super().token_nats(piece, text, language)
+        return ctc_nats(self.posteriors(piece), self.meta.symbols(text), BLANK)
 
     def decodings(self, piece: np.ndarray, width: int) -> dict[str, str]:
         """The text by each decoding that was trained."""

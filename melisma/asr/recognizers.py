@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import soxr
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from melisma.asr import ctc
 from melisma.errors import MelismaError
@@ -26,6 +28,7 @@ TOKENS_PER_SECOND = 10  # bounds the time lost when Whisper loops on a held note
 class Transcript:
     text: str
     language: str | None = None
+    segments: tuple[tuple[int, str], ...] = ()  # of a whole recording: each one's samples at 16 kHz, and its text
 
 
 class Recognizer(ABC):
@@ -35,13 +38,26 @@ class Recognizer(ABC):
 
     def __call__(self, audio: np.ndarray, sample_rate: int, language: str | None = None) -> Transcript:
         """Pass a source's language with its conversion, so that both are transcribed in the same one."""
-        texts = []
+        segments = []
         for piece in self.pieces(audio, sample_rate):
             with torch.no_grad():
                 transcript = self.transcribe(piece, language)
-            texts.append(transcript.text)
+            segments.append((len(piece), " ".join(transcript.text.split())))
             language = transcript.language
-        return Transcript(" ".join(" ".join(texts).split()), language)
+        return Transcript(" ".join(text for _, text in segments if text), language, tuple(segments))
+
+    @torch.no_grad()
+    def surprise(self, audio: np.ndarray, sample_rate: int, words: Transcript) -> float | None:
+        """How unlikely it finds the `words` of a recording with the same timing, in nats a token. None without any.
+
+        Unlike an error rate it changes little with a near miss, so it serves on singing, where those abound.
+        """
+        speech, start, nats = np.concatenate(list(self.pieces(audio, sample_rate))), 0, list[Tensor]()
+        for samples, text in words.segments:
+            if text:
+                nats.append(self.token_nats(speech[start : start + samples], text, words.language))
+            start += samples
+        return float(torch.cat(nats).mean()) if sum(map(len, nats)) else None
 
     def pieces(self, audio: np.ndarray, sample_rate: int) -> Iterator[np.ndarray]:
         """The segments for `transcribe`."""
@@ -54,6 +70,10 @@ class Recognizer(ABC):
     @abstractmethod
     def transcribe(self, piece: np.ndarray, language: str | None) -> Transcript:
         """One segment, of up to 28 s at 16 kHz."""
+
+    @abstractmethod
+    def token_nats(self, piece: np.ndarray, text: str, language: str | None) -> Tensor:
+        """[tokens]: the negative log-likelihood of each, if the segment has this `text`."""
 
 
 class WhisperRecognizer(Recognizer):
@@ -77,6 +97,12 @@ class WhisperRecognizer(Recognizer):
         limit = 10 + TOKENS_PER_SECOND * samples // SAMPLE_RATE
         tokens = self.model.generate(**inputs, num_beams=self.beams, max_new_tokens=limit)
         return Transcript(self.processor.decode(tokens[0], skip_special_tokens=True), language)
+
+    def token_nats(self, piece: np.ndarray, text: str, language: str | None) -> Tensor:
+        prompt, words = self.prompt(language), self.processor.tokenizer.encode(f" {text}", add_special_tokens=False)
+        tokens = torch.tensor([*prompt, *words], device=self.model.device)[: self.model.config.max_target_positions]
+        logits = self.model(encoder_outputs=self.encode(piece), decoder_input_ids=tokens[None, :-1]).logits[0]
+        return F.cross_entropy(logits, tokens[1:], reduction="none")[len(prompt) - 1 :]
 
     def language_of(self, audio: np.ndarray, sample_rate: int) -> str:
         return self._detect(self.encode(next(self.pieces(audio, sample_rate))))
@@ -105,10 +131,24 @@ class CTCRecognizer(Recognizer):
         self.model, self.beams = load_pretrained("AutoModelForCTC", folder).to(device), beams
 
     def transcribe(self, piece: np.ndarray, language: str | None) -> Transcript:
-        inputs = self.extractor(piece, sampling_rate=SAMPLE_RATE, return_tensors="pt").to(self.model.device)
-        scores, blank = self.model(**inputs).logits[0].log_softmax(-1).cpu().numpy(), self.tokenizer.pad_token_id
+        scores, blank = self._log_probs(piece), self.tokenizer.pad_token_id
         symbols = ctc.beam_search(scores, blank, self.beams) if self.beams > 1 else ctc.greedy_search(scores, blank)
         return Transcript(self.tokenizer.decode(symbols, group_tokens=False))
+
+    def token_nats(self, piece: np.ndarray, text: str, language: str | None) -> Tensor:
+        symbols = self.tokenizer.encode(text, add_special_tokens=False)
+        return ctc_nats(self._log_probs(piece), symbols, self.tokenizer.pad_token_id)
+
+    def _log_probs(self, piece: np.ndarray) -> np.ndarray:
+        inputs = self.extractor(piece, sampling_rate=SAMPLE_RATE, return_tensors="pt").to(self.model.device)
+        return self.model(**inputs).logits[0].log_softmax(-1).cpu().numpy()
+
+
+def ctc_nats(log_probs: np.ndarray, symbols: list[int], blank: int) -> Tensor:
+    """[symbols]: CTC scores a text only as a whole, so each gets an equal share."""
+    lengths = (len(log_probs),), (len(symbols),)
+    mean = F.ctc_loss(torch.from_numpy(log_probs), torch.tensor(symbols).long(), *lengths, blank, zero_infinity=True)  # type: ignore[arg-type]
+    return mean.expand(len(symbols))
 
 
 def _peak_gain(speech: np.ndarray) -> float:

@@ -21,6 +21,7 @@ from melisma.config.svc import (
 )
 from melisma.config.training import (
     CardConfig,
+    ContentLossConfig,
     DataConfig,
     Device,
     OptimizerConfig,

@@ -147,5 +147,5 @@ class SamplingConfig:
     contrast: float = within(0.3, 0, 2)  # deepens the envelope's changes over time, after sampling
 
     def plain(self) -> "SamplingConfig":
-        """For rebuilding a singer's own recording, which needs no pushing towards them."""
-        return replace(self, guidance=0, centring=0)
+        """For rebuilding a singer's own recording, which needs no pushing towards them, and no detail made up."""
+        return replace(self, guidance=0, centring=0, temperature=0)

@@ -45,6 +45,14 @@ class OptimizerConfig:
 
 
 @dataclass(frozen=True)
+class ContentLossConfig:
+    """Each crop is also sung as another singer, in which this Whisper must hear the same words."""
+
+    weight: float = within(0.0, 0, 100)  # zero leaves it out
+    model: str = "openai/whisper-base"
+
+
+@dataclass(frozen=True)
 class TrainConfig:
     """A step is an optimiser step. The limits are totals over all restarts, and the first one reached ends the run."""
 
@@ -77,6 +85,7 @@ class TrainConfig:
     base_lr_ratio: float | None = within(None, 0, 10)  # if null, by the amount of audio for a base, and otherwise 1
     # The share of each batch that is also sung as a fine-tuned voice's singers with no recordings, to hold them steady.
     rehearsal: float = within(0.33, 0, 1)
+    content_loss: ContentLossConfig = ContentLossConfig()
 
 
 @dataclass(frozen=True)

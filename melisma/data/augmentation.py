@@ -1,6 +1,7 @@
 """The versions of a clip that a model is trained on. Each has other inputs, and the clip's own mel as its target."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from melisma.data.disguise import disguised
 from melisma.data.rooms import Rooms
 from melisma.dsp.seeds import SeedUse
 from melisma.features.extractor import FeatureExtractor, loudness
-from melisma.io.devices import upload
+from melisma.io.devices import has_bfloat16, upload
 from melisma.modules.inputs import Features
 
 
@@ -44,16 +45,18 @@ class Augmentation:
     ) -> Iterator[Features]:
         """The content is that of the changed audio. The loudness includes the room, and the rest is the clip's own."""
         mel, own = extractor.config.mel, extractor.with_content(audio, melody, torch.zeros(0))
+        device = extractor.device
+        is_rounded = self.disguise and has_bfloat16(device)  # which is nothing beside a disguise
         for version in versions:
             rng = np.random.default_rng([*seed, SeedUse.AUGMENT, version])
             is_spoilt = version > 0 and rng.random() < self.spoilt_share
             room = self.rooms.draw(len(audio), mel.sample_rate, rng) if is_spoilt else None
             heard = disguised(audio, melody, mel, rng) if self.disguise else audio
-            features = replace(
-                own, content=extractor.content(room.spoil(heard) if room else heard, self.speed(seed, version))
-            )
+            with torch.autocast(device.type, torch.bfloat16) if is_rounded else nullcontext():
+                content = extractor.content(room.spoil(heard) if room else heard, self.speed(seed, version))
+            features = replace(own, content=content)
             if room:
-                spoilt = upload(torch.from_numpy(room.spoil(audio)), extractor.device)
+                spoilt = upload(torch.from_numpy(room.spoil(audio)), device)
                 features = replace(features, loudness=loudness(extractor.mel(spoilt)))
             yield features
 

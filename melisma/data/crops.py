@@ -33,6 +33,7 @@ class Crop:
     stop: int
     seed: int
     content_shift: ContentShift | None = None
+    partner: Clip | None = None  # of any singer, as whom the content loss sings it
 
     @property
     def version(self) -> int:
@@ -74,4 +75,4 @@ class CropSampler:
         own, other = (pool[int(rng.integers(len(pool)))] for pool in pools)
         content_shift = ContentShift(own, other, self.content_shift * rng.random())
         stop, seed = min(start + self.frames, clip.frames), int(rng.integers(2**63))
-        return Crop(clip, start, stop, seed, content_shift if self.content_shift else None)
+        return Crop(clip, start, stop, seed, content_shift if self.content_shift else None, other)

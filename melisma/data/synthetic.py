@@ -1,7 +1,7 @@
 """Two source-filter singers with distinct formants, for a first run and for tests. They are nobody's voice."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,7 @@ class SyntheticSinger:
     formant_scale: float  # a shorter throat has higher formants
     tilt: float  # how steeply the source falls with frequency
     breath: float
+    vowels: np.ndarray = field(default_factory=VOWEL_FORMANTS_HZ.copy, compare=False)  # [vowels, formants] Hz
 
 
 SINGERS = {
@@ -53,7 +54,7 @@ def sing(singer: SyntheticSinger, seed: int, seconds: float = 5.0) -> np.ndarray
     degrees = np.abs((rng.integers(16) + np.cumsum(rng.integers(-2, 3, notes))) % 16 - 8)
     midi = singer.lowest_note + rng.integers(3) + np.array(MAJOR_SCALE, float)[degrees][note]
     midi = gaussian_filter1d(midi, 0.02 * rate) + rng.uniform(0.1, 0.3) * np.sin(2 * np.pi * rng.uniform(5, 6) * time)
-    vowels = rng.integers(len(VOWEL_FORMANTS_HZ), size=notes)[note]
+    vowels = rng.integers(len(singer.vowels), size=notes)[note]
     level = rng.uniform(0.5, 1, notes)[note] * (time > 0.25) * (time < seconds - 0.25)
     return perform(singer, midi, vowels, level, rng)
 
@@ -61,9 +62,9 @@ def sing(singer: SyntheticSinger, seed: int, seconds: float = 5.0) -> np.ndarray
 def perform(
     singer: SyntheticSinger, midi: np.ndarray, vowels: np.ndarray, level: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """From three curves with a point for every `CONTROL_HOP` samples. The `vowels` are rows of the table above."""
+    """From three curves with a point for every `CONTROL_HOP` samples. The `vowels` are rows of the singer's."""
     rate, pitch = SAMPLE_RATE / CONTROL_HOP, 440 * 2 ** ((midi - 69) / 12)
-    formants = gaussian_filter1d(VOWEL_FORMANTS_HZ[vowels] * singer.formant_scale, 0.03 * rate, axis=0)
+    formants = gaussian_filter1d(singer.vowels[vowels] * singer.formant_scale, 0.03 * rate, axis=0)
     level = gaussian_filter1d(level, 0.02 * rate)
     positions = np.arange(len(midi) * CONTROL_HOP) / CONTROL_HOP
 

@@ -92,6 +92,18 @@ def at_samples(curve: np.ndarray, hop: int) -> np.ndarray:
     return np.einsum("sn,nt->st", neighbours.astype(np.float32), shares.astype(np.float32))
 
 
+def with_gain(blocks: Iterable[np.ndarray], curve: np.ndarray, hop: int, start: int = 0) -> Blocks:
+    """Mono blocks, from that sample of a song on, times a `curve` [T] whose last value holds."""
+    for block in filter(len, blocks):
+        first = start // hop - 1
+        gains = curve[np.arange(first, (start + len(block)) // hop + 2).clip(0, len(curve) - 1)]
+        if np.ptp(gains):
+            yield block * at_samples(gains, hop).ravel()[start - first * hop :][: len(block)]
+        else:
+            yield block * np.float32(gains[0])
+        start += len(block)
+
+
 def overlapped(make: Callable[[int, int], np.ndarray], total: int, size: int, context: int, fade: int = 0) -> Blocks:
     """`spans_over` and `crossfade`, around `make(first, last)`."""
     spans = spans_over(total, size, context)

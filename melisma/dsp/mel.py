@@ -32,6 +32,11 @@ def live_bands(config: MelConfig, bandwidth_hz: float | Tensor) -> Tensor:
     return band_edges_hz(config)[1:-1] <= bandwidth_hz
 
 
+def crossover(config: MelConfig, low_hz: float, high_hz: float) -> Tensor:
+    """[M]: 0 in the bands up to `low_hz`, and 1 in those from `high_hz`, evenly by octaves in between."""
+    return ((band_edges_hz(config)[1:-1] / low_hz).log() / math.log(high_hz / low_hz)).clamp(0, 1)
+
+
 def log_mel(bands: Tensor) -> Tensor:
     return bands.clamp(min=MEL_FLOOR).log()
 

@@ -1,7 +1,7 @@
 """Converting a folder with one or more systems, and scoring each result beside its source and the real singer."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,13 +13,12 @@ from melisma.data.discovery import Recording
 from melisma.dsp.bandwidth import RESAMPLER_PASSBAND
 from melisma.errors import AudioError, MelismaError
 from melisma.evaluation.excerpts import Excerpt
-from melisma.evaluation.pretrained import centre
-from melisma.evaluation.scorer import Measured, Scorer, score
+from melisma.evaluation.scorer import Measured, RealSinging, Scorer, likeness, score
 from melisma.evaluation.signals import Scores, measured_shift
 from melisma.evaluation.systems import Rendition, SourceSong, System
 from melisma.io.console import advance, log, progress_bar
 
-MAX_REFERENCES = 8  # recordings of a singer that make up their timbre
+MAX_REFERENCES = 8  # recordings of a singer that make up their timbre and their texture
 
 
 @dataclass(frozen=True)
@@ -70,18 +69,16 @@ class EvaluationPlan:
 class Evaluator:
     def __init__(self, systems: Mapping[str, System], scorer: Scorer, plan: EvaluationPlan) -> None:
         self.systems, self.scorer, self.plan = systems, scorer, plan
-        self._timbres: dict[str, dict[Recording, np.ndarray]] = {}
+        self._real: dict[str, dict[Recording, RealSinging]] = {}
 
     def __call__(self, recordings: Sequence[Recording], references: Sequence[Recording]) -> Evaluation:
         """`references` are real recordings of the singers. Their files among `recordings` serve if there are none."""
         warnings = {label: system.warnings for label, system in self.systems.items()}
         result = Evaluation(self.scorer.not_measured, warnings=warnings)
-        if "timbre" not in result.not_measured:
-            for singer in sorted({singer for system in self.systems.values() for singer in system.singers}):
-                self._learn_timbre(singer, references, recordings)
-                found = self._timbres[singer]
-                others = ((timbre, self._target(singer, recording)) for recording, timbre in found.items())
-                result.real_likeness[singer] = [float(own @ rest) for own, rest in others if rest is not None]
+        for singer in sorted({singer for system in self.systems.values() for singer in system.singers}):
+            found = self._real[singer] = self._real_singing(singer, references, recordings)
+            cosines = (likeness(own.timbre, self._others(singer, recording)) for recording, own in found.items())
+            result.real_likeness[singer] = [each for each in cosines if each is not None]
         with progress_bar("Evaluating") as bar:
             for number, recording in enumerate(recordings, 1):
                 with _skipping(recording.name, result):
@@ -92,24 +89,21 @@ class Evaluator:
             raise MelismaError(f"None of the {len(recordings)} files could be used. Name a folder of sung recordings.")
         return result
 
-    def _learn_timbre(self, singer: str, *sources: Sequence[Recording]) -> None:
-        found = self._timbres[singer] = {}
+    def _real_singing(self, singer: str, *sources: Sequence[Recording]) -> dict[Recording, RealSinging]:
+        """From the first of the `sources` that has any."""
+        found: dict[Recording, RealSinging] = {}
         for recordings in sources:
             for recording in (each for each in recordings if each.singer == singer and len(found) < MAX_REFERENCES):
-                try:
-                    if (timbre := self.scorer.timbre_of(recording.path)) is not None:
-                        found[recording] = timbre
-                except AudioError:
-                    continue
+                with suppress(AudioError):
+                    found[recording] = self.scorer.real_singing(recording.path)
             if found:
-                return
+                return found
         log.warning(f"There is no real recording of {singer} to compare the timbre with. Name some with --references.")
+        return found
 
-    def _target(self, singer: str, without: Recording) -> np.ndarray | None:
-        """A singer's timbre, never measured on the very file that is being scored."""
-        known = self._timbres.get(singer, {})
-        others = [timbre for each, timbre in known.items() if not each.path.samefile(without.path)]
-        return centre(others) if others else None
+    def _others(self, singer: str, without: Recording) -> list[RealSinging]:
+        """A singer is never known by the very file that is being scored."""
+        return [real for each, real in self._real.get(singer, {}).items() if not each.path.samefile(without.path)]
 
     def _add_rows(self, recording: Recording, result: Evaluation) -> None:
         file = open_audio(recording.path)
@@ -119,11 +113,11 @@ class Evaluator:
         words = lyrics or (Reference(_text(source), True) if source.transcript else None)
 
         def row(label: str, sung: Rendition) -> Row:
-            sound = self.scorer.analyse(sung.audio, _language(source), len(source.audio))
+            sound = self.scorer.analyse(sung.audio, source=source)
             shift = measured_shift(source.melody, sound.melody) if sung.shift is None else sung.shift
             top = min(sung.bandwidth_hz, RESAMPLER_PASSBAND * song.sample_rate / 2) if sung.bandwidth_hz else None
-            target, top = self._target(sung.singer, recording), None if shift else top
-            scores = score(sound, source, shift, words, target, top), score(source, source, 0, words, target, top)
+            real, top = self._others(sung.singer, recording), None if shift else top
+            scores = score(sound, source, shift, words, real, top), score(source, source, 0, words, real, top)
             names = label, recording.name, sung.singer, sung.singer == recording.singer
             return Row(*names, shift, *scores, words, _text(sound), _text(source), Excerpt.of(sound), excerpt)
 
@@ -141,10 +135,6 @@ def _skipping(name: str, result: Evaluation) -> Iterator[None]:
     except AudioError as error:
         log.warning(str(error))
         result.skipped[name] = error.reason
-
-
-def _language(sound: Measured) -> str | None:
-    return sound.transcript.language if sound.transcript else None
 
 
 def _text(sound: Measured) -> str:

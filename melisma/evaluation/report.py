@@ -13,6 +13,7 @@ from melisma.evaluation.comparison import CONFIDENCE, compare
 from melisma.evaluation.evaluator import Evaluation, Row
 from melisma.evaluation.scorer import MEASURES, Measure
 from melisma.evaluation.signals import Scores
+from melisma.evaluation.verdict import verdict
 from melisma.io.console import log
 from melisma.io.ownership import check_replaceable, new_files
 from melisma.io.pages import write_page
@@ -23,7 +24,6 @@ FILES = ("report.html", "metrics.json", "files.csv")
 MAX_CASES = 40  # on the page; the CSV has every file
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 COLUMNS = {"converted": "converted", "source": "unconverted source", "real": "real singer"}
-IN_TUNE, CLEAR_CER = 0.9, 0.3  # rules of thumb; a recogniser errs often on any singing
 
 
 def check_report_folder(folder: Path, overwrite: bool = False) -> None:
@@ -80,7 +80,7 @@ def badness(row: Row) -> float:
     """How far a result falls short, adding up the measures that lie between 0 and 1."""
     scores = row.scores
     goods = (scores[key] for key in ("pitch_accuracy", "loudness_correlation", "target_similarity"))
-    return sum(1 - good for good in goods if good is not None) + min(scores["cer"] or 0, 1)
+    return sum(1 - good for good in goods if good is not None) + min(max(scores["words_lost"] or 0, 0), 1)
 
 
 def _voice_summary(rows: Sequence[Row], result: Evaluation) -> dict[str, Any]:
@@ -145,27 +145,3 @@ def _table(result: Evaluation) -> str:
             [*map(text, (row.voice, row.file, row.singer)), row.shift, *scores, *map(text, (*words, row.transcript))]
         )
     return "\ufeff" + table.getvalue()  # the mark by which Excel knows UTF-8
-
-
-def verdict(scores: Scores, warnings: Sequence[str] = ()) -> str:
-    """What the conversions kept and lost, and the next thing to do. The `warnings` of its training come first."""
-    pitch, cer = scores.get("pitch_accuracy"), scores.get("cer")
-    target, source = scores.get("target_similarity"), scores.get("source_similarity")
-    said, remedy = [], ""
-    if pitch is not None:
-        said.append("keeps the melody" if pitch >= IN_TUNE else "loses some of the melody")
-        remedy = "Run melisma check on the songs, and try a smaller shift." * (pitch < IN_TUNE)
-    if cer is not None:
-        said.append("keeps the words" if cer <= CLEAR_CER else "may blur the words")
-        remedy = remedy or "Listen to the first cases, and add recordings with more words." * (cer > CLEAR_CER)
-    if target is not None and source is not None:  # on a singer's own songs it need not be nearer to the singer
-        nearer = "is nearer to its singer than to the source, with" if target > source else "has"
-        said.append(f"{nearer} a cosine of {target:.2f} to its singer and {source:.2f} to the source")
-    if not said:
-        return "Nothing could be judged. Evaluate it on recordings of singing."
-    if warnings:
-        remedy = " ".join(warnings)
-    summary = " and ".join(filter(None, [", ".join(said[:-1]), said[-1]]))
-    return (
-        f"This voice {summary}. {remedy or 'Listen to the first cases, which are the worst, and then convert a song.'}"
-    )

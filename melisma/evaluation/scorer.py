@@ -1,7 +1,9 @@
 """All the scores of one sound against its source."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -16,12 +18,14 @@ from melisma.config import FeatureConfig
 from melisma.dsp.blocks import BlockReader
 from melisma.dsp.mel import MelTransform, live_bands
 from melisma.evaluation import signals
-from melisma.evaluation.pretrained import NotMeasured, SpeakerModel, naturalness
+from melisma.evaluation.pretrained import NotMeasured, SpeakerModel, centre, naturalness
 from melisma.evaluation.signals import Scores
+from melisma.evaluation.texture import Texture, texture_of, texture_scores
 from melisma.features.pitch import PitchTracker
 
 MAX_MINUTES = 10
 MIN_FRAMES = 8
+TEXTURE_SECONDS = 60  # of each real recording
 EVALUATION_FEATURES = FeatureConfig()  # the same mel and tracker for every voice, so that voices can be compared
 
 
@@ -30,22 +34,27 @@ class Measure:
     key: str
     group: str
     title: str
-    higher_is_better: bool
+    better: Literal["↑", "↓", "→ 1"]
 
 
 MEASURES = (
-    Measure("pitch_accuracy", "melody", "accuracy within 50 cents", True),
-    Measure("pitch_rmse_cents", "melody", "RMSE in cents", False),
-    Measure("pitch_correlation", "melody", "pitch correlation", True),
-    Measure("voicing_error", "melody", "voicing error", False),
-    Measure("loudness_correlation", "dynamics", "loudness correlation", True),
-    Measure("mel_cepstral_distortion", "rebuilding", "mel-cepstral distortion, dB", False),
-    Measure("stft_distance", "rebuilding", "multi-resolution STFT distance", False),
-    Measure("target_similarity", "timbre", "similarity to the target", True),
-    Measure("source_similarity", "timbre", "similarity to the source", False),
-    Measure("naturalness", "naturalness", "DNSMOS, from 1 to 5", True),
-    Measure("wer", "words", "WER", False),
-    Measure("cer", "words", "CER", False),
+    Measure("pitch_accuracy", "melody", "accuracy within 50 cents", "↑"),
+    Measure("pitch_rmse_cents", "melody", "RMSE in cents", "↓"),
+    Measure("pitch_correlation", "melody", "pitch correlation", "↑"),
+    Measure("voicing_error", "melody", "voicing error", "↓"),
+    Measure("loudness_correlation", "dynamics", "loudness correlation", "↑"),
+    Measure("mel_cepstral_distortion", "rebuilding", "mel-cepstral distortion, dB", "↓"),
+    Measure("stft_distance", "rebuilding", "multi-resolution STFT distance", "↓"),
+    Measure("target_similarity", "timbre", "similarity to the target", "↑"),
+    Measure("source_similarity", "timbre", "similarity to the source", "↓"),
+    Measure("naturalness", "naturalness", "DNSMOS, from 1 to 5", "↑"),
+    Measure("formant_depth", "texture", "depth of the formants", "→ 1"),
+    Measure("upper_contrast", "texture", "contrast above 3 kHz", "→ 1"),
+    Measure("upper_flutter", "texture", "flutter above 3 kHz", "→ 1"),
+    Measure("breath_contrast", "texture", "contrast in breaths", "→ 1"),
+    Measure("words_lost", "words", "words lost, nats a token", "↓"),
+    Measure("wer", "words", "WER", "↓"),
+    Measure("cer", "words", "CER", "↓"),
 )
 
 
@@ -58,7 +67,16 @@ class Measured:
     melody: Melody
     timbre: np.ndarray | None
     naturalness: float
+    texture: Texture
     transcript: Transcript | None
+    surprise: float | None  # the recogniser's at the source's words
+
+
+class RealSinging(NamedTuple):
+    """One recording of a singer."""
+
+    timbre: np.ndarray | None
+    texture: Texture
 
 
 class Scorer:
@@ -75,17 +93,28 @@ class Scorer:
         models = {"timbre": self.speakers, "words": self.recognizer}
         return {group: each.reason for group, each in models.items() if isinstance(each, NotMeasured)}
 
-    def analyse(self, source: Source, language: str | None = None, samples: int | None = None) -> Measured:
-        """Another system's output is cut or padded to the `samples` that its source has."""
-        audio, rate = levelled(source), EVALUATION_FEATURES.mel.sample_rate
-        audio = audio if samples is None else BlockReader([audio]).read(0, samples)
-        transcript = None if isinstance(self.recognizer, NotMeasured) else self.recognizer(audio, rate, language)
-        mel = self.transform(torch.from_numpy(audio)).numpy()
-        return Measured(audio, mel, self.tracker(audio), self._timbre(audio), naturalness(audio, rate), transcript)
+    def analyse(self, audio: Source, language: str | None = None, source: Measured | None = None) -> Measured:
+        """An output is cut or padded to the length of its `source`, and heard in the same language."""
+        samples, rate = levelled(audio), EVALUATION_FEATURES.mel.sample_rate
+        if source:
+            samples = BlockReader([samples]).read(0, len(source.audio))
+            language = source.transcript.language if source.transcript else None
+        transcript = surprise = None
+        if not isinstance(self.recognizer, NotMeasured):
+            transcript = self.recognizer(samples, rate, language)
+            surprise = self.recognizer.surprise(samples, rate, (source and source.transcript) or transcript)
+        mel, melody = self.transform(torch.from_numpy(samples)).numpy(), self.tracker(samples)
+        texture = texture_of(samples, audio.sample_rate, melody, self.transform)
+        timbre = self._timbre(samples)
+        return Measured(samples, mel, melody, timbre, naturalness(samples, rate), texture, transcript, surprise)
 
-    def timbre_of(self, path: Path) -> np.ndarray | None:
+    def real_singing(self, path: Path) -> RealSinging:
         """Of a recording's first minutes."""
-        return self._timbre(levelled(open_audio(path), cut=True))
+        audio = levelled(file := open_audio(path), cut=True)
+        start = audio[: TEXTURE_SECONDS * EVALUATION_FEATURES.mel.sample_rate]
+        return RealSinging(
+            self._timbre(audio), texture_of(start, file.sample_rate, self.tracker(start), self.transform)
+        )
 
     def _timbre(self, audio: np.ndarray) -> np.ndarray | None:
         return (
@@ -109,10 +138,10 @@ def score(
     source: Measured,
     shift: float,
     words: Reference | None,
-    target: np.ndarray | None,
+    real: Sequence[RealSinging],
     rebuilt_to_hz: float | None,
 ) -> Scores:
-    """`target` is the singer's timbre. `rebuilt_to_hz` is the bandwidth to compare, if `source` is the singer's own."""
+    """`real` is the singer's. `rebuilt_to_hz` is the bandwidth to compare, if `source` is the singer's own."""
     scores: Scores = dict.fromkeys(measure.key for measure in MEASURES)
     scores |= signals.melody_scores(source.melody.shifted(shift), output.melody)
     scores["loudness_correlation"] = signals.loudness_correlation(
@@ -128,7 +157,16 @@ def score(
         scores["stft_distance"] = signals.stft_distance(source.audio, output.audio, share)
     if output.timbre is not None and source.timbre is not None:
         scores["source_similarity"] = float(output.timbre @ source.timbre)
-        scores["target_similarity"] = None if target is None else float(output.timbre @ target)
+        scores["target_similarity"] = likeness(output.timbre, real)
+    scores |= texture_scores(output.texture, [each.texture for each in real])
+    if output.surprise is not None and source.surprise is not None:
+        scores["words_lost"] = output.surprise - source.surprise
     if words and output.transcript:
         scores |= error_rates([(words.text, output.transcript.text)])
     return scores
+
+
+def likeness(timbre: np.ndarray | None, real: Sequence[RealSinging]) -> float | None:
+    """The cosine to the middle of the real recordings."""
+    known = [each.timbre for each in real if each.timbre is not None]
+    return float(timbre @ centre(known)) if known and timbre is not None else None

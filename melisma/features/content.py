@@ -85,10 +85,10 @@ class ContentEncoder:
     def _encode(self, speech: Tensor) -> Tensor:
         total = -(-len(speech) // HOP)
         if total <= WINDOW_FRAMES + 2 * CONTEXT_FRAMES:
-            return self.network(speech)
+            return self.network(speech).float()
 
         def window(start: int, stop: int) -> np.ndarray:
-            return self.network(speech[start * HOP : stop * HOP]).cpu().numpy()
+            return self.network(speech[start * HOP : stop * HOP]).float().cpu().numpy()
 
         windows = overlapped(window, total, WINDOW_FRAMES, CONTEXT_FRAMES, FADE_FRAMES)
         return torch.from_numpy(np.concatenate(list(windows))).to(self.device)

@@ -30,6 +30,7 @@ LEVEL_SECONDS = 15.0  # of notes, over which the singing's level is taken
 USUAL_DBFS, HEADROOM_DB = -26.0, 12.0  # of singing at a microphone; and the most that a frame lies above the singing
 FLOOR_RISE_DB = 1.0  # a second, by which the background follows a room that has grown louder
 ROOM_SECONDS = 0.8  # of pauses in a row, which are longer than a consonant or a breath, and so the room's at once
+LIFT_RISE_DB, NEVER_DB = 15.0, 1e3  # in a second of quiet notes
 FAINTEST_NOTE_DB = -45.0  # against the singing
 
 
@@ -66,6 +67,7 @@ class Listener:
         singing_dbfs = torch.where(has_sung, mean_dbfs, USUAL_DBFS).maximum(dbfs - HEADROOM_DB)
         time.at("singing").keep(torch.cat([singing_dbfs[-1:] - USUAL_DBFS, sung[-1]]))
 
+        singing_dbfs = singing_dbfs - self._lift_db(dbfs - singing_dbfs, voiced, time.at("lift"))
         floor_dbfs = self._floor_dbfs(upper_dbfs, voiced, time.at("floor"))
         background_db = (floor_dbfs - singing_dbfs).clamp(max=profile.LOUDEST_BACKGROUND_DB)
         edges = (background_db[:, None] + torch.tensor(profile.ABOVE_BACKGROUND_DB).float()).maximum(
@@ -75,6 +77,14 @@ class Listener:
         sounding = sounding * (has_sung | (floor_dbfs < 0))  # until there has been a note or a pause, all is room
         hz = time.at("note").held(hz - pitch_track.RESTING_HZ, voiced) + pitch_track.RESTING_HZ
         return Heard(hz, voiced, (1 - sounding) * ~voiced, (singing_dbfs * (math.log(10) / 20)).exp(), background_db)
+
+    def _lift_db(self, level_db: Tensor, voiced: Tensor, time: Timeline) -> Tensor:
+        """[T]: a `Profile`'s. It grows while the notes stay quiet, and a loud frame ends it at once."""
+        grown = voiced.float().cumsum(0) * (LIFT_RISE_DB / self.rate)
+        ceilings = (-level_db).clamp(0, profile.MOST_LIFT_DB) - grown
+        later = torch.ones(len(grown), len(grown)).triu(1) * NEVER_DB
+        time.keep_last(lift := grown + (ceilings + later).amin(1).minimum(time.recall(grown, 1)), 1)
+        return lift
 
     def _track(self, audio: Tensor, time: Timeline) -> tuple[Tensor, Tensor]:
         power, hz, margin = self.spectrum.power(audio, time.at("audio")), candidates_hz(), pitch_track.RANGE_MARGIN

@@ -1,4 +1,4 @@
-"""What a recording holds beside its notes: where it rests, and how high it reaches."""
+"""What a recording holds beside its notes: where it rests, where it is quiet, and how high it reaches."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from melisma.config import MelConfig
 from melisma.dsp.bandwidth import bandwidth_hz, harmonic_limit_hz
 from melisma.dsp.blocks import regrouped, true_runs
-from melisma.dsp.filters import HighPass, running_max, running_min
+from melisma.dsp.filters import HighPass, neighbours, running_max, running_min
 from melisma.dsp.levels import hop_powers, smoothed_rms
 from melisma.dsp.spectra import power_spectra
 
@@ -23,6 +23,8 @@ BACKGROUND_PERCENTILE = 25  # of the pauses, whose louder ones are breaths
 FLOOR_PERCENTILE, FLOOR_BANDS = 5, 8
 FLOOR_MARGIN_DB = 3.0  # by which a steady noise exceeds its floor
 GATE_MARGIN_DB, GATE_RANGE_DB = 6.0, (-50.0, -12.0)
+PHRASE_SECONDS = 1.0  # of notes, for which the level must stay below the singing's to make a quiet phrase
+MOST_LIFT_DB, LIFT_GLIDE_SECONDS = 24.0, 0.1
 BLOCK_FRAMES = 128  # in which a file is measured
 
 
@@ -30,6 +32,7 @@ BLOCK_FRAMES = 128  # in which a file is measured
 class Profile:
     singing_rms: float
     level_db: np.ndarray  # [T]
+    lift_db: np.ndarray  # [T] that brings a quiet phrase up to the rest of the singing
     rest: np.ndarray  # [T] from 0, where the singer makes a sound, to 1
     bandwidth_hz: float  # where it ends, at a cut-off or at its last harmonic
 
@@ -72,15 +75,26 @@ class Profiler:
         pauses_db = float(np.percentile(pauses, BACKGROUND_PERCENTILE)) if len(pauses) else SILENT_DB
         is_breathless = self._is_breathless(held_db < LOUDEST_BACKGROUND_DB, voiced, level_db)
         background_db = min(LOUDEST_BACKGROUND_DB if is_breathless else pauses_db, self._floor_db(singing_rms))
-        rest = np.interp(upper_db, np.maximum(REST_DB, background_db + ABOVE_BACKGROUND_DB), (1, 0)) * ~voiced
+        lift_db = self._lift_db(level_db, voiced)
+        low, high = np.maximum(REST_DB[:, None] - lift_db, background_db + ABOVE_BACKGROUND_DB[:, None])
+        rest = ((high - upper_db) / (high - low)).clip(0, 1) * ~voiced
         power, rate = self._spectrum, self.mel.sample_rate
         bandwidth = min(bandwidth_hz(power, rate, self.source_rate), harmonic_limit_hz(power, rate))
-        return Profile(singing_rms, level_db, rest.astype(np.float32), bandwidth)
+        return Profile(singing_rms, level_db, lift_db, rest.astype(np.float32), bandwidth)
 
     def _rms(self, frames: int) -> np.ndarray:
         """[2, frames], with silence before the first that was added."""
         powers = np.concatenate(self._powers, 1)[:, -frames:]
         return smoothed_rms(np.concatenate([np.zeros((2, frames - powers.shape[1])), powers], 1), self.mel)
+
+    def _lift_db(self, level_db: np.ndarray, voiced: np.ndarray) -> np.ndarray:
+        """By the notes alone, laid end to end, so that it changes in the pause between two phrases."""
+        if not len(notes := np.flatnonzero(voiced)):
+            return np.zeros(len(voiced), np.float32)
+        phrase, glide = (round(each * self.mel.frame_rate) | 1 for each in (PHRASE_SECONDS, LIFT_GLIDE_SECONDS))
+        peaks_db = running_min(running_max(level_db[notes], phrase), phrase)
+        nearest = np.searchsorted((notes[1:] + notes[:-1]) / 2, np.arange(len(voiced)))
+        return neighbours((-peaks_db).clip(0, MOST_LIFT_DB)[nearest], glide).mean(-2).astype(np.float32)
 
     def _is_breathless(self, is_pause: np.ndarray, voiced: np.ndarray, level_db: np.ndarray) -> bool:
         """Whether notes go on for longer than a breath, through dips in level. The tracker is then following a band."""

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+
+import numpy as np
 
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_and_keep
 from melisma.audio.reading import Source, note_on
 from melisma.config import FeatureConfig, MelConfig
-from melisma.dsp.blocks import BlockReader, Blocks
+from melisma.dsp.blocks import BlockReader, Blocks, with_gain
 from melisma.features.check import Problem, check_vocal, spans_text
 from melisma.features.pitch import PitchTracker
 from melisma.features.profile import Profile, Profiler
@@ -43,12 +45,19 @@ class AnalysedSong:
         return self.meta.mono(self.config.mel.sample_rate)
 
     def levelled(self) -> Blocks:
-        """The same as the voice's content encoder hears it."""
-        return self.meta.levelled(self.config.mel.sample_rate, self.config.level)
+        """The same as the voice's content encoder hears it, with each quiet phrase brought up to the others."""
+        audio = self.meta.levelled(self.config.mel.sample_rate, self.config.level)
+        return with_gain(audio, self.lift, self.config.mel.hop) if self.config.level else audio
 
-    @property
-    def singing_rms(self) -> float:
-        return self.profile.singing_rms or self.config.level or 1.0
+    @cached_property
+    def lift(self) -> np.ndarray:
+        """[T] the gain of each phrase."""
+        return 10 ** (self.profile.lift_db / 20)
+
+    @cached_property
+    def singing_rms(self) -> np.ndarray:
+        """[T] the level of each phrase."""
+        return (self.profile.singing_rms or self.config.level or 1.0) / self.lift
 
 
 def analyse_song(

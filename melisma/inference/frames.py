@@ -27,7 +27,7 @@ class Frames(NamedTuple):
     phases: Tensor  # [2] the cycles of those two pitches before the first frame
     voiced: Tensor  # [T] bool
     rest: Tensor  # [T] from 0, where the singer makes a sound, to 1
-    singing_rms: Tensor  # [T] the level while there is singing
+    singing_rms: Tensor  # [T] the level of the phrase
     gate_rms: Tensor  # [T] below which the output is muted
     hiss: Tensor  # these two are from a `NoiseLoop`
     draws: Tensor

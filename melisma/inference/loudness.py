@@ -19,6 +19,8 @@ STEP_SECONDS = 0.0027  # about; a hop has a whole number of steps
 PERIOD_REACH, CLICK_REACH, FADE_REACH, HOLD_REACH = 5, 4, 8, 22
 NOTE_EDGE_FRAMES = 4  # by which the tracker's voicing may run past a note
 MATCHING_SECONDS = 0.12  # the width of a Gaussian; a gain that moves faster roughens the voice
+QUICK_SECONDS = 0.005  # the width of a Gaussian that takes the pitch's pulses out of the level
+STEADY_NATS, MOST_QUICK_NATS = 0.1, 2.0  # of a quick change: what is left alone for that reason, and the most made good
 MOST_BOOST = 100.0
 SOFTEST_NOTE = 0.015  # of the singing's RMS
 
@@ -52,6 +54,7 @@ def match_loudness(audio: Tensor, frames: Frames, dry: Tensor, transform: MelTra
     error = error[rows[:steps]]
     held_back = resting.maximum(by_step.at("resting").around(resting, PERIOD_REACH).mean(1))
     gain = error.minimum(error.clamp(0, math.log(MOST_BOOST)) * (1 - held_back)).exp()  # no rest is turned up
+    gain = gain * _quick_gain(wanted, made * gain, resting, size / mel.sample_rate, by_step.at("quick"))
     gain = gain * gating[:steps]
 
     # A long window smears a note into the rest beside it, which this ceiling takes out again.
@@ -93,6 +96,13 @@ def _slow_error(both: Tensor, resting: Tensor, count: int, frame_rate: float, ti
     powers = (hops - hops.mean(2, keepdim=True)).square().view(2, len(resting), -1).mean(2) * (1 - resting)
     powers = (time.smoothed(powers.view(2, count, -1).mean(2).T, MATCHING_SECONDS * frame_rate) + 1e-20).log()
     return (powers[:, 0] - powers[:, 1]) / 2
+
+
+def _quick_gain(wanted: Tensor, made: Tensor, resting: Tensor, step_seconds: float, time: Timeline) -> Tensor:
+    """[steps]: what the mel's long window has smoothed out of the level, such as a rolled r or a plosive's silence."""
+    powers = time.smoothed(torch.stack([wanted, made], 1).square(), QUICK_SECONDS / step_seconds) + 1e-20
+    error = (powers[:, 0] / powers[:, 1]).log().clamp(-2 * MOST_QUICK_NATS, MOST_QUICK_NATS) / 2
+    return ((error - error.clamp(-STEADY_NATS, STEADY_NATS)) * (1 - resting)).exp()
 
 
 def _at_samples(gain: Tensor, size: int, time: Timeline) -> Tensor:

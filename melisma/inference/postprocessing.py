@@ -10,7 +10,7 @@ from torch import Tensor
 
 from melisma.config import MelConfig
 from melisma.dsp.levels import REST_MARGIN
-from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, exact_edges_hz, log_mel
+from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, crossover, exact_edges_hz, log_mel
 from melisma.dsp.scales import hz_to_mel
 from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.inference.frames import Frames
@@ -19,6 +19,7 @@ from melisma.modules.parts import STARTING_GATE
 
 # The widths of two Gaussians on Slaney's mel scale, where a mel is 67 Hz below 1 kHz and 7% above it.
 FINE_MELS, BROAD_MELS = 0.7, 2.1
+SHARPENED_HZ = (2000.0, 4500.0)  # over which the sharpening ends. Higher up it would leave holes and blotches.
 CONTRAST_SECONDS = {"quick": 0.012, "slow": 0.07}  # the widths of two Gaussians over time
 SMOOTHING_PERIODS = 0.6  # a Gaussian this wide, in units of the pitch, leaves no trace of the harmonics
 CHUNK_FRAMES, LEAST_LOG_WEIGHT = 32, -60.0  # more frames fall out of the cache, and smaller weights are slow
@@ -68,6 +69,7 @@ def sharpen(mel: Tensor, amount: float | Tensor, config: MelConfig) -> Tensor:
         weights = torch.from_numpy(_gaussians(config, width)).to(mel)
         return (values * live) @ weights / (live.to(mel) @ weights).clamp(min=1e-6)
 
+    amount = amount * (1 - crossover(config, *SHARPENED_HZ)).to(mel)
     sharp = mel + amount * (smoothed(mel, FINE_MELS) - smoothed(mel, BROAD_MELS)).where(live, 0)
     before, after = (smoothed((2 * each).exp(), BROAD_MELS) for each in (mel, sharp))
     return torch.where(live, sharp + (before / after).log() / 2, mel)

@@ -19,6 +19,7 @@ from melisma.dsp.blocks import BlockReader
 from melisma.dsp.mel import live_bands
 from melisma.errors import MelismaError
 from melisma.features.check import Problem, check_vocal
+from melisma.features.denoising import clear_up_to_hz, noise_floor, without_noise
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.slicer import find_slices
 from melisma.inference.request import Clip
@@ -118,6 +119,7 @@ def analyse_reference(sources: Sequence[Source], extractor: FeatureExtractor, mo
         name, (sung, top) = found.source.name, _sung_slices(found, own[::stride], extractor)
         if _seconds_of_notes(sung, mel) < LEAST_SECONDS:
             raise MelismaError(f"The reference {name} holds too few sung or spoken notes to tell a voice by. {ADVICE}")
+        sung, top = _denoised(sung, top, mel)
         problems = reference_problems(found)
         if top < min(DULL_HZ, 0.45 * mel.sample_rate):
             problems = [each for each in problems if each.kind != "band-limited"]
@@ -153,6 +155,14 @@ def _sung_slices(
             spectrum = extractor.mel.stft(torch.tensor(audio, device=extractor.device))
             power += spectrum[3:-3].abs().square().sum(0).cpu().numpy()  # a cut's click would fill every band
     return clips, bandwidth_hz(power, mel.sample_rate, found.source.sample_rate)
+
+
+def _denoised(clips: Sequence[Features], top: float, config: MelConfig) -> tuple[list[Features], float]:
+    """One recording's slices without its steady noise, and their bandwidth without what that covers."""
+    mel, voiced = torch.cat([clip.mel for clip in clips]), torch.cat([clip.voiced for clip in clips])
+    floor = noise_floor(mel, voiced)
+    cleaned = [replace(clip, mel=without_noise(clip.mel, floor)) for clip in clips]
+    return cleaned, min(top, clear_up_to_hz(mel, voiced, floor, config))
 
 
 def _seconds_of_notes(clips: Sequence[Features], mel: MelConfig) -> float:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from melisma.audio.spool import SpooledSource
-from melisma.dsp.blocks import BlockReader, Blocks, at_samples, resampled, summed, true_runs
+from melisma.dsp.blocks import BlockReader, Blocks, resampled, summed, true_runs, with_gain
 from melisma.dsp.delay import delayed
 from melisma.dsp.dynamics import limited
 from melisma.dsp.filters import running_max
@@ -88,9 +88,8 @@ class Performance:
                 sung = self._streamer(song, take, span, reader.until(span.stop * hop, done), self._windows.advance)
             else:
                 sung = render_span(renderer, request.target, analyser, span, self._windows)
-            for block in filter(len, sung):
-                yield block * _gain_at(take.gain, done, len(block), hop)
-                done += len(block)
+            yield from with_gain(sung, take.gain, hop, done)
+            done = span.stop * hop
 
 
 def render_span(
@@ -105,13 +104,6 @@ def render_span(
         return partial(render, analyser.read(start, stop))
 
     return windows(job, span.start, span.stop, renderer.context_frames, True)
-
-
-def _gain_at(curve: np.ndarray, start: int, count: int, hop: int) -> np.ndarray | np.float32:
-    frames = np.arange(max(start // hop - 1, 0), min((start + count) // hop + 1, len(curve)))
-    if not np.ptp(curve[frames]):
-        return np.float32(curve[frames[0]])
-    return at_samples(curve[frames], hop).ravel()[start - frames[0] * hop :][:count]
 
 
 def with_songs_length(blocks: Iterable[np.ndarray], song: AnalysedSong, rate: int) -> Blocks:

@@ -84,7 +84,7 @@ class FileAnalyser:
             phases=upload(self._phases[:, start], device),
             voiced=cut(curves.source.voiced),
             rest=cut(curves.rest),
-            singing_rms=torch.full((stop - start,), self._song.singing_rms, device=device),
+            singing_rms=cut(torch.from_numpy(self._song.singing_rms)),
             gate_rms=torch.full((stop - start,), self._gate_rms, device=device),
             hiss=hiss,
             draws=draws,

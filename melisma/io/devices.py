@@ -93,6 +93,13 @@ def to_device(batch: Any, device: torch.device) -> Any:
     return batch.to(device) if hasattr(batch, "to") else map_tensors(batch, lambda tensor: upload(tensor, device))
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware, where a large matrix product then takes about a third of the time."""
+    if device.type == "cpu":
+        return torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def map_tensors(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
     """A copy of any object, with `change` applied to the tensors in its attributes, containers and dataclasses."""
 

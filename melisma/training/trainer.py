@@ -49,6 +49,8 @@ class BaseTrainer(Task[Loaded, B]):
     def run(self, *, prepare_only: bool = False) -> None:
         """Prepare, resume if there is a checkpoint, and train until a limit or a signal."""
         micro_batches(self.config.train, self.group.rank, self.group.size)
+        if self.group.device.type == "cpu":
+            keep_freed_memory()
         with ExitStack() as stack:
             stack.enter_context(closing(self.folder))
             stack.enter_context(tf32(False))
@@ -104,8 +106,6 @@ class BaseTrainer(Task[Loaded, B]):
 
     def _start(self, checkpoint: Checkpoint | None) -> None:
         train, group = self.config.train, self.group
-        if group.device.type == "cpu":
-            keep_freed_memory()
         torch.manual_seed(self.config.seed)
         self.weights = Weights(self.build(), train, group)
         if self.keeps_start:

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.config import SamplingConfig
-from melisma.dsp.mel import LOG_FLOOR
+from melisma.dsp.mel import LOG_FLOOR, crossover
+from melisma.io.devices import upload
 from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import Condition, ModelInputs
 from melisma.modules.singers import SingerRecord
@@ -17,16 +18,23 @@ FOCUS = 1.5  # by which each unit of guidance sharpens the reading of a memory
 # What a unit of guidance adds. The first alone keeps some of the source's voice, and the second alone is rough.
 GAINED, OFFERED = 0.55, 0.36
 IN_A_ROOM = 0.8  # of the guidance is dropped
+# Words lie mostly below the first of these, where only a share of the guidance applies, and likeness above the second.
+WORDS_HZ, AMONG_WORDS = (1500.0, 3000.0), 0.3
+NOTE_EDGE_FRAMES = 1.5  # the width of the Gaussian over which the guidance sets in
 FINE_BANDS = 13  # a formant that is narrower is a fine one
 
 
 class MelGenerator(nn.Module):
     """A model with its sampling settings. It takes only tensors, and traces under `torch.export` at any length."""
 
+    band_shares: Tensor  # [M] of the guidance
+
     def __init__(self, model: SVCModel, sampling: SamplingConfig) -> None:
         super().__init__()
         self.model, self.sampling = model, sampling
         self.sampler = model.diffusion.objective.sampler(sampling) if sampling.steps else None
+        shares = AMONG_WORDS + (1 - AMONG_WORDS) * crossover(model.mel, *WORDS_HZ)
+        self.register_buffer("band_shares", upload(shares, next(model.parameters()).device), persistent=False)
 
     def forward(self, inputs: ModelInputs, noise: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """The log-mel [B, T, M], from standard normal `noise` of that shape. Only DDPM needs a `generator`."""
@@ -44,6 +52,7 @@ class MelGenerator(nn.Module):
         """Regression pulls every singer towards the average one. Guidance undoes some of that.
 
         It adds more of what the memory gave, and twice as much of the fine formants, which tell most of the singer.
+        It leaves consonants and breaths alone, which it would push towards whatever sound lies nearest.
         """
         model, guidance = self.model, self.sampling.guidance
         if model.encoder.head is None:
@@ -54,7 +63,9 @@ class MelGenerator(nn.Module):
         if model.dryer:  # a sound that was heard in a room finds its slot less surely
             gained = gained * (1 - IN_A_ROOM * model.dryer.presence(inputs))
         fine = gained - F.avg_pool1d(gained, FINE_BANDS, 1, FINE_BANDS // 2, count_include_pad=False)
-        return replace(condition, prior=condition.prior + guidance * (gained + fine))
+        notes = (inputs.features.voiced & inputs.mask[..., 0]).float()
+        share = inputs.time("notes").smoothed(notes.T, NOTE_EDGE_FRAMES).T[..., None] * self.band_shares
+        return replace(condition, prior=condition.prior + guidance * share * (gained + fine))
 
     def _set_apart(self, singer: SingerRecord) -> SingerRecord:
         """A singer whose memory is empty is moved away from the average one instead."""

@@ -29,7 +29,7 @@ class SVCModel(nn.Module):
         self, config: ModelConfig, features: FeatureConfig, content_widths: Sequence[int], singers: int
     ) -> None:
         super().__init__()
-        self.config, self.singer_count, self.bands = config, singers, (bands := features.mel.bands)
+        self.config, self.singer_count, self.mel, bands = config, singers, features.mel, features.mel.bands
         columns = [range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(content_widths)])]
         has_prior = config.encoder == "prior"
         if has_prior:
@@ -83,7 +83,7 @@ class SVCModel(nn.Module):
     def _no_memory(self, shares: Tensor) -> tuple[Tensor, Tensor]:
         """Blank slots that count for nothing, or none at all if the model reads none."""
         config, items = self.config.memory, shares.shape[0]
-        shape = (1, config.slots, sum(Slots.widths(config, self.bands))) if self.encoder.recall else (0, 0, 0)
+        shape = (1, config.slots, sum(Slots.widths(config, self.mel.bands))) if self.encoder.recall else (0, 0, 0)
         return shares.new_zeros(shape).expand(items, -1, -1, -1), shares.new_zeros(items, shape[0])
 
     def singer_from(self, reference: ReferenceFrames) -> SingerRecord:

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from melisma.audio.melody import Melody
 from melisma.config import SamplingConfig
 from melisma.data.singers import Singer
 from melisma.dsp.mel import MelTransform, live_bands
@@ -22,6 +23,16 @@ from melisma.music.ranges import octave_shift
 
 
 @dataclass(frozen=True)
+class Partners:
+    """For each item of a batch, a singer to convert it to. The first three are as in `Batch`."""
+
+    singer: Tensor
+    bands: Tensor
+    reference: ReferenceFrames | None
+    semitones: Tensor  # [B] into their range
+
+
+@dataclass(frozen=True)
 class Batch:
     features: Features
     mask: Tensor  # [B, T, 1] bool, true on real frames
@@ -31,6 +42,7 @@ class Batch:
     names: tuple[str, ...]  # the recordings that the items come from
     frames: float | None = None  # the mask's sum, counted before it went to a device that would have to be waited for
     reference: ReferenceFrames | None = None  # for a base model, in place of `singer`
+    partners: Partners | None = None
 
     @classmethod
     def of(
@@ -78,6 +90,13 @@ class Batch:
         singer = model.singer(self.singer) if self.reference is None else model.singer_from(self.reference)
         return ModelInputs(self.features, self.mask, self.bands, singer)
 
+    def converted(self, transform: MelTransform) -> Self:
+        """As its partners are to sing it, in the bands that both have."""
+        assert self.partners is not None
+        to = self.partners
+        features = transpose(self.features, (to.semitones / 12).exp2(), transform)
+        return replace(self, features=features, singer=to.singer, bands=self.bands & to.bands, reference=to.reference)
+
     def generate(self, model: SVCModel, sampling: SamplingConfig) -> Tensor:
         """The log-mels [B, T, M] that the model makes of it, each from its own seed's noise."""
         return generate_mel(MelGenerator(model, sampling), self.inputs(model), self.seeds)
@@ -86,10 +105,16 @@ class Batch:
         return masked_frame_sum(error, self.mask, self.bands)
 
 
+def transpose(features: Features, ratio: Tensor, transform: MelTransform) -> Features:
+    """A batch with each item's pitch times its `ratio` [B]. The mel stays the recording's."""
+    pitch = features.pitch * ratio[:, None]
+    melodies = (Melody(*each) for each in zip(pitch, features.voiced, strict=True))
+    return replace(features, pitch=pitch, template=torch.stack([harmonic_template(m, transform) for m in melodies]))
+
+
 def sung_as(batch: Batch, singer: Singer, shares: Tensor, transform: MelTransform) -> Batch:
     """A batch of one clip, moved by octaves into the singer's range. `shares` [S] select that singer."""
-    melody, device = batch.features.melody[0], batch.mask.device
-    melody = melody.shifted(octave_shift(melody, singer))
-    features = replace(batch.features, pitch=melody.pitch[None], template=harmonic_template(melody, transform)[None])
+    device, ratio = batch.mask.device, 2 ** (octave_shift(batch.features.melody[0], singer) / 12)
+    features = transpose(batch.features, torch.full((1,), ratio, device=device), transform)
     bands = live_bands(transform.config, singer.bandwidth_hz)
     return replace(batch, features=features, singer=shares[None].to(device), bands=bands[None, None].to(device))

@@ -19,7 +19,8 @@ from melisma.features.pitch import continuous
 from melisma.io.devices import upload
 from melisma.modules.inputs import Features
 from melisma.modules.reference import ReferenceFrames
-from melisma.training.svc.batches import Batch
+from melisma.music.ranges import octave_shift
+from melisma.training.svc.batches import Batch, Partners
 
 CLIPS, FRAMES_EACH = 4, 80  # of a reference
 GAP_FRAMES = 24  # between a crop and the frames of its reference
@@ -104,8 +105,13 @@ class Collator:
         extractor: FeatureExtractor,
         singers: Sequence[Singer],
         references: ReferenceSampler | None = None,
+        partners: Sequence[Singer] = (),
     ) -> None:
-        """With `references`, every crop is of the first singer, and gets a reference to tell its own."""
+        """With `references`, every crop is of the first singer, and gets a reference to tell its own.
+
+        With `partners`, who are all the singers of the training data, each crop gets one to be converted to.
+        """
+        self.partners = {singer.name: singer for singer in partners}
         self.online, self.extractor, self.singers, self.references = config.online, extractor, singers, references
         self.rows = {singer.name: row for row, singer in enumerate(singers)}
         self._means: dict[tuple[Path, int], Tensor] = {}
@@ -143,23 +149,34 @@ class Collator:
         return torch.stack([self._means[clip.take.folder, clip.start] for clip in clips])
 
     def _packed(self, crops: Sequence[Crop], features: Features) -> CachedBatch:
-        rows = [0 if self.references else self.rows[crop.clip.singer] for crop in crops]
-        # A recording that is brighter than its singer's voice will be is cut down to match.
-        tops = [
-            min(c.clip.take.summary.bandwidth_hz, self.singers[r].bandwidth_hz)
-            for c, r in zip(crops, rows, strict=True)
-        ]
+        singer, bands = self._singers([crop.clip for crop in crops])
         batch = Batch.of_padded(
             features,
             lengths=[crop.stop - crop.start for crop in crops],
-            bands=live_bands(self.extractor.config.mel, torch.tensor(tops)[:, None]),
-            singer=torch.nn.functional.one_hot(torch.tensor(rows), len(self.singers)).float(),
+            bands=bands,
+            singer=singer,
             seeds=[crop.seed for crop in crops],
             names=[crop.clip.name for crop in crops],
         )
         batch = replace(batch, reference=self.references(crops)) if self.references else batch
+        if self.partners and (others := [Crop(each.partner, 0, 0, each.seed) for each in crops if each.partner]):
+            batch = replace(batch, partners=self._partners(others, features))
         shifts = [crop.content_shift for crop in crops if crop.content_shift]  # all of a batch's crops, or none
         return CachedBatch(batch, self._offsets(shifts) if shifts else None)
+
+    def _singers(self, clips: Sequence[Clip]) -> tuple[Tensor, Tensor]:
+        """The shares [B, S] and the bands [B, M]. A recording that is brighter than its singer's voice is cut down."""
+        rows = [0 if self.references else self.rows[clip.singer] for clip in clips]
+        pairs = zip(clips, rows, strict=True)
+        tops = [min(clip.take.summary.bandwidth_hz, self.singers[row].bandwidth_hz) for clip, row in pairs]
+        shares = torch.nn.functional.one_hot(torch.tensor(rows), len(self.singers)).float()
+        return shares, live_bands(self.extractor.config.mel, torch.tensor(tops)[:, None])
+
+    def _partners(self, others: Sequence[Crop], features: Features) -> Partners:
+        singer, bands = self._singers([each.clip for each in others])
+        shifts = [octave_shift(features.melody[n], self.partners[each.clip.singer]) for n, each in enumerate(others)]
+        reference = self.references(others) if self.references else None
+        return Partners(singer, bands[:, None], reference, torch.tensor(shifts))
 
     def _offsets(self, shifts: Sequence[ContentShift]) -> Tensor:
         own = self.mean_content([each.own for each in shifts])

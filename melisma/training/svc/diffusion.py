@@ -21,6 +21,7 @@ from melisma.modules.singers import SingerTable
 from melisma.training.optim import Step, Update
 from melisma.training.places import SCRATCH
 from melisma.training.svc.batches import Batch
+from melisma.training.svc.content_loss import ContentLoss
 from melisma.training.svc.noise import as_index, as_normal, lots, uniform
 from melisma.training.svc.rehearsal import Rehearsal
 from melisma.training.svc.trainer import SVCTrainer
@@ -37,6 +38,7 @@ class DiffusionObjective(nn.Module):
         self.lr_multipliers: dict[str, float] = {}  # see `OptimizerWrapper`
         self.takes_halves = not (model.reference and model.reference.dropout)  # likewise; torch draws that dropout
         self.rehearsal: Rehearsal | None = None
+        self.content_loss: ContentLoss | None = None
         self.trains_dryer = model.dryer is not None and model.dryer.output.weight.requires_grad
 
     @property
@@ -57,8 +59,12 @@ class DiffusionObjective(nn.Module):
         error = (self.model.diffusion(noisy, timesteps, condition) - self.scheduler.target(clean, noise)).square()
         losses = {self.scheduler.predicts: Loss(batch.frame_sum(importance * error))}
         losses |= scaling.losses(mel, condition, importance)
-        if (dryer := self.model.dryer) and self.trains_dryer:
-            losses |= _room_losses(dryer(heard.content, heard.loudness, batch.mask), heard, batch)
+        room = None
+        if (dryer := self.model.dryer) and (self.trains_dryer or self.content_loss):
+            room = dryer(heard.content, heard.loudness, batch.mask)
+            losses |= _room_losses(room, heard, batch) if self.trains_dryer else {}
+        if self.content_loss:
+            losses["content"] = self.content_loss(self.model, batch, room, noise, dropout)
         if self.rehearsal:
             losses["rehearsal"] = self.rehearsal(self.model, batch, noisy, timesteps, dropout)
         return losses
@@ -110,12 +116,14 @@ class DiffusionTrainer(SVCTrainer):
             )
         elif model.reference:
             self._has_memory = bool(model.reference.remembers)
-        start, share = self.starting_model, self.config.train.rehearsal
+        live, train = cast(DiffusionObjective, self.weights.live[PART]), self.config.train
+        if train.content_loss.weight:
+            live.content_loss = ContentLoss(train.content_loss, self.config.sampling, self.extractor.mel)
+        start, share = self.starting_model, train.rehearsal
         if start and share and start.singer_tables():  # without tables, a model cannot tell its singers apart
-            rehearsal = Rehearsal(
+            live.rehearsal = Rehearsal(
                 copy.deepcopy(start).train(), self.singers, self.corpus.train, share, self.extractor.mel
             )
-            cast(DiffusionObjective, self.weights.live[PART]).rehearsal = rehearsal
 
     def step(self, step: Step[Batch]) -> Update:
         """A checkpoint whose memory is empty stays as it was until it is trained on."""

@@ -9,15 +9,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from melisma.audio.melody import Melody
 from melisma.data.singers import Singer
 from melisma.dsp.mel import MelTransform, live_bands
-from melisma.features.extractor import harmonic_template
 from melisma.io.devices import map_tensors, upload
 from melisma.models.svc.model import SVCModel
 from melisma.modules.inputs import ModelInputs
 from melisma.modules.losses import Loss
-from melisma.training.svc.batches import Batch
+from melisma.training.svc.batches import Batch, transpose
 
 WEIGHT = 3.0  # of a rehearsed frame's loss, against that of a recorded one
 LOTS = 1024  # an item's seed decides in these parts whether it is rehearsed, and the rest of the seed as whom
@@ -55,15 +53,14 @@ class Rehearsal:
 
     def _sung_as(self, batch: Batch, singers: Tensor) -> Batch:
         """Each item in the range of its row of `singers`, and with their mean content, as a conversion would be."""
-        features, own = batch.features, batch.singer.argmax(1)
-        pitch, content = features.pitch * (self.median_hz[singers] / self.median_hz[own])[:, None], features.content
+        own = batch.singer.argmax(1)
+        features = transpose(batch.features, self.median_hz[singers] / self.median_hz[own], self.transform)
         if centring := self.start.centring:
-            content = content + (centring.mean[singers] - centring.mean[own])[:, None]
-        melodies = (Melody(*each) for each in zip(pitch, features.voiced, strict=True))
-        template = torch.stack([harmonic_template(melody, self.transform) for melody in melodies])
+            offsets = centring.mean[singers] - centring.mean[own]
+            features = replace(features, content=features.content + offsets[:, None])
         return replace(
             batch,
-            features=replace(features, pitch=pitch, content=content, template=template),
+            features=features,
             singer=torch.zeros_like(batch.singer).scatter_(1, singers[:, None], 1.0),
             bands=self.bands[singers, None],
         )

@@ -103,7 +103,8 @@ def _default(resolution: Resolution) -> Start:
 def _built_on(resolution: Resolution, bundle: Bundle) -> Start:
     check_readable(bundle.folder)  # its terms pass to the new voice
     voice = bundle.config
-    own = merge({"features": asdict(voice.features), "model": asdict(voice.model)}, _sizes(voice))
+    sizes = _sizes(voice, stays_a_base=resolution.config.model.is_base)
+    own = merge({"features": asdict(voice.features), "model": asdict(voice.model)}, sizes)
     if not voice.model.is_base:
         own |= {"sampling": asdict(voice.sampling)}
         own |= {} if resolution.is_stated("vocoder.name") else {"vocoder": asdict(bundle.vocoder())}
@@ -111,7 +112,7 @@ def _built_on(resolution: Resolution, bundle: Bundle) -> Start:
         del own["model"]["memory"], own["model"]["dryer"]
         own.pop("sampling", None)
     resolution.choose("From the weights that it starts from", own)
-    resolution.hold_to_weights(_sizes(voice))
+    resolution.hold_to_weights(sizes)
     return Start(FROM_BASE if voice.model.is_base else FROM_VOICE, bundle)
 
 
@@ -119,7 +120,7 @@ def _resumed(resolution: Resolution, began: str) -> Start:
     if began == SCRATCH:
         return Start()
     if resolution.earlier and resolution.is_stated("train.init_from"):  # it ignores again what it ignored at first
-        resolution.hold_to_weights(_sizes(overlaid(Config(), resolution.stored), began == BASE))
+        resolution.hold_to_weights(_sizes(overlaid(Config(), resolution.stored), began == BASE, stays_a_base=True))
     if began == BASE:
         return Start(FROM_BASE)
     home = resolution.earlier
@@ -135,7 +136,7 @@ def _resumed(resolution: Resolution, began: str) -> Start:
     return Start(FROM_BASE if provenance and provenance.started_from == FROM_BASE else FROM_VOICE, own, is_own=True)
 
 
-def _sizes(made_with: VoiceConfig | Config, any_pitch: bool = False) -> Tree:
+def _sizes(made_with: VoiceConfig | Config, any_pitch: bool = False, stays_a_base: bool = False) -> Tree:
     """The settings that shape a model's encoder. A voice has a row for each singer where a base has a reference."""
     features = asdict(made_with.features)
     model = {key: value for key, value in asdict(made_with.model).items() if key not in DIFFUSION_SETTINGS}
@@ -144,7 +145,8 @@ def _sizes(made_with: VoiceConfig | Config, any_pitch: bool = False) -> Tree:
     if lacks_memory(made_with.model):
         del model["memory"], model["dryer"]
     prior = {key: value for key, value in model["prior"].items() if key not in LOSS_SETTINGS}
-    return {"features": features, "model": model | {"prior": prior, "reference": asdict(ReferenceEncoderConfig())}}
+    reference = model["reference"] if stays_a_base else asdict(ReferenceEncoderConfig())
+    return {"features": features, "model": model | {"prior": prior, "reference": reference}}
 
 
 def _misfits(config: Config, sizes: Tree) -> list[str]:

@@ -130,7 +130,8 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             audio_minutes = sum(singer.minutes for singer in self.corpus.singers)
             choose_tuning_strength(self.resolution, audio_minutes)
             self.default_minutes = BUILT_IN_TUNING_MINUTES if self.is_built_in else tuning_minutes(audio_minutes)
-        self.loader = Collator(config.data, self.extractor, self.singers, references)
+        partners = self.corpus.singers if config.train.content_loss.weight else ()
+        self.loader = Collator(config.data, self.extractor, self.singers, references, partners)
         self.validation_digest += f" {config.sampling.plain()}"
         features, vocoder = dataclasses.asdict(self.extractor.config), dataclasses.asdict(self.vocoder.config)
         self.resolution.settle({"features": features, "vocoder": vocoder})  # with their commits on the hub
@@ -188,7 +189,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
 
     def _inherit(self, model: SVCModel) -> None:
         start = None if self.start.is_own or not self.base else self.base.model.to(self.group.device)
-        if start and start.reference:
+        if start and start.reference and not model.reference:
             inherit_base(model, start, (start.singer_from(self._frames(each)) for each in self.sampler.references))
         elif start:
             inherit_voice(model, start)
