@@ -21,7 +21,7 @@ from melisma.config.svc import (
 )
 from melisma.config.training import (
     CardConfig,
-    ContentLossConfig,
+    ConversionLossConfig,
     DataConfig,
     Device,
     OptimizerConfig,

@@ -45,11 +45,16 @@ class OptimizerConfig:
 
 
 @dataclass(frozen=True)
-class ContentLossConfig:
-    """Each crop is also sung as another singer, in which this Whisper must hear the same words."""
+class ConversionLossConfig:
+    """The weights of two losses on each crop as another singer sings it. With both at zero, nothing is converted."""
 
-    weight: float = within(0.0, 0, 100)  # zero leaves it out
-    model: str = "openai/whisper-base"
+    content: float = within(0.0, 0, 100)  # a Whisper must hear the same words
+    adversarial: float = within(0.0, 0, 100)  # a discriminator must take it for real singing
+    whisper: str = "openai/whisper-base"
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.content or self.adversarial)
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ class TrainConfig:
     base_lr_ratio: float | None = within(None, 0, 10)  # if null, by the amount of audio for a base, and otherwise 1
     # The share of each batch that is also sung as a fine-tuned voice's singers with no recordings, to hold them steady.
     rehearsal: float = within(0.33, 0, 1)
-    content_loss: ContentLossConfig = ContentLossConfig()
+    conversion: ConversionLossConfig = ConversionLossConfig()
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Crop:
     stop: int
     seed: int
     content_shift: ContentShift | None = None
-    partner: Clip | None = None  # of any singer, as whom the content loss sings it
+    partner: Clip | None = None  # of any singer, to whom training may convert it
 
     @property
     def version(self) -> int:

@@ -107,7 +107,8 @@ class Timeline:
         reach, channels = len(taps) // 2, values.shape[1]
         padded = torch.cat([values[:1].expand(reach, -1), values, values[-1:].expand(reach, -1)])
         image = padded[None, None].permute(0, 3, 1, 2)
-        return F.conv2d(image, taps.expand(channels, 1, 1, -1).contiguous(), groups=channels)[0, :, 0].T
+        with torch.autocast(values.device.type, enabled=False):  # in bfloat16, oneDNN can hang on so many taps
+            return F.conv2d(image, taps.expand(channels, 1, 1, -1).contiguous(), groups=channels)[0, :, 0].T
 
     # These would take a stream seconds of lookahead, so there they go by the past.
 

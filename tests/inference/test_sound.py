@@ -46,7 +46,6 @@ def test_a_quiet_phrase_is_the_same_voice_but_quieter(sing, live):
     assert db(loud) - db(quiet) == pytest.approx(21, abs=1)
     settled = 2 * RATE * bool(live)  # a stream cannot know at once that a phrase will stay quiet
     (wanted, is_sung), (got, _) = colour_db(loud[settled:]), colour_db(quiet[settled:])
-    print("ROW", np.abs(wanted - got)[is_sung].mean())
     assert np.abs(wanted - got)[is_sung].mean() < 1.5
 
 
@@ -61,14 +60,12 @@ def test_rounded_vowels_stay_apart_from_their_neighbours(sing, pair):
     formants = [[*zip(VOWELS_HZ[each], (70, 110, 160), strict=True), (3600, 250)] for each in pair]
     song = np.concatenate([throat(glottis(vibrato(150, 1)), each) for each in formants])
     apart = [12 * np.log2(np.divide(*map(upper_formant_hz, np.split(each, 2)[::-1]))) for each in (song, sing(song))]
-    print("ROW", apart)
     assert apart[1] > apart[0] / 2 > 1.5
 
 
 def test_a_hum_stays_a_hum(sing):
     hum = throat(glottis(vibrato(150)), [(250, 60), (1000, 600), (2200, 500)])
     low, high = np.transpose([band_levels_db(each, (20, 800, 8000)) for each in (hum, sing(hum))])
-    print("ROW", high - low)
     assert (high - low).max() < -25
 
 
@@ -76,14 +73,12 @@ def test_a_rolled_r_keeps_its_beats(sing):
     beats = np.exp(2j * np.pi * 27 * np.arange(2 * RATE) / RATE)
     trill = at_level(throat(glottis(150)) * (1 + 0.74 * beats.real))
     source, sung = (2 * abs(np.mean(np.abs(each) * beats)) / np.abs(each).mean() for each in (trill, sing(trill)))
-    print("ROW", source, sung)
     assert sung > 0.6 * source
 
 
 def test_a_steady_note_stays_steady(sing):
     band = scipy.signal.butter(4, (2000, 5000), "band", fs=RATE, output="sos")
     levels = levels_db(scipy.signal.sosfilt(band, sing(throat(glottis(200, 4))))[RATE // 2 : -RATE // 2], RATE // 10)
-    print("ROW", np.ptp(np.percentile(levels, [5, 95])))
     assert np.ptp(np.percentile(levels, [5, 95])) < 4
 
 
@@ -92,5 +87,4 @@ def test_a_references_noise_is_not_sung(base, clip, flaw, band):
     whine = at_level(np.sin(2 * np.pi * 6000 * np.arange(len(clip)) / RATE), 10 ** (-25 / 20))
     added = clip.std() * (whine if flaw == "whine" else noise(len(clip) / RATE, 0.1))
     clean, flawed = (base.convert(phrase(3, 3), RATE, shift=0, reference=(each, RATE)) for each in (clip, clip + added))
-    print("ROW", band_levels_db(flawed, band) - band_levels_db(clean, band))
     assert band_levels_db(flawed, band) < band_levels_db(clean, band) + 8

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,7 @@ from melisma.features.extractor import loudness
 from melisma.io.console import log
 from melisma.io.devices import upload
 from melisma.models.objectives import Objective
+from melisma.models.svc.discriminator import EnvelopeDiscriminator
 from melisma.models.svc.model import SVCModel
 from melisma.modules.dryer import MOST_WETNESS, RoomEstimate
 from melisma.modules.inputs import Features
@@ -21,7 +22,7 @@ from melisma.modules.singers import SingerTable
 from melisma.training.optim import Step, Update
 from melisma.training.places import SCRATCH
 from melisma.training.svc.batches import Batch
-from melisma.training.svc.content_loss import ContentLoss
+from melisma.training.svc.conversion import ConversionLosses
 from melisma.training.svc.noise import as_index, as_normal, lots, uniform
 from melisma.training.svc.rehearsal import Rehearsal
 from melisma.training.svc.trainer import SVCTrainer
@@ -38,8 +39,17 @@ class DiffusionObjective(nn.Module):
         self.lr_multipliers: dict[str, float] = {}  # see `OptimizerWrapper`
         self.takes_halves = not (model.reference and model.reference.dropout)  # likewise; torch draws that dropout
         self.rehearsal: Rehearsal | None = None
-        self.content_loss: ContentLoss | None = None
+        self.conversion: ConversionLosses | None = None
+        self.discriminator: EnvelopeDiscriminator | None = None  # here, so that it is trained and saved with the model
         self.trains_dryer = model.dryer is not None and model.dryer.output.weight.requires_grad
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        """A resumed run may gain or lose its discriminator."""
+        own = f"{prefix}discriminator."
+        stored = {name: state.pop(name) for name in list(state) if name.startswith(own)}
+        if self.discriminator:
+            state |= stored or self.discriminator.state_dict(prefix=own)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     @property
     def scheduler(self) -> Objective:
@@ -60,11 +70,11 @@ class DiffusionObjective(nn.Module):
         losses = {self.scheduler.predicts: Loss(batch.frame_sum(importance * error))}
         losses |= scaling.losses(mel, condition, importance)
         room = None
-        if (dryer := self.model.dryer) and (self.trains_dryer or self.content_loss):
+        if (dryer := self.model.dryer) and (self.trains_dryer or self.conversion):
             room = dryer(heard.content, heard.loudness, batch.mask)
             losses |= _room_losses(room, heard, batch) if self.trains_dryer else {}
-        if self.content_loss:
-            losses["content"] = self.content_loss(self.model, batch, room, noise, dropout)
+        if self.conversion:
+            losses |= self.conversion(self.model, batch, room, noise, dropout)
         if self.rehearsal:
             losses["rehearsal"] = self.rehearsal(self.model, batch, noisy, timesteps, dropout)
         return losses
@@ -102,6 +112,8 @@ class DiffusionTrainer(SVCTrainer):
         )
         log.info(f"Parameters: ConditionEncoder {encoder:,}, DiffusionWrapper {wrapper:,}, total {total:,}.")
         objective = DiffusionObjective(model)
+        if self.config.train.conversion.adversarial:
+            objective.discriminator = EnvelopeDiscriminator(self.config.features.mel)
         if self.start.origin != SCRATCH and (ratio := self.config.train.base_lr_ratio) is not None:
             tables = (f"model.{name}." for name, layer in model.named_modules() if isinstance(layer, SingerTable))
             objective.lr_multipliers = dict.fromkeys(tables, max(ratio, 1.0)) | {"": ratio}
@@ -117,8 +129,9 @@ class DiffusionTrainer(SVCTrainer):
         elif model.reference:
             self._has_memory = bool(model.reference.remembers)
         live, train = cast(DiffusionObjective, self.weights.live[PART]), self.config.train
-        if train.content_loss.weight:
-            live.content_loss = ContentLoss(train.content_loss, self.config.sampling, self.extractor.mel)
+        if train.conversion.is_on:
+            sampling, transform = self.config.sampling, self.extractor.mel
+            live.conversion = ConversionLosses(train.conversion, sampling, transform, live.discriminator)
         start, share = self.starting_model, train.rehearsal
         if start and share and start.singer_tables():  # without tables, a model cannot tell its singers apart
             live.rehearsal = Rehearsal(

@@ -130,7 +130,7 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             audio_minutes = sum(singer.minutes for singer in self.corpus.singers)
             choose_tuning_strength(self.resolution, audio_minutes)
             self.default_minutes = BUILT_IN_TUNING_MINUTES if self.is_built_in else tuning_minutes(audio_minutes)
-        partners = self.corpus.singers if config.train.content_loss.weight else ()
+        partners = self.corpus.singers if config.train.conversion.is_on else ()
         self.loader = Collator(config.data, self.extractor, self.singers, references, partners)
         self.validation_digest += f" {config.sampling.plain()}"
         features, vocoder = dataclasses.asdict(self.extractor.config), dataclasses.asdict(self.vocoder.config)

@@ -29,14 +29,15 @@ def recipe():
 
 
 @pytest.fixture(scope="module")
-def base_settings(recipe, recordings, tiny, tmp_path_factory):
+def base_settings(recipe, recordings, tiny, whisper, tmp_path_factory):
     data = tmp_path_factory.mktemp("data")
     for name in ("train", "valid"):
         (data / name).mkdir()
     for speaker in recordings.iterdir():
         recipe["write_speaker"](data, {"baritone"}, speaker)
     sets = [data / "train", f"data.valid_sets.unseen={data / 'valid'}"]
-    return [*sets, "--config", ROOT / "egs/base/base.json", *tiny, "model.reference.width=8", "train.max_minutes=null"]
+    small = ["model.reference.width=8", "train.max_minutes=null", f"train.conversion.whisper={whisper}"]
+    return [*sets, "--config", ROOT / "egs/base/base.json", *tiny, *small]
 
 
 def test_stretching_keeps_the_pitch_and_the_level():
@@ -73,6 +74,16 @@ def test_a_base_is_validated_on_strangers_names_nobody_and_resumes(cli, base_set
     assert len(base.convert(song, RATE, reference=recordings / "alto/3.wav")) == len(song)
     cli("train", recordings, "--out", tmp_path / "tuned", "--from", tmp_path / "whole", *QUICK)
     assert Voice.load(tmp_path / "tuned").singers == ["alto", "baritone"]
+
+
+def test_a_base_goes_on_from_the_shipped_one_and_stays_a_base(cli, recordings, whisper, tmp_path):
+    recipe = ["--config", ROOT / "egs/base/base.json", "--from=base", f"train.conversion.whisper={whisper}"]
+    for steps in (1, 2):
+        slowly = ["train.optimizer.learning_rate=1e-6", f"train.max_steps={steps}"]
+        cli("train", recordings, "--out", tmp_path, *recipe, *QUICK, "train.batch_size=2", *slowly)
+    own, shipped = (load_bundle(folder) for folder in (tmp_path, BASE_FOLDER))
+    assert own.config.model == shipped.config.model
+    torch.testing.assert_close(own.model.state_dict(), shipped.model.state_dict(), atol=1e-4, rtol=0)
 
 
 def test_warped_content_stays_on_its_frames_and_leaves_the_target(voice):

@@ -1,39 +1,29 @@
-"""Teaching a model to keep the words when it converts.
-
-Rebuilding a singer's own recording never shows it what happens to the words in another singer's voice. So each crop is
-also converted, as a song would be, and Whisper's last layer must hear in that what it hears in the crop. That needs no
-recordings of one song by two people.
-"""
-
-from dataclasses import replace
+"""Whisper's whole encoder on Melisma's mel, so that gradients pass through it and need no waveform."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from melisma.config import ContentConfig, ContentLossConfig, MelConfig, SamplingConfig
-from melisma.dsp.mel import LOG_FLOOR, MelTransform, band_edges_hz
+from melisma.config import ContentConfig, MelConfig
+from melisma.dsp.mel import MelTransform, band_edges_hz
 from melisma.dsp.scales import mel_edges_hz
 from melisma.errors import MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder, load_encoder
 from melisma.io.devices import has_bfloat16
 from melisma.io.hub import locate_model
-from melisma.models.svc.generator import MelGenerator
-from melisma.models.svc.model import SVCModel
-from melisma.modules.dryer import RoomEstimate
-from melisma.modules.losses import Loss
 from melisma.modules.whisper import FFT_SIZE, HOP, MAX_SAMPLES, RANGE_DECADES, SAMPLE_RATE, encode
-from melisma.training.svc.batches import Batch
 
 
 class MelWhisper(nn.Module):
-    """Whisper's whole encoder on Melisma's mel, so that gradients pass through it and need no waveform."""
-
     to_whisper: Tensor  # [M, Whisper's bands] from squared magnitudes to its powers
 
-    def __init__(self, whisper: WhisperSpeechEncoder, mel: MelConfig) -> None:
+    def __init__(self, name: str, mel: MelConfig, device: torch.device) -> None:
         super().__init__()
-        self.encoder, self.hops_per_row = whisper.encoder, mel.frame_rate * HOP / 2 / SAMPLE_RATE
+        whisper = load_encoder(ContentConfig(name, layer=None), locate_model(name).folder)
+        if not isinstance(whisper, WhisperSpeechEncoder):
+            raise MelismaError(f"train.conversion.whisper must name a Whisper, and {name} is none.")
+        self.dtype = torch.bfloat16 if has_bfloat16(device) else torch.float32
+        self.encoder, self.hops_per_row = whisper.encoder.to(self.dtype), mel.frame_rate * HOP / 2 / SAMPLE_RATE
         transform, filters = MelTransform(mel), whisper.log_mel.filters
         edges, own = torch.from_numpy(mel_edges_hz(len(filters), 0, SAMPLE_RATE / 2)), band_edges_hz(mel)
         weights = _interpolation(own[1:-1], edges[1:-1].float()) * (edges[1:-1] < own[-1])
@@ -41,13 +31,22 @@ class MelWhisper(nn.Module):
         ours = torch.pi / 4 * transform.window.square().sum() * transform.filters.sum(0).square()
         theirs = torch.hann_window(FFT_SIZE).square().sum() * filters.sum(1) * SAMPLE_RATE / mel.sample_rate
         self.register_buffer("to_whisper", weights * theirs / ours[:, None].clamp(min=1e-12), persistent=False)
+        self.to(device)
+
+    def distance(self, mel: Tensor, wanted: Tensor, mask: Tensor) -> Tensor:
+        """[B]: 1 less the cosine between what it hears in two log-mels [B, T, M], once they are equally loud."""
+        power, own, is_real = self.power(mel), self.power(wanted), self._frames_of(mask)
+        with torch.no_grad():
+            heard = self(own, is_real)
+        power = power * (own.sum(2, keepdim=True) / power.sum(2, keepdim=True))
+        return 1 - (F.cosine_similarity(self(power, is_real), heard, dim=-1) * is_real).sum(1) / is_real.sum(1)
 
     def power(self, mel: Tensor) -> Tensor:
         """A log-mel [B, T, M] to the power in Whisper's bands, at its rate: two rows for each of its frames."""
         with torch.autocast(mel.device.type, enabled=False):
             return self._at_rows(mel.shape[1], mel.device).T @ ((2 * mel.float()).exp() @ self.to_whisper)
 
-    def frames_of(self, mask: Tensor) -> Tensor:
+    def _frames_of(self, mask: Tensor) -> Tensor:
         """Real mel frames [B, T, 1] to the encoder's frames [B, F] that lie wholly on them, and at least the first."""
         is_padding = (~mask[..., 0]).float() @ self._at_rows(mask.shape[1], mask.device) > 0
         return ~is_padding.unflatten(1, (-1, 2)).any(2).index_fill(1, mask.new_zeros(1).long(), False)
@@ -57,9 +56,7 @@ class MelWhisper(nn.Module):
         rows = is_real.repeat_interleave(2, 1)[..., None]
         decades = (power * rows + 1e-10).log10()
         decades = decades.maximum(decades.detach().amax((1, 2), keepdim=True) - RANGE_DECADES)
-        with torch.autocast(
-            power.device.type, torch.bfloat16, enabled=self.encoder.conv1.weight.dtype == torch.bfloat16
-        ):
+        with torch.autocast(power.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
             hidden = self.encoder.layer_norm(encode(self.encoder, (decades + 4) / 4 * rows, is_real)).float()
         weights = is_real[..., None] / is_real.sum(1)[:, None, None]
         return hidden - (hidden * weights).sum(1, keepdim=True)
@@ -78,30 +75,3 @@ def _interpolation(known: Tensor, wanted: Tensor) -> Tensor:
     after = torch.searchsorted(known.contiguous(), wanted.contiguous()).clamp(1, len(known) - 1)
     share = ((wanted - known[after - 1]) / (known[after] - known[after - 1])).clamp(0, 1)
     return F.one_hot(after - 1, len(known)).T * (1 - share) + F.one_hot(after, len(known)).T * share
-
-
-class ContentLoss:
-    def __init__(self, config: ContentLossConfig, sampling: SamplingConfig, transform: MelTransform) -> None:
-        whisper = load_encoder(ContentConfig(config.model, layer=None), locate_model(config.model).folder)
-        if not isinstance(whisper, WhisperSpeechEncoder):
-            raise MelismaError(f"train.content_loss.model must be a Whisper, and {config.model} is none.")
-        self.weight, self.transform, device = config.weight, transform, transform.window.device
-        self.sampling = replace(sampling, sampler="ddim")  # which draws nothing on its way
-        self.whisper = MelWhisper(whisper, transform.config).to(device)
-        if has_bfloat16(device):
-            self.whisper.encoder.bfloat16()
-
-    def __call__(
-        self, model: SVCModel, batch: Batch, room: RoomEstimate | None, noise: Tensor, lots: Tensor | None
-    ) -> Loss:
-        """The cosine distance between what is heard in each crop's own mel, and in its conversion."""
-        wetness = None if room is None else room.wetness.detach()
-        converted = replace(batch.converted(self.transform).inputs(model), wetness=wetness, lots=lots)
-        whisper, is_real = self.whisper, self.whisper.frames_of(batch.mask)
-        own = whisper.power(batch.features.mel.where(converted.bands, LOG_FLOOR))
-        sung = whisper.power(MelGenerator(model, self.sampling)(converted, noise))
-        sung = sung * (own.sum(2, keepdim=True) / sung.sum(2, keepdim=True))  # as the renderer matches the loudness
-        with torch.no_grad():
-            wanted = whisper(own, is_real)
-        distance = 1 - F.cosine_similarity(whisper(sung, is_real), wanted, dim=-1)
-        return Loss(((distance * is_real).sum(1) / is_real.sum(1) * converted.mask.sum((1, 2))).sum(), self.weight)
