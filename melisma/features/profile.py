@@ -24,6 +24,7 @@ FLOOR_PERCENTILE, FLOOR_BANDS = 5, 8
 FLOOR_MARGIN_DB = 3.0  # by which a steady noise exceeds its floor
 GATE_MARGIN_DB, GATE_RANGE_DB = 6.0, (-50.0, -12.0)
 PHRASE_SECONDS = 1.0  # of notes, for which the level must stay below the singing's to make a quiet phrase
+DYING_DB, DYING_SECONDS = 6.0, 0.4  # a room whose RT60 is up to 4 s falls by more than that in this time
 MOST_LIFT_DB, LIFT_GLIDE_SECONDS = 24.0, 0.1
 BLOCK_FRAMES = 128  # in which a file is measured
 
@@ -88,8 +89,13 @@ class Profiler:
         return smoothed_rms(np.concatenate([np.zeros((2, frames - powers.shape[1])), powers], 1), self.mel)
 
     def _lift_db(self, level_db: np.ndarray, voiced: np.ndarray) -> np.ndarray:
-        """By the notes alone, laid end to end, so that it changes in the pause between two phrases."""
-        if not len(notes := np.flatnonzero(voiced)):
+        """By the notes alone, laid end to end, so that it changes in the pause between two phrases.
+
+        What is dying away is no note here, or a room's tail would be brought up as a quiet phrase.
+        """
+        reach = round(DYING_SECONDS * self.mel.frame_rate)
+        recent_db = neighbours(level_db, 2 * reach + 1)[: reach + 1].max(0)
+        if not len(notes := np.flatnonzero(voiced & (level_db > recent_db - DYING_DB))):
             return np.zeros(len(voiced), np.float32)
         phrase, glide = (round(each * self.mel.frame_rate) | 1 for each in (PHRASE_SECONDS, LIFT_GLIDE_SECONDS))
         peaks_db = running_min(running_max(level_db[notes], phrase), phrase)

@@ -73,7 +73,7 @@ def make():
     shutil.copytree(FIRST / "whisper", "whisper")
     assert main(["train", "recordings", "--out", "own-base", "--from", "scratch", *BASE, *MEMORY, *QUICK]) == 0
     assert main(["train", "recordings", "--out", "runs/ada", "--from", "own-base", *QUICK]) == 0
-    np.save("sung.npy", sung("runs/ada", singer="alto")[::8].astype(np.float16))
+    np.save("sung.npy", sung("runs/ada", singer="alto", guidance=0, sharpen=0)[::8].astype(np.float16))
     np.save("second.npy", sung(SECOND / "run", singer="alto").astype(np.float16))
     save_prior()
     make_studio()

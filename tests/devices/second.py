@@ -5,6 +5,7 @@ import io
 
 import pytest
 import standin
+import torch
 
 from melisma.cli import main
 from melisma.io.devices import pick_device
@@ -18,6 +19,7 @@ needs_stand_in = pytest.mark.skipif(IS_REAL, reason="only the stand-in counts th
 def set_up():
     if not IS_REAL:
         standin.install()
+        torch.cpu._is_avx512_bf16_supported = lambda: False  # as the stand-in has none, so that both round alike
 
 
 def run_command(*words):

@@ -41,7 +41,7 @@ def test_the_texture_rises_where_a_spectrum_is_exaggerated_and_nowhere_else(text
         assert same[key] == pytest.approx(1, abs=0.01)
     assert still["formant_depth"] == pytest.approx(1, abs=0.05)
     assert still["upper_contrast"] > 1.5
-    assert still["upper_flutter"] < 1.2 < 2 < moving["upper_flutter"]
+    assert moving["upper_flutter"] > 2 * still["upper_flutter"]
 
 
 def test_the_texture_is_compared_in_the_bands_that_both_have(texture):

@@ -7,7 +7,7 @@ from helpers import phrase
 
 from melisma import MelismaError
 from melisma.config import MelConfig
-from melisma.dsp.mel import LOG_FLOOR
+from melisma.dsp.mel import LOG_FLOOR, band_edges_hz
 from melisma.inference.postprocessing import deepen_contrast, sharpen
 from melisma.modules.inputs import Features
 
@@ -16,9 +16,14 @@ FORMANTS = torch.cos(2 * torch.pi * torch.arange(MEL.bands) / 16)[None] - 3
 
 
 def test_peaks_rise_over_valleys_and_the_power_stays():
-    before, after = (mel[0, 32:96] for mel in (FORMANTS, sharpen(FORMANTS, 1, MEL)))
+    before, after = (mel[0, 16:64] for mel in (FORMANTS, sharpen(FORMANTS, 1, MEL)))
     assert after.std() > 1.4 * before.std()
     assert after.exp().norm().item() == pytest.approx(before.exp().norm().item(), rel=0.1)
+
+
+def test_the_upper_bands_keep_their_own_contrast():
+    upper = band_edges_hz(MEL)[1:-1] > 6000
+    torch.testing.assert_close(sharpen(FORMANTS, 1, MEL)[:, upper], FORMANTS[:, upper], atol=1e-3, rtol=0)
 
 
 def test_a_flat_spectrum_stays_flat_up_to_the_edge_of_its_empty_bands():

@@ -134,7 +134,8 @@ def test_other_conditions_do_not_cost_the_best_voice(cli, copy, past_its_best, c
     assert (copy / "voice/model.safetensors").read_bytes() == best
     assert (copy / "checkpoints/step-00000002").is_dir()
     is_measured = "guidance" not in change  # validation samples without it
-    assert ("step 2 is scored again" in output) == (last_progress(copy)["best_score"] != score) == is_measured
+    assert ("step 2 is scored again" in output) == is_measured
+    assert (last_progress(copy)["best_score"] != score) == ("steps" in change)  # it draws no noise either
 
 
 def test_a_best_voice_that_cannot_be_scored_again_is_set_aside(cli, copy, past_its_best):

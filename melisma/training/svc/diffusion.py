@@ -28,6 +28,7 @@ from melisma.training.svc.rehearsal import Rehearsal
 from melisma.training.svc.trainer import SVCTrainer
 
 PART = "model"
+DISCRIMINATOR_LR_RATIO = 4.0  # it starts from nothing, against a model that may not
 
 
 class DiffusionObjective(nn.Module):
@@ -112,11 +113,12 @@ class DiffusionTrainer(SVCTrainer):
         )
         log.info(f"Parameters: ConditionEncoder {encoder:,}, DiffusionWrapper {wrapper:,}, total {total:,}.")
         objective = DiffusionObjective(model)
-        if self.config.train.conversion.adversarial:
-            objective.discriminator = EnvelopeDiscriminator(self.config.features.mel)
         if self.start.origin != SCRATCH and (ratio := self.config.train.base_lr_ratio) is not None:
             tables = (f"model.{name}." for name, layer in model.named_modules() if isinstance(layer, SingerTable))
             objective.lr_multipliers = dict.fromkeys(tables, max(ratio, 1.0)) | {"": ratio}
+        if self.config.train.conversion.adversarial:
+            objective.discriminator = EnvelopeDiscriminator(self.config.features.mel)
+            objective.lr_multipliers = {"discriminator.": DISCRIMINATOR_LR_RATIO} | objective.lr_multipliers
         return {PART: (objective, self.config.train.optimizer)}
 
     def before_training(self) -> None:

@@ -44,7 +44,8 @@ def find_start(resolution: Resolution) -> Start:
     """Also settles `train.init_from`, and what follows from it."""
     start = _named_start(resolution)
     config = resolution.config
-    if config.model.is_base or (start.bundle and start.bundle.model.dryer):
+    is_settled = resolution.earlier and not lacks_memory(overlaid(Config(), resolution.stored).model)
+    if is_settled or config.model.is_base or (start.bundle and start.bundle.model.dryer):
         return start
     if hears_as_the_base(config.features):
         content = asdict(read_voice_config(BASE_FOLDER).features)["content"]

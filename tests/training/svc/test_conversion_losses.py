@@ -12,6 +12,7 @@ from melisma.config import ConversionLossConfig, MelConfig, SamplingConfig
 from melisma.config.loader import load_config
 from melisma.dsp.mel import MelTransform
 from melisma.models.svc.discriminator import EnvelopeDiscriminator
+from melisma.modules.reference import ReferenceFrames
 from melisma.modules.whisper import LogMel
 from melisma.training.factory import make_trainer
 from melisma.training.svc.batches import Partners
@@ -28,7 +29,10 @@ def in_float32(monkeypatch):
 
 
 def objective_of(whisper):
-    objective = DiffusionObjective(make_model().requires_grad_(True))
+    model, heard = make_model(), random_batch([60])
+    for row in range(2):
+        model.remember(row, ReferenceFrames.of(heard.features, heard.bands))
+    objective = DiffusionObjective(model.requires_grad_(True))
     objective.discriminator = EnvelopeDiscriminator(MEL)
     config, sampling = ConversionLossConfig(1, 1, str(whisper)), SamplingConfig(steps=2, temperature=1)
     objective.conversion = ConversionLosses(config, sampling, MelTransform(MEL), objective.discriminator)
@@ -109,6 +113,6 @@ def test_a_run_with_them_resumes_exactly_and_goes_on_without_them(cli, recording
 
     train("cut", 1)
     assert_identical(train("whole", 2), train("cut", 2))
-    assert any("train/content" in row and "train/adversarial" in row for row in metrics(tmp_path / "whole"))
+    assert any("loss/content" in row and "loss/adversarial" in row for row in metrics(tmp_path / "whole"))
     has_one = [any("discriminator" in key for key in train("cut", *stage)) for stage in [(3, 0), (4, 1)]]
     assert has_one == [False, True]
