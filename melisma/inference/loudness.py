@@ -50,11 +50,12 @@ def match_loudness(audio: Tensor, frames: Frames, dry: Tensor, transform: MelTra
 
     resting = quiet.maximum(rest[:steps])
     dried = source[: len(audio)].view(steps, size) * share[:steps, None]
-    error = _slow_error(torch.stack([dried.flatten(), audio]), resting, count, mel.frame_rate, time.at("matching"))
-    error = error[rows[:steps]]
+    hops = torch.stack([dried.flatten(), audio]).view(2, count, -1)
+    powers = (hops - hops.mean(2, keepdim=True)).square().view(2, steps, -1).mean(2)
+    error = _slow_error(powers * (1 - resting), count, mel.frame_rate, time.at("matching"))[rows[:steps]]
     held_back = resting.maximum(by_step.at("resting").around(resting, PERIOD_REACH).mean(1))
     gain = error.minimum(error.clamp(0, math.log(MOST_BOOST)) * (1 - held_back)).exp()  # no rest is turned up
-    gain = gain * _quick_gain(wanted, made * gain, resting, size / mel.sample_rate, by_step.at("quick"))
+    gain = gain * _quick_gain(powers[0], powers[1] * gain.square(), resting, size / mel.sample_rate, by_step.at("quick"))
     gain = gain * gating[:steps]
 
     # A long window smears a note into the rest beside it, which this ceiling takes out again.
@@ -90,17 +91,15 @@ def _gating(levels: Tensor, gate_rms: Tensor, time: Timeline) -> Tensor:
     return time.at("fade").around(is_open, FADE_REACH).mean(1)
 
 
-def _slow_error(both: Tensor, resting: Tensor, count: int, frame_rate: float, time: Timeline) -> Tensor:
-    """[T] nats by which the first of two signals is louder than the second, where it is not `resting`."""
-    hops = both.view(2, count, -1)
-    powers = (hops - hops.mean(2, keepdim=True)).square().view(2, len(resting), -1).mean(2) * (1 - resting)
+def _slow_error(powers: Tensor, count: int, frame_rate: float, time: Timeline) -> Tensor:
+    """[T] nats by which the first of two signals is louder than the second, from their powers [2, steps]."""
     powers = (time.smoothed(powers.view(2, count, -1).mean(2).T, MATCHING_SECONDS * frame_rate) + 1e-20).log()
     return (powers[:, 0] - powers[:, 1]) / 2
 
 
 def _quick_gain(wanted: Tensor, made: Tensor, resting: Tensor, step_seconds: float, time: Timeline) -> Tensor:
-    """[steps]: what the mel's long window has smoothed out of the level, such as a rolled r or a plosive's silence."""
-    powers = time.smoothed(torch.stack([wanted, made], 1).square(), QUICK_SECONDS / step_seconds) + 1e-20
+    """[steps], from two powers: what the mel's long window has smoothed out, such as a rolled r or a stop's silence."""
+    powers = time.smoothed(torch.stack([wanted, made], 1), QUICK_SECONDS / step_seconds) + 1e-20
     error = (powers[:, 0] / powers[:, 1]).log().clamp(-2 * MOST_QUICK_NATS, MOST_QUICK_NATS) / 2
     return ((error - error.clamp(-STEADY_NATS, STEADY_NATS)) * (1 - resting)).exp()
 

@@ -140,7 +140,7 @@ def test_the_example_runs_on_its_requirements_alone(exported, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_voice_from_the_base_is_dried_as_in_a_file_conversion(cli, recordings, tmp_path):
+def test_a_voice_from_the_base_is_dried_as_well_as_in_a_file_conversion(cli, recordings, tmp_path):
     cli("train", recordings / "alto", "--out", tmp_path / "run", "train.max_steps=1", "preview.clips=0")
     cli("export-onnx", tmp_path / "run", "-o", tmp_path / "exported")
     song = write(tmp_path / "song.wav", np.pad(phrase(4, 2), (0, RATE)) + noise(3, 0.02), subtype="FLOAT")
@@ -148,5 +148,5 @@ def test_a_voice_from_the_base_is_dried_as_in_a_file_conversion(cli, recordings,
     cli("convert", tmp_path / "run", song, "-o", tmp_path / "wanted.wav", "--shift", 0)
     made, wanted = (soundfile.read(tmp_path / f"{name}.wav")[0] for name in ("made", "wanted"))
     heard, is_rest = soundfile.read(song)[0], slice(5 * RATE // 2, None)
-    assert db(made[is_rest]) == pytest.approx(db(wanted[is_rest]), abs=6)
-    assert db(made[is_rest]) < db(heard[is_rest]) - 6
+    assert db(made) == pytest.approx(db(wanted), abs=1)
+    assert db(made[is_rest]) < min(db(wanted[is_rest]) + 6, db(heard[is_rest]) - 6)

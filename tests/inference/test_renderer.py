@@ -10,6 +10,7 @@ import torch
 from helpers import RATE, db, noise, phrase, silence, write
 
 from melisma import MelismaError, Voice
+from melisma import Voice
 from melisma.audio import reading
 from melisma.dsp.timeline import StreamTimeline, Timeline
 from melisma.inference.analysis import analyse_song
@@ -21,7 +22,8 @@ SONG = phrase(7, 4.0)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_a_file_is_decoded_once(voice, sing, tmp_path, monkeypatch, channels):
+def test_a_file_is_decoded_once(run, tmp_path, monkeypatch, channels):
+    voice = Voice.load(run, exact=True)  # 8 bits would magnify the rounding of the downmix
     monkeypatch.setattr("melisma.audio.spool.IN_MEMORY_BYTES", 1000)
     song, decodes = write(tmp_path / "song.wav", SONG[:, None].repeat(channels, 1), subtype="FLOAT"), []
     kind = type(reading.open_audio(song))
@@ -29,7 +31,7 @@ def test_a_file_is_decoded_once(voice, sing, tmp_path, monkeypatch, channels):
     voice.convert_file(song, tmp_path / "out.wav", "alto", 0)
     assert len(decodes) == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out.wav", "song.wav"]
-    assert db(soundfile.read(tmp_path / "out.wav")[0] - sing(SONG)) < db(SONG) - 40
+    assert db(soundfile.read(tmp_path / "out.wav")[0] - voice.convert(SONG, RATE, "alto", 0)) < db(SONG) - 40
 
 
 class ClipAsAStreamEnds(Timeline):

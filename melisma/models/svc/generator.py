@@ -63,8 +63,7 @@ class MelGenerator(nn.Module):
         if model.dryer:  # a sound that was heard in a room finds its slot less surely
             gained = gained * (1 - IN_A_ROOM * model.dryer.presence(inputs))
         fine = gained - F.avg_pool1d(gained, FINE_BANDS, 1, FINE_BANDS // 2, count_include_pad=False)
-        real = inputs.mask[..., 0].long().cumsum(1) - 1  # padding repeats the last frame, as a clip's end does
-        notes = inputs.features.voiced.float().gather(1, real)
+        notes = inputs.held(inputs.features.voiced.float())
         share = inputs.time("notes").smoothed(notes.T, NOTE_EDGE_FRAMES).T[..., None] * self.band_shares
         return replace(condition, prior=condition.prior + guidance * share * (gained + fine))
 

@@ -63,7 +63,8 @@ class MelWhisper(nn.Module):
 
     def _at_rows(self, frames: int, device: torch.device) -> Tensor:
         """[T, 2 * F]"""
-        count = min(2 * max(int(frames / self.hops_per_row / 2), 1), 2 * MAX_SAMPLES // HOP)
+        rows = int((frames - 0.5) / self.hops_per_row) + 1  # up to the last frame's middle
+        count = 2 * min(max(rows // 2, 1), MAX_SAMPLES // HOP)
         middles = torch.arange(frames, device=device) + 0.5
         return _interpolation(middles, torch.arange(count, device=device) * self.hops_per_row)
 

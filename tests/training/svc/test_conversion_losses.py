@@ -74,7 +74,7 @@ def test_padding_and_neighbours_change_none_of_the_losses(whisper):
     objective, batch = objective_of(whisper), with_partners(random_batch([41, 90]))
     together, first = objective(batch), objective(with_partners(random_batch([41])))
     second = objective(batch.halves()[1])
-    for name in ("content", "discriminator", "adversarial"):
+    for name in ("discriminator", "adversarial", "content"):
         assert together[name].total.item() == pytest.approx((first[name].total + second[name].total).item(), rel=2e-3)
 
 
