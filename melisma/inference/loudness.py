@@ -19,7 +19,7 @@ STEP_SECONDS = 0.0027  # about; a hop has a whole number of steps
 PERIOD_REACH, CLICK_REACH, FADE_REACH, HOLD_REACH = 5, 4, 8, 22
 NOTE_EDGE_FRAMES = 4  # by which the tracker's voicing may run past a note
 MATCHING_SECONDS = 0.12  # the width of a Gaussian; a gain that moves faster roughens the voice
-QUICK_SECONDS = 0.005  # the width of a Gaussian that takes the pitch's pulses out of the level
+QUICK_SECONDS = 0.004  # the width of a Gaussian that takes the pitch's pulses out of the level
 STEADY_NATS, MOST_QUICK_NATS = 0.1, 2.0  # of a quick change: what is left alone for that reason, and the most made good
 MOST_BOOST = 100.0
 SOFTEST_NOTE = 0.015  # of the singing's RMS
@@ -55,7 +55,9 @@ def match_loudness(audio: Tensor, frames: Frames, dry: Tensor, transform: MelTra
     error = _slow_error(powers * (1 - resting), count, mel.frame_rate, time.at("matching"))[rows[:steps]]
     held_back = resting.maximum(by_step.at("resting").around(resting, PERIOD_REACH).mean(1))
     gain = error.minimum(error.clamp(0, math.log(MOST_BOOST)) * (1 - held_back)).exp()  # no rest is turned up
-    gain = gain * _quick_gain(powers[0], powers[1] * gain.square(), resting, size / mel.sample_rate, by_step.at("quick"))
+    gain = gain * _quick_gain(
+        powers[0], powers[1] * gain.square(), resting, size / mel.sample_rate, by_step.at("quick")
+    )
     gain = gain * gating[:steps]
 
     # A long window smears a note into the rest beside it, which this ceiling takes out again.

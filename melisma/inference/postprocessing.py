@@ -1,4 +1,4 @@
-"""Post-filters of a generated mel: the contrast that regression averaged out of it, its formants, top and loudness."""
+"""Post-filters of a generated mel: its contrast, its formants, and what it takes from the source."""
 
 import math
 from functools import cache, partial
@@ -14,6 +14,7 @@ from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, crossover, exact_edges_hz,
 from melisma.dsp.scales import hz_to_mel
 from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.inference.frames import Frames
+from melisma.modules.dryer import sureness
 from melisma.modules.inputs import Features
 from melisma.modules.parts import STARTING_GATE
 
@@ -24,6 +25,8 @@ CONTRAST_SECONDS = {"quick": 0.012, "slow": 0.07}  # the widths of two Gaussians
 SMOOTHING_PERIODS = 0.6  # a Gaussian this wide, in units of the pitch, leaves no trace of the harmonics
 CHUNK_FRAMES, LEAST_LOG_WEIGHT = 32, -60.0  # more frames fall out of the cache, and smaller weights are slow
 FRAME_GAIN_SECONDS = 0.012  # the width of a Gaussian
+ARTICULATION_MELS, ARTICULATION_SECONDS = 4.0, 0.04  # the widths of two Gaussians
+ARTICULATION_HZ, ARTICULATION_NATS = (1000.0, 2000.0), (-1.5, 1.5)  # over which it sets in, and its limits
 BRIGHTER = 1.2  # than the singer, that a source must be to lend its top; a sliver would only bring its voice along
 TOP_MELS = 1.0  # the width of the Gaussian that takes the harmonics out of the source's top
 TOP_LEAK_NATS = 3.0  # the most by which that may raise a band, so that the source's own cut-off stays
@@ -38,7 +41,7 @@ class Shaping(NamedTuple):
     sharpen: float | Tensor
     formant: float | Tensor
     bandwidth_hz: float | Tensor  # the singer's
-    fills_top: bool  # above that, with the source
+    borrows: bool  # from the source: its articulation, and what lies above that bandwidth
 
 
 def postprocess_mel(
@@ -51,7 +54,8 @@ def postprocess_mel(
         mel = sharpen(mel, shaping.sharpen, config)
     if isinstance(shaping.formant, Tensor) or shaping.formant:
         mel = shift_formants(mel, source.pitch, shaping.formant, config)
-    if shaping.fills_top:
+    if shaping.borrows:
+        mel = articulate(mel, source.mel, frames.wetness, config, time.at("articulation"))
         is_brighter = frames.bandwidth_hz > BRIGHTER * shaping.bandwidth_hz
         filled = partial(fill_top, mel, source, shaping.bandwidth_hz, is_brighter, config, time.at("top"))
         mel = time.if_needed(is_brighter, filled, mel)
@@ -110,6 +114,20 @@ def shift_formants(mel: Tensor, pitch: Tensor, semitones: float | Tensor, config
     moved = (centres / 2 ** (semitones / 12)).minimum((centres * live).amax())
     change = torch.cat([envelope(moved, part) - envelope(centres, part) for part in chunks])
     return torch.where(live, mel + change, mel)
+
+
+def articulate(mel: Tensor, source: Tensor, wetness: Tensor | None, config: MelConfig, time: Timeline) -> Tensor:
+    """`mel` [T, M] with the `source` mel's quick changes of level in broad upper bands: its consonants and onsets.
+
+    What lasts longer is timbre, and stays the singer's. A room blurs those changes, so a wet frame lends none.
+    """
+    both, weights = torch.stack([source, mel]), torch.from_numpy(_gaussians(config, ARTICULATION_MELS)).to(mel)
+    live = both.amin(0) > LOG_FLOOR + 1e-3
+    wanted, present = (((2 * both).exp() * live) @ weights + 1e-12).log().unbind()
+    error = (wanted - present) / 2
+    quick = (error - time.smoothed(error, ARTICULATION_SECONDS * config.frame_rate)).clamp(*ARTICULATION_NATS)
+    share = crossover(config, *ARTICULATION_HZ).to(mel) * live
+    return mel + quick * (share if wetness is None else share * (1 - sureness(wetness))[:, None])
 
 
 def fill_top(

@@ -27,7 +27,7 @@ class RoomEstimate(NamedTuple):
     @property
     def is_sung(self) -> Tensor:
         """False where only the room rings on. A dry recording keeps all its notes."""
-        return _sureness(self.wetness) * (-self.voicing).sigmoid() < 0.5
+        return sureness(self.wetness) * (-self.voicing).sigmoid() < 0.5
 
 
 class Dryer(nn.Module):
@@ -49,14 +49,15 @@ class Dryer(nn.Module):
         features, mask, wetness = inputs.features, inputs.mask, inputs.wetness
         if wetness is None:
             wetness = self(features.content, features.loudness, mask, inputs.time("dryer")).wetness
-        return inputs.time("presence").smoothed(_sureness(inputs.held(wetness)).T, PRESENCE_FRAMES).T[..., None]
+        return inputs.time("presence").smoothed(sureness(inputs.held(wetness)).T, PRESENCE_FRAMES).T[..., None]
 
 
 def dry_share(wetness: Tensor, loudness: Tensor, time: Timeline) -> Tensor:
     """[T] of the amplitude. It is exactly 1 with next to no room, so that a dry recording keeps its dynamics."""
     steady = time.smoothed((loudness - wetness.clamp(0.0, MOST_WETNESS))[:, None], STEADY_FRAMES)[:, 0]
-    return (_sureness(wetness) * (steady - loudness).clamp(max=0)).exp()
+    return (sureness(wetness) * (steady - loudness).clamp(max=0)).exp()
 
 
-def _sureness(wetness: Tensor) -> Tensor:
+def sureness(wetness: Tensor) -> Tensor:
+    """From 0 to 1, that there is a room."""
     return (wetness / DRY_NATS - 1).clamp(0, 1)

@@ -10,7 +10,6 @@ import torch
 from helpers import RATE, db, noise, phrase, silence, write
 
 from melisma import MelismaError, Voice
-from melisma import Voice
 from melisma.audio import reading
 from melisma.dsp.timeline import StreamTimeline, Timeline
 from melisma.inference.analysis import analyse_song

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -82,7 +83,7 @@ class Compiler:
         settings = request.settings
         key = (
             request.model,
-            request.sampling,
+            replace(request.sampling, sharpen=0),  # which is an input
             excitation,
             self.timing(settings),
             bool(settings.formant),
