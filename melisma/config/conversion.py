@@ -42,17 +42,15 @@ class Settings:
     sections: Any = None  # a label file that says who sings when
     rate: int | None = within(None, 8000, 192_000)  # of the output, in Hz
 
-    steps: int | None = (
-        None  # of diffusion; 0 gives the prior alone. These seven override the voice's `SamplingConfig`.
-    )
+    steps: int | None = None  # of diffusion; 0 gives the prior alone. These six override the voice's `SamplingConfig`.
     sampler: str | None = None
     temperature: float | None = None
     guidance: float | None = None
     centring: float | None = None
     contrast: float | None = None
-    sharpen: float | None = within(None, 0, 2)
     seed: int = within(0, 0, 2**63 - 1)
 
+    sharpen: float | None = within(None, 0, 2)  # deepens the peaks and valleys of the generated spectrum
     formant: float = within(0.0, -12, 12)  # semitones
     excitation: Literal["auto", "singer", "source", "pulses"] = "auto"  # what is filtered into the voice
     gate: Any = None  # dBFS, or "auto" for just above the background: mutes the output where the source is quieter

@@ -145,7 +145,6 @@ class SamplingConfig:
     guidance: float = within(0.5, 0, 2)  # leans on the singer's memory
     centring: float = within(0.0, 0, 1)  # moves the song's mean content to the singer's
     contrast: float = within(0.3, 0, 2)  # deepens the envelope's changes over time, after sampling
-    sharpen: float = within(0.8, 0, 2)  # deepens its lower peaks and valleys, likewise
 
     def plain(self) -> "SamplingConfig":
         """For rebuilding a singer's own recording, which needs no pushing towards them, and no detail made up."""

@@ -8,7 +8,6 @@ from melisma.config.trees import Tree
 from melisma.errors import MelismaError
 
 VERSION_KEY = "format_version"
-EARLIER_SHARPENING = {"sampling.sharpen": 0.8}  # which a model needs whose sampler draws no detail
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,6 @@ class Format:
     renamed: Mapping[str, str] = field(default_factory=dict)
     # Dotted keys that were once absent, null or 0, with the value that stands for that now. None is today's default.
     added: Mapping[str, object] = field(default_factory=dict)
-    implied: Mapping[str, object] = field(default_factory=dict)  # likewise, for keys that are now stored even as 0
     whole_with: str | None = None  # a key without which a tree states only some settings, and so lacks none
 
     def upgrade(self, stored: Tree) -> Tree:
@@ -33,12 +31,7 @@ class Format:
             section, old = _place(tree, key)
             if old in section:
                 section[new] = section.pop(old)
-        if self.whole_with and self.whole_with not in tree:
-            return tree
-        for key, value in self.implied.items():
-            section, name = _place(tree, key)
-            section.setdefault(name, value)
-        for key, value in self.added.items():
+        for key, value in self.added.items() if not self.whole_with or self.whole_with in tree else ():
             section, name = _place(tree, key)
             if not section.get(name):
                 section.pop(name, None)
@@ -74,6 +67,5 @@ CONFIG_FORMAT = Format(
         "model.dryer": {"width": 0},
         "model.memory.slots": None,
     },
-    implied=EARLIER_SHARPENING,
     whole_with="vocoder_training",
 )

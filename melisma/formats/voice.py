@@ -19,7 +19,7 @@ from melisma.config import (
 from melisma.config.stored import stored_settings
 from melisma.config.trees import Tree
 from melisma.config.validation import build
-from melisma.config.versions import EARLIER_SHARPENING, Format
+from melisma.config.versions import Format
 from melisma.data.singers import Singer
 from melisma.errors import MelismaError
 from melisma.features.content import encoder_place
@@ -49,7 +49,6 @@ FORMAT = Format(
     renamed={"model.prior.emphasis": "loud_band_weight"},
     # An empty memory needs no more than one slot.
     added={"model.memory": {}, "model.memory.slots": 1, "model.dryer": {"width": 0}, "sampling.contrast": 0.0},
-    implied=EARLIER_SHARPENING,
 )
 BASE_FOLDER = Path(__file__).parent / "base_model"  # the base model that comes with Melisma
 OWN_FILES = (CONFIG, WEIGHTS, "README.md", "training.json", f"{VOCODER_PLACE}/{CONFIG}", f"{VOCODER_PLACE}/{WEIGHTS}")

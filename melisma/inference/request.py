@@ -31,7 +31,7 @@ Clip = str | Path | tuple[np.ndarray, int]  # a file, or samples with their rate
 Reference = Clip | Sequence[Clip]
 Excited = Literal["singer", "source", "pulses"]
 
-SHARPEN_WITHOUT_MEMORY = 0.5  # more gains naturalness, and loses likeness
+SHARPEN, SHARPEN_WITHOUT_MEMORY = 0.8, 0.5  # more gains naturalness, and loses likeness
 MAX_SOURCE_SHIFT = 24.0  # semitones either way, past which the source has lost its lead over pulses
 
 
@@ -63,9 +63,7 @@ class Request:
     def target(self) -> Target:
         sharpen = self.settings.sharpen
         if sharpen is None:
-            sharpen = (
-                0 if self.keeps_own_sound else self.sampling.sharpen if self.has_memory else SHARPEN_WITHOUT_MEMORY
-            )
+            sharpen = 0 if self.keeps_own_sound else SHARPEN if self.has_memory else SHARPEN_WITHOUT_MEMORY
         contrast, formant = self.sampling.contrast, self.settings.formant
         return Target(
             self.record, Shaping(contrast, sharpen, formant, self.singer.bandwidth_hz, not self.keeps_own_sound)

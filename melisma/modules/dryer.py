@@ -49,7 +49,8 @@ class Dryer(nn.Module):
         features, mask, wetness = inputs.features, inputs.mask, inputs.wetness
         if wetness is None:
             wetness = self(features.content, features.loudness, mask, inputs.time("dryer")).wetness
-        return inputs.time("presence").smoothed(sureness(inputs.held(wetness)).T, PRESENCE_FRAMES).T[..., None]
+        held = wetness.gather(1, (mask[..., 0].long().cumsum(1) - 1).clamp(min=0))  # the last real frame, in padding
+        return inputs.time("presence").smoothed(sureness(held).T, PRESENCE_FRAMES).T[..., None]
 
 
 def dry_share(wetness: Tensor, loudness: Tensor, time: Timeline) -> Tensor:

@@ -75,10 +75,6 @@ class ModelInputs:
         """For the layers of one part of the model, which keep a stream's state under that name."""
         return (self.timeline or WHOLE).at(owner)
 
-    def held(self, curve: Tensor) -> Tensor:
-        """[B, T] with its last real frame in place of the padding, which is how a clip goes on past its end."""
-        return curve.gather(1, (self.mask[..., 0].long().cumsum(1) - 1).clamp(min=0))
-
     def frame_sum(self, error: Tensor) -> Tensor:
         return masked_frame_sum(error, self.mask, self.bands)
 

@@ -22,14 +22,6 @@ def test_a_voice_with_a_memory_sings_what_it_did(third):
     assert is_same_sound(sung("runs/ada", singer="alto", guidance=0, sharpen=0)[::8], before)
 
 
-@pytest.mark.parametrize(("given", "sharpen"), [([], 0.8), (["sampling.sharpen=0"], 0)])
-def test_it_keeps_its_sharpening_when_it_is_trained_on_unless_that_is_set(cli, third, given, sharpen):
-    assert Voice.load("runs/ada").config.sampling.sharpen == 0.8
-    cli("train", "recordings", "--from", "runs/ada", "--out", "more", "train.max_steps=1", "preview.clips=0", *given)
-    cli("train", "--out", "runs/ada", "train.max_steps=3", *given)
-    assert [Voice.load(each).config.sampling.sharpen for each in ("more", "runs/ada")] == [sharpen, sharpen]
-
-
 @pytest.mark.parametrize("name", ["own-base", "runs/ada"])
 def test_its_runs_resume(cli, third, name):
     assert "Resuming from step 2" in cli("train", "--out", name, "train.max_steps=3")

@@ -32,11 +32,11 @@ def test_a_flat_spectrum_stays_flat_up_to_the_edge_of_its_empty_bands():
     torch.testing.assert_close(sharpen(mel, 2, MEL), mel)
 
 
-def test_a_conversion_is_sharpened_as_its_voice_says_unless_told_otherwise(voice, sing):
+def test_a_conversion_is_sharpened_unless_told_otherwise(sing):
     song = phrase(1, 1)
-    default, stated, other = (sing(song, sharpen=each) for each in (None, voice.config.sampling.sharpen, 1.5))
+    default, stated, none = (sing(song, sharpen=amount) for amount in (None, 0.8, 0))
     assert np.array_equal(default, stated)
-    assert not np.allclose(default, other, atol=1e-3)
+    assert not np.allclose(default, none, atol=1e-3)
     with pytest.raises(MelismaError, match="sharpen"):
         sing(song, sharpen=3)
 

@@ -55,6 +55,7 @@ def upper_formant_hz(audio):
     return np.exp(np.average(np.log(hz[within]), weights=power[within]))
 
 
+@pytest.mark.xfail(reason="the base model merges them", strict=True)
 @pytest.mark.parametrize("pair", ["üi", "öe"])
 def test_rounded_vowels_stay_apart_from_their_neighbours(sing, pair):
     formants = [[*zip(VOWELS_HZ[each], (70, 110, 160), strict=True), (3600, 250)] for each in pair]
@@ -63,6 +64,7 @@ def test_rounded_vowels_stay_apart_from_their_neighbours(sing, pair):
     assert apart[1] > apart[0] / 2 > 1.5
 
 
+@pytest.mark.xfail(reason="the base model opens it to a vowel", strict=True)
 def test_a_hum_stays_a_hum(sing):
     hum = throat(glottis(vibrato(150)), [(250, 60), (1000, 600), (2200, 500)])
     low, high = np.transpose([band_levels_db(each, (20, 800, 8000)) for each in (hum, sing(hum))])

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -83,7 +82,7 @@ class Compiler:
         settings = request.settings
         key = (
             request.model,
-            replace(request.sampling, sharpen=0),  # which is an input
+            request.sampling,
             excitation,
             self.timing(settings),
             bool(settings.formant),

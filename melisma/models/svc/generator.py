@@ -20,7 +20,6 @@ GAINED, OFFERED = 0.55, 0.36
 IN_A_ROOM = 0.8  # of the guidance is dropped
 # Words lie mostly below the first of these, where only a share of the guidance applies, and likeness above the second.
 WORDS_HZ, AMONG_WORDS = (1500.0, 3000.0), 0.3
-NOTE_EDGE_FRAMES = 1.5  # the width of the Gaussian over which the guidance sets in
 FINE_BANDS = 13  # a formant that is narrower is a fine one
 
 
@@ -52,7 +51,7 @@ class MelGenerator(nn.Module):
         """Regression pulls every singer towards the average one. Guidance undoes some of that.
 
         It adds more of what the memory gave, and twice as much of the fine formants, which tell most of the singer.
-        It leaves consonants and breaths alone, which it would push towards whatever sound lies nearest.
+        It applies to consonants and breaths too, which would otherwise keep much of the source's voice.
         """
         model, guidance = self.model, self.sampling.guidance
         if model.encoder.head is None:
@@ -63,9 +62,7 @@ class MelGenerator(nn.Module):
         if model.dryer:  # a sound that was heard in a room finds its slot less surely
             gained = gained * (1 - IN_A_ROOM * model.dryer.presence(inputs))
         fine = gained - F.avg_pool1d(gained, FINE_BANDS, 1, FINE_BANDS // 2, count_include_pad=False)
-        notes = inputs.held(inputs.features.voiced.float())
-        share = inputs.time("notes").smoothed(notes.T, NOTE_EDGE_FRAMES).T[..., None] * self.band_shares
-        return replace(condition, prior=condition.prior + guidance * share * (gained + fine))
+        return replace(condition, prior=condition.prior + guidance * self.band_shares * (gained + fine))
 
     def _set_apart(self, singer: SingerRecord) -> SingerRecord:
         """A singer whose memory is empty is moved away from the average one instead."""

@@ -29,14 +29,14 @@ def recipe():
 
 
 @pytest.fixture(scope="module")
-def base_settings(recipe, recordings, tiny, whisper, tmp_path_factory):
+def base_settings(recipe, recordings, tiny, tmp_path_factory):
     data = tmp_path_factory.mktemp("data")
     for name in ("train", "valid"):
         (data / name).mkdir()
     for speaker in recordings.iterdir():
         recipe["write_speaker"](data, {"baritone"}, speaker)
     sets = [data / "train", f"data.valid_sets.unseen={data / 'valid'}"]
-    small = ["model.reference.width=8", "train.max_minutes=null", f"train.conversion.whisper={whisper}"]
+    small = ["model.reference.width=8", "train.max_minutes=null"]
     return [*sets, "--config", ROOT / "egs/base/base.json", *tiny, *small]
 
 
@@ -77,7 +77,8 @@ def test_a_base_is_validated_on_strangers_names_nobody_and_resumes(cli, base_set
 
 
 def test_a_base_goes_on_from_the_shipped_one_and_stays_a_base(cli, recordings, whisper, tmp_path):
-    recipe = ["--config", ROOT / "egs/base/base.json", "--from=base", f"train.conversion.whisper={whisper}"]
+    losses = f"train.conversion={{content: 1, adversarial: 1, whisper: {whisper}}}"
+    recipe = ["--config", ROOT / "egs/base/base.json", "--from=base", losses]
     for steps in (1, 2):
         slowly = ["train.optimizer.learning_rate=1e-6", f"train.max_steps={steps}"]
         cli("train", recordings, "--out", tmp_path, *recipe, *QUICK, "train.batch_size=2", *slowly)
