@@ -70,8 +70,9 @@ def press(page, name, role="button"):
 
 
 def choose(page, label, option):
-    page.get_by_label(label, exact=True).click()
-    page.get_by_role("option", name=option).click()
+    """From that box's own list, since the last one's may still be fading."""
+    (box := page.get_by_label(label, exact=True)).click()
+    page.locator(f"#{box.get_attribute('aria-controls')}").get_by_role("option", name=option).click()
 
 
 def upload(page, name, *files):

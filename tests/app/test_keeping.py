@@ -71,8 +71,7 @@ def test_each_singer_is_told_of_and_neither_a_failure_nor_a_passing_focus_change
 
     choose(page, "Singer", "baritone")
     choose(page, "Blend with", "alto")
-    page.get_by_label("Harmonies").click()
-    page.get_by_role("option", name="third above, by alto").click()
+    choose(page, "Harmonies", "third above, by alto")
     for label in ("Voice", "Songs"):
         page.get_by_role("combobox", name=label, exact=True).click()
         page.keyboard.press("Tab")
