@@ -25,6 +25,7 @@ INTERVALS = {
 RARE = {
     "steps": "Diffusion steps",
     "guidance": "Guidance",
+    "diction": "Diction",
     "temperature": "Temperature",
     "centring": "Centring",
     "contrast": "Contrast",

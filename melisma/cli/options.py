@@ -122,6 +122,9 @@ def add_sampling(parser: Parser, quick: str = OWN) -> None:
         "--guidance", type=or_off(float), metavar="X", help="more likeness, at some cost in clarity", shown=OWN
     )
     parser.option(
+        "--diction", type=or_off(float), metavar="X", help="0 to 1: clearer words, from the source's", shown=OWN
+    )
+    parser.option(
         "--centring", type=or_off(float), metavar="X", help="0 to 1: takes out the source's own timbre", shown=OWN
     )
     parser.option("--sharpen", type=or_off(float), metavar="X", help="0 to 2: deepens the spectrum's peaks", shown=OWN)

@@ -7,6 +7,7 @@ from melisma.config.features import ContentConfig, FeatureConfig, MelConfig, Pit
 from melisma.config.fields import TINY, within
 from melisma.config.recognizer import HeadConfig, LanguageModelConfig, RecognizerConfig, SpecAugmentConfig
 from melisma.config.svc import (
+    DictionConfig,
     DilatedDenoiserConfig,
     DryerConfig,
     GatedDenoiserConfig,

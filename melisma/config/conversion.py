@@ -19,7 +19,7 @@ OFF = "off"  # and what it means for each setting that can be turned off
 OFF_VALUES = {
     **dict.fromkeys(["tune", "pitch", "key", "harmony", "sections", "rate", "sampler", "gate"], None),
     **dict.fromkeys(["shift", "double", "steps", "temperature", "guidance", "centring", "contrast"], 0),
-    **dict.fromkeys(["sharpen", "formant", "vocal_db", "reverb"], 0),
+    **dict.fromkeys(["diction", "sharpen", "formant", "vocal_db", "reverb"], 0),
 }
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 MIDI_NAME = rf".*?(?:{'|'.join(map(re.escape, MIDI_SUFFIXES))})"
@@ -50,6 +50,7 @@ class Settings:
     contrast: float | None = None
     seed: int = within(0, 0, 2**63 - 1)
 
+    diction: float | None = within(None, 0, 1)  # mends the words, with what that takes of the source's spectrum
     sharpen: float | None = within(None, 0, 2)  # deepens the peaks and valleys of the generated spectrum
     formant: float = within(0.0, -12, 12)  # semitones
     excitation: Literal["auto", "singer", "source", "pulses"] = "auto"  # what is filtered into the voice

@@ -71,6 +71,15 @@ class DryerConfig:
 
 
 @dataclass(frozen=True)
+class DictionConfig:
+    """Gives a conversion back its words. It learns from `train.conversion.content`."""
+
+    width: int = within(0, 0, 4096)  # zero leaves it out, and the voice then takes Melisma's
+    blocks: int = within(2, 1, 128)
+    kernel: int = within(5, 1, 63)
+
+
+@dataclass(frozen=True)
 class GatedDenoiserConfig:
     width: int = within(128, 4, 4096)
     blocks: int = within(3, 1, 128)
@@ -122,6 +131,7 @@ class ModelConfig:
     reference: ReferenceEncoderConfig = ReferenceEncoderConfig()
     memory: MemoryConfig = MemoryConfig()
     dryer: DryerConfig = DryerConfig()
+    diction: DictionConfig = DictionConfig()
     objective: str = "ddpm"  # or flow; see OBJECTIVES
 
     def __post_init__(self) -> None:

@@ -48,7 +48,7 @@ class OptimizerConfig:
 class ConversionLossConfig:
     """The weights of two losses on each crop as another singer sings it. With both at zero, nothing is converted."""
 
-    content: float = within(0.0, 0, 100)  # a Whisper must hear the same words
+    content: float = within(0.0, 0, 100)  # a Whisper must hear the same words; it teaches `model.diction`
     adversarial: float = within(0.0, 0, 100)  # a discriminator must take it for real singing
     whisper: str = "openai/whisper-base"
 

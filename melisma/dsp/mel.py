@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from melisma.config import MelConfig
-from melisma.dsp.scales import mel_edges_hz, mel_filters
+from melisma.dsp.scales import hz_to_mel, mel_edges_hz, mel_filters
 
 MEL_FLOOR = 1e-5
 LOG_FLOOR = math.log(MEL_FLOOR)
@@ -30,6 +30,14 @@ def exact_edges_hz(config: MelConfig) -> np.ndarray:
 def live_bands(config: MelConfig, bandwidth_hz: float | Tensor) -> Tensor:
     """[M] bool: the bands that a recording of this bandwidth fills. Bandwidths [B, 1] give [B, M]."""
     return band_edges_hz(config)[1:-1] <= bandwidth_hz
+
+
+@functools.cache
+def band_gaussians(config: MelConfig, width: float) -> np.ndarray:
+    """[M, M]: one around each band, whose `width` is in Slaney's mels."""
+    mels = hz_to_mel(exact_edges_hz(config)[1:-1])
+    weights = np.exp(-np.square((mels[:, None] - mels) / width) / 2)
+    return (weights * (weights > 0.01)).astype(np.float32)
 
 
 def crossover(config: MelConfig, low_hz: float, high_hz: float) -> Tensor:

@@ -170,6 +170,8 @@ def _for_every_release(config: VoiceConfig) -> Tree:
     """Voices get shared, so the keys are spelt as earlier releases read them."""
     tree = dataclasses.asdict(config)
     tree["model"]["prior"]["emphasis"] = tree["model"]["prior"].pop("loud_band_weight")
+    if not config.model.diction.width:
+        del tree["model"]["diction"]
     if not config.plugins:
         del tree["plugins"]
     return tree

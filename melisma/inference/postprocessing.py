@@ -1,17 +1,15 @@
 """Post-filters of a generated mel: its contrast, its formants, and what it takes from the source."""
 
 import math
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from melisma.config import MelConfig
 from melisma.dsp.levels import REST_MARGIN
-from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, crossover, exact_edges_hz, log_mel
-from melisma.dsp.scales import hz_to_mel
+from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, band_gaussians, crossover, log_mel
 from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.inference.frames import Frames
 from melisma.modules.dryer import sureness
@@ -37,6 +35,7 @@ TOP_GAIN_NATS = (-2.0, 0.5)  # the limits of that match
 class Shaping(NamedTuple):
     """The amounts of the post-filters. In a stream, those that may change while it runs are tensors."""
 
+    diction: float
     contrast: float
     sharpen: float | Tensor
     formant: float | Tensor
@@ -70,21 +69,13 @@ def sharpen(mel: Tensor, amount: float | Tensor, config: MelConfig) -> Tensor:
     live = mel > LOG_FLOOR + 1e-3
 
     def smoothed(values: Tensor, width: float) -> Tensor:
-        weights = torch.from_numpy(_gaussians(config, width)).to(mel)
+        weights = torch.from_numpy(band_gaussians(config, width)).to(mel)
         return (values * live) @ weights / (live.to(mel) @ weights).clamp(min=1e-6)
 
     amount = amount * (1 - crossover(config, *SHARPENED_HZ)).to(mel)
     sharp = mel + amount * (smoothed(mel, FINE_MELS) - smoothed(mel, BROAD_MELS)).where(live, 0)
     before, after = (smoothed((2 * each).exp(), BROAD_MELS) for each in (mel, sharp))
     return torch.where(live, sharp + (before / after).log() / 2, mel)
-
-
-@cache
-def _gaussians(config: MelConfig, width: float) -> np.ndarray:
-    """[M, M]: one around each band."""
-    mels = hz_to_mel(exact_edges_hz(config)[1:-1])
-    weights = np.exp(-np.square((mels[:, None] - mels) / width) / 2)
-    return (weights * (weights > 0.01)).astype(np.float32)
 
 
 def deepen_contrast(
@@ -121,7 +112,7 @@ def articulate(mel: Tensor, source: Tensor, wetness: Tensor | None, config: MelC
 
     What lasts longer is timbre, and stays the singer's. A room blurs those changes, so a wet frame lends none.
     """
-    both, weights = torch.stack([source, mel]), torch.from_numpy(_gaussians(config, ARTICULATION_MELS)).to(mel)
+    both, weights = torch.stack([source, mel]), torch.from_numpy(band_gaussians(config, ARTICULATION_MELS)).to(mel)
     live = both.amin(0) > LOG_FLOOR + 1e-3
     wanted, present = (((2 * both).exp() * live) @ weights + 1e-12).log().unbind()
     error = (wanted - present) / 2
@@ -134,7 +125,7 @@ def fill_top(
     mel: Tensor, source: Features, bandwidth_hz: float | Tensor, is_brighter: Tensor, config: MelConfig, time: Timeline
 ) -> Tensor:
     """[T, M] with the source's envelope above a dull singer's bandwidth, at the level at which the singer's ends."""
-    centres, weights = band_edges_hz(config).to(mel)[1:-1], _gaussians(config, TOP_MELS)
+    centres, weights = band_edges_hz(config).to(mel)[1:-1], band_gaussians(config, TOP_MELS)
     heard, harmonics, is_missing = source.mel.exp(), STARTING_GATE * source.template, centres > bandwidth_hz
     envelope, tilt = log_mel(torch.stack([heard, harmonics.exp()]) @ torch.from_numpy(weights / weights.sum(0)).to(mel))
     join = ((centres > JOIN_SHARE * bandwidth_hz) & ~is_missing).to(mel)[:, None]

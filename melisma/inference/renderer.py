@@ -1,7 +1,7 @@
 """From analysed frames to audio. Files, streams and the ONNX export all run this one module.
 
-frames ─┬─ dryer ─ acoustic model ─ post-filters ─ mel ─┬─ synthesiser ─ loudness ─ audio
-        └─ pulses, and the source at their pitch ───────┘
+frames ─┬─ dryer ─ acoustic model ─ diction ─ post-filters ─ mel ─┬─ synthesiser ─ loudness ─ audio
+        └─ pulses, and the source at their pitch ─────────────────┘
 """
 
 from dataclasses import replace
@@ -24,7 +24,8 @@ from melisma.inference.postprocessing import Shaping, postprocess_mel
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.synthesisers.interface import Excitation, Synthesiser
 from melisma.models.synthesisers.singer import ALL_SUNG
-from melisma.modules.dryer import dry_share
+from melisma.modules.diction import Diction
+from melisma.modules.dryer import dry_share, sureness
 from melisma.modules.inputs import Features, ModelInputs
 from melisma.modules.singers import SingerRecord
 
@@ -41,11 +42,17 @@ class Target(NamedTuple):
 class Renderer(nn.Module):
     without_rumble: Tensor
 
-    def __init__(self, features: FeatureConfig, generator: MelGenerator | None, synthesiser: Synthesiser) -> None:
+    def __init__(
+        self,
+        features: FeatureConfig,
+        generator: MelGenerator | None,
+        synthesiser: Synthesiser,
+        diction: Diction | None = None,
+    ) -> None:
         """Without a `generator` it sings the source's own mel, which shows what the synthesiser alone costs."""
         super().__init__()
         self.level, self.transform = features.level, MelTransform(features.mel)
-        self.generator, self.synthesiser = generator, synthesiser
+        self.generator, self.synthesiser, self.diction = generator, synthesiser, diction
         self.register_buffer("without_rumble", rumble_filter(features), persistent=False)
         self.context_frames = round(MODEL_CONTEXT_SECONDS * features.mel.frame_rate) + synthesiser.context_frames
 
@@ -62,6 +69,8 @@ class Renderer(nn.Module):
             template = template_of(sung_pulses + frames.hiss * TEMPLATE_NOISE, transform)
             source = Features(mel, frames.content, frames.pitch, frames.voiced, loudness(mel), template)
             mel = _generate(self.generator, source, frames, target, transform, time.at("model"))
+            if self.diction and target.shaping.diction:
+                mel = mel + target.shaping.diction * _mend_words(self.diction, mel, source, frames, time.at("diction"))
             mel = postprocess_mel(mel, source, frames, target.shaping, transform.config, time.at("shaping"))
         audio = self.synthesiser(mel, excitation, time.at("synthesiser"))
         return match_loudness(audio, frames, dry, transform, time.at("loudness"))
@@ -116,3 +125,10 @@ def _generate(
     inputs = replace(inputs, wetness=None if frames.wetness is None else frames.wetness[None], timeline=time)
     on_the_way = torch.Generator().manual_seed(derive(frames.position.seed, SeedUse.SAMPLING, frames.position.frame))
     return generator(inputs, frames.noise[None], on_the_way)[0]
+
+
+def _mend_words(diction: Diction, mel: Tensor, source: Features, frames: Frames, time: Timeline) -> Tensor:
+    """The change to `mel` [T, M]. A wet frame gets none, since its room would come along."""
+    source_pitch = frames.pitch if frames.source_pitch is None else frames.source_pitch
+    change = diction(mel[None], source.map(lambda value: value[None]), source_pitch[None], time)[0]
+    return change if frames.wetness is None else change * (1 - sureness(frames.wetness))[:, None]

@@ -23,6 +23,7 @@ from melisma.io.console import Notice
 from melisma.io.text import composed
 from melisma.models.svc.model import SVCModel
 from melisma.models.synthesisers.interface import Synthesiser
+from melisma.modules.diction import Diction
 from melisma.modules.singers import SingerRecord
 from melisma.music.tuning import Tuning
 
@@ -47,6 +48,7 @@ class Request:
     tuning: Tuning | None
     curve: PitchCurve | MidiLine | None = field(repr=False)
     model: SVCModel = field(repr=False)
+    diction: Diction | None = field(repr=False)
     synthesisers: Mapping[str, Synthesiser] = field(repr=False)  # by excitation
 
     @cached_property
@@ -61,13 +63,13 @@ class Request:
 
     @property
     def target(self) -> Target:
-        sharpen = self.settings.sharpen
+        sharpen, diction, borrows = self.settings.sharpen, self.settings.diction, not self.keeps_own_sound
         if sharpen is None:
             sharpen = 0 if self.keeps_own_sound else SHARPEN if self.has_memory else SHARPEN_WITHOUT_MEMORY
+        if diction is None:
+            diction = float(borrows and self.has_memory)
         contrast, formant = self.sampling.contrast, self.settings.formant
-        return Target(
-            self.record, Shaping(contrast, sharpen, formant, self.singer.bandwidth_hz, not self.keeps_own_sound)
-        )
+        return Target(self.record, Shaping(diction, contrast, sharpen, formant, self.singer.bandwidth_hz, borrows))
 
     def excitation(self, shift: float) -> Excited:
         """For a clean source."""

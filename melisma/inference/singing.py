@@ -77,8 +77,11 @@ class Performance:
         if self._streamer:
             reader = BlockReader(audio)
         else:
-            generator = MelGenerator(request.model, request.sampling)
-            renderer = Renderer(song.config, generator, request.synthesisers[take.excitation]).to(self.extractor.device)
+            generator, synthesiser = (
+                MelGenerator(request.model, request.sampling),
+                request.synthesisers[take.excitation],
+            )
+            renderer = Renderer(song.config, generator, synthesiser, request.diction).to(self.extractor.device)
             content = late(self._content.blocks(), 1)
             analyser = FileAnalyser(song, take.curves, request.settings, renderer.transform, audio, content)
         for span in self._spans(take):

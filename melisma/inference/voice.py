@@ -24,6 +24,7 @@ from melisma.errors import AudioError, MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.separation import Separator
+from melisma.formats.diction import shipped_diction
 from melisma.formats.named_files import NamedFiles, singer_file
 from melisma.formats.pitch_curve import read_pitch_file
 from melisma.formats.provenance import read_provenance
@@ -69,6 +70,8 @@ class Voice:
             self._synthesisers = weightless_synthesisers(mel, vocoder.rounds)
         else:
             self._synthesisers = {"pulses": VocoderSynthesiser(self.vocoder)}
+        diction = self.model.diction or shipped_diction(mel)
+        self._diction = diction and diction.to(self.device)
         self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())
         if self.extractor.content_widths != self.config.content_widths:
             raise MelismaError(f"The content encoders of {self.folder} do not have the widths that it was trained on.")
@@ -254,6 +257,8 @@ class Voice:
         if settings.excitation not in {"auto", *synthesisers}:
             remedy = f"For the {settings.excitation}'s, add --vocoder {WEIGHTLESS}."
             raise MelismaError(f"A neural vocoder makes its own excitation. {remedy}")
+        if settings.diction and not self._diction:
+            raise MelismaError("This voice has no diction, and Melisma's needs the default mel. Leave --diction out.")
         if earlier:
             return replace(earlier, settings=settings, sampling=sampling, tuning=tuning, curve=curve)
         shares, warnings = None, tuple[Notice, ...]()
@@ -276,6 +281,7 @@ class Voice:
             tuning=tuning,
             curve=curve,
             model=self.model,
+            diction=self._diction,
             synthesisers=synthesisers,
         )
 

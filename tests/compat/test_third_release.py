@@ -18,8 +18,8 @@ from melisma.modules.memory import without_order
 
 
 def test_a_voice_with_a_memory_sings_what_it_did(third):
-    before = np.load("sung.npy")  # without the two that have since been narrowed to where they help
-    assert is_same_sound(sung("runs/ada", singer="alto", guidance=0, sharpen=0)[::8], before)
+    before = np.load("sung.npy")  # without the two that have since been narrowed, and the one that is new
+    assert is_same_sound(sung("runs/ada", singer="alto", guidance=0, sharpen=0, diction=0)[::8], before)
 
 
 @pytest.mark.parametrize("name", ["own-base", "runs/ada"])

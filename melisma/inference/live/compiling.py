@@ -74,15 +74,16 @@ class Compiler:
     def step(self, request: Request, excitation: str) -> StreamStep:
         analyser = StreamAnalyser(self.config, self._whisper, self.timing(request.settings), request.settings.seed)
         generator = MelGenerator(_on_cpu(request.model), request.sampling)
-        return StreamStep(
-            analyser, Renderer(self.config, generator, self.synthesisers[excitation]), request.target.shaping
-        )
+        diction = request.diction and _on_cpu(request.diction)
+        renderer = Renderer(self.config, generator, self.synthesisers[excitation], diction)
+        return StreamStep(analyser, renderer, request.target.shaping)
 
     def compile(self, request: Request, excitation: str) -> CompiledStep:
         settings = request.settings
         key = (
             request.model,
             request.sampling,
+            request.target.shaping.diction,
             excitation,
             self.timing(settings),
             bool(settings.formant),

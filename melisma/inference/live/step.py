@@ -126,7 +126,7 @@ class StreamAnalyser:
 class StreamStep:
     analyser: StreamAnalyser
     renderer: Renderer
-    shaping: Shaping  # whose contrast is built in, and whether formants move
+    shaping: Shaping  # whose diction and contrast are built in, and whether formants move
 
     @property
     def timing(self) -> Timing:

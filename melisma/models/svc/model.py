@@ -15,6 +15,7 @@ from melisma.models.svc.scaling import EnvelopeScaling, MinMaxScaling, Scaling
 from melisma.models.svc.upgrading import upgrade_weights
 from melisma.modules import parts
 from melisma.modules.condition import ConditionEncoder, PriorHead
+from melisma.modules.diction import Diction
 from melisma.modules.dryer import Dryer
 from melisma.modules.memory import MemoryTable, Slots, sampled
 from melisma.modules.recall import RecallHead
@@ -49,6 +50,7 @@ class SVCModel(nn.Module):
             table.columns = slice(start, start := start + table.rows.shape[1])
         self.reference = ReferenceEncoder(config.reference, bands, start) if config.is_base else None
         self.dryer = Dryer(config.dryer, sum(content_widths)) if has_prior and config.dryer.width else None
+        self.diction = Diction(config.diction, features.mel) if config.diction.width else None
         self.memories = None
         if self.encoder.recall and not config.is_base:  # a base remembers nobody
             self.memories = MemoryTable(config.memory, bands, singers)

@@ -1,11 +1,15 @@
 """Teaching a model to convert, which rebuilding a singer's own recordings never does.
 
 Each crop is also sung as another singer, with the guidance and the sampler of a conversion. There is no recording to
-compare that with. So Whisper must hear in it what it hears in the crop, and a discriminator must take it for real.
+compare that with. So a discriminator must take it for real, and Whisper must hear in it what it hears in the crop.
+
+Only the diction learns from Whisper, and it pays for each change. Whisper also hears who sings, so the rest of the
+model would please it by ignoring the singer's memory, and keep the source's voice.
 """
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from melisma.config import ConversionLossConfig, SamplingConfig
@@ -17,6 +21,8 @@ from melisma.modules.dryer import RoomEstimate
 from melisma.modules.losses import Loss, Losses
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.mel_whisper import MelWhisper
+
+CHANGE_COST = 0.5  # of a squared nat in each band, against Whisper's distance
 
 
 class ConversionLosses:
@@ -37,12 +43,14 @@ class ConversionLosses:
     ) -> Losses:
         wetness = None if room is None else room.wetness.detach()
         converted = replace(batch.converted(self.transform).inputs(model), wetness=wetness, lots=lots)
-        sung = MelGenerator(model, self.sampling)(converted, noise)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and bool(self.discriminator)):
+            sung = MelGenerator(model, self.sampling)(converted, noise)
         own, losses = batch.features.mel.where(converted.bands, LOG_FLOOR), {}
-        if self.whisper:
-            losses["content"] = Loss(
-                _frame_sum(self.whisper.distance(sung, own, batch.mask), batch.mask), self.config.content
-            )
+        if self.whisper and model.diction:
+            change = model.diction(sung.detach(), converted.features, batch.features.pitch)
+            distance = self.whisper.distance(sung.detach() + change, own, batch.mask)
+            losses["content"] = Loss(_frame_sum(distance, batch.mask), self.config.content)
+            losses["change"] = Loss(converted.frame_sum(change.square()), CHANGE_COST * self.config.content)
         if discriminator := self.discriminator:
             real = _miss(discriminator(own, replace(converted, features=batch.features)), 1, batch.mask)
             losses["discriminator"] = Loss(real + _miss(discriminator(sung.detach(), converted), 0, batch.mask))

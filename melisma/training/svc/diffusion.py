@@ -28,7 +28,7 @@ from melisma.training.svc.rehearsal import Rehearsal
 from melisma.training.svc.trainer import SVCTrainer
 
 PART = "model"
-DISCRIMINATOR_LR_RATIO = 4.0  # it starts from nothing, against a model that may not
+CONVERSION_LR_RATIOS = {"discriminator.": 4.0, "model.diction.": 4.0}  # they may start from nothing, in a trained model
 
 
 class DiffusionObjective(nn.Module):
@@ -107,6 +107,8 @@ class DiffusionTrainer(SVCTrainer):
 
     def build(self) -> dict[str, tuple[nn.Module, OptimizerConfig]]:
         model = self.build_model()
+        if model.diction:
+            model.diction.requires_grad_(bool(self.config.train.conversion.content))
         encoder, wrapper, total = (
             sum(parameter.numel() for parameter in part.parameters() if parameter.requires_grad)
             for part in (model.encoder, model.diffusion, model)
@@ -118,7 +120,8 @@ class DiffusionTrainer(SVCTrainer):
             objective.lr_multipliers = dict.fromkeys(tables, max(ratio, 1.0)) | {"": ratio}
         if self.config.train.conversion.adversarial:
             objective.discriminator = EnvelopeDiscriminator(self.config.features.mel)
-            objective.lr_multipliers = {"discriminator.": DISCRIMINATOR_LR_RATIO} | objective.lr_multipliers
+        if self.config.train.conversion.is_on:
+            objective.lr_multipliers = CONVERSION_LR_RATIOS | objective.lr_multipliers
         return {PART: (objective, self.config.train.optimizer)}
 
     def before_training(self) -> None:

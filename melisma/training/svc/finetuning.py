@@ -76,7 +76,8 @@ def graft(model: SVCModel, prefixes: tuple[str, ...]) -> bool:
 def _not_inherited(model: SVCModel, start: SVCModel) -> tuple[str, ...]:
     """The prefixes of those weights."""
     is_changed = any(getattr(model.config, key) != getattr(start.config, key) for key in DIFFUSION_SETTINGS)
-    return ("diffusion.",) * is_changed + (*READERS, MEMORIES) * lacks_memory(start.config)
+    diction = ("diction.",) * (model.config.diction != start.config.diction)
+    return ("diffusion.",) * is_changed + diction + (*READERS, MEMORIES) * lacks_memory(start.config)
 
 
 def _shapes(weights: dict[str, Tensor]) -> dict[str, tuple[int, ...]]:

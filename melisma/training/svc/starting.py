@@ -141,6 +141,7 @@ def _sizes(made_with: VoiceConfig | Config, any_pitch: bool = False, stays_a_bas
     """The settings that shape a model's encoder. A voice has a row for each singer where a base has a reference."""
     features = asdict(made_with.features)
     model = {key: value for key, value in asdict(made_with.model).items() if key not in DIFFUSION_SETTINGS}
+    del model["diction"]  # which stands apart from the rest
     if any_pitch or made_with.model.is_base:
         del features["pitch"]
     if lacks_memory(made_with.model):

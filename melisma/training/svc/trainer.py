@@ -82,6 +82,8 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         self.base, self.is_from_base_model = self.start.bundle, self.start.origin == FROM_BASE
         if self.config.model.is_base and self.config.data.online:
             raise MelismaError("A base model reads its references from the cache, so it needs data.online=false.")
+        if self.config.train.conversion.content and not self.config.model.diction.width:
+            raise MelismaError("train.conversion.content teaches the diction. Give it one: model.diction.width=96.")
         check_steps(self.config.model, self.config.sampling)
         DENOISERS.check(self.config.model.denoiser)
         self.vocoder = ChosenVocoder.load(self.config.vocoder, self.config.features.mel)

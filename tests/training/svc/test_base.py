@@ -5,6 +5,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -15,7 +17,9 @@ from melisma import Voice
 from melisma.config import MelConfig
 from melisma.config.loader import load_config
 from melisma.dsp.stretch import stretched
+from melisma.formats.diction import shipped_diction
 from melisma.formats.voice import BASE_FOLDER, load_bundle
+from melisma.io.tensors import load_tensors
 from melisma.training.factory import make_trainer
 from melisma.training.resolution import Resolution
 from melisma.training.svc.starting import choose_tuning_strength, tuning_minutes
@@ -76,15 +80,27 @@ def test_a_base_is_validated_on_strangers_names_nobody_and_resumes(cli, base_set
     assert Voice.load(tmp_path / "tuned").singers == ["alto", "baritone"]
 
 
-def test_a_base_goes_on_from_the_shipped_one_and_stays_a_base(cli, recordings, whisper, tmp_path):
-    losses = f"train.conversion={{content: 1, adversarial: 1, whisper: {whisper}}}"
-    recipe = ["--config", ROOT / "egs/base/base.json", "--from=base", losses]
+def test_a_base_goes_on_from_the_shipped_one_and_stays_a_base(cli, recordings, tmp_path):
+    recipe = ["--config", ROOT / "egs/base/base.json", "--from=base", "train.conversion.adversarial=1"]
     for steps in (1, 2):
         slowly = ["train.optimizer.learning_rate=1e-6", f"train.max_steps={steps}"]
         cli("train", recordings, "--out", tmp_path, *recipe, *QUICK, "train.batch_size=2", *slowly)
     own, shipped = (load_bundle(folder) for folder in (tmp_path, BASE_FOLDER))
     assert own.config.model == shipped.config.model
     torch.testing.assert_close(own.model.state_dict(), shipped.model.state_dict(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+def test_the_dictions_recipe_leaves_the_base_as_it_is_and_gives_what_the_package_holds(
+    cli, recordings, whisper, tmp_path
+):
+    recipe = ["--config", ROOT / "egs/base/diction.json", f"train.conversion.whisper={whisper}"]
+    cli("train", recordings, "--out", run := tmp_path / "run", *recipe, *QUICK, "train.batch_size=2")
+    subprocess.run([sys.executable, ROOT / "egs/base/take_diction.py", run, file := tmp_path / "taken"], check=True)
+    (diction := shipped_diction(MelConfig())).load_state_dict(load_tensors(file))
+    assert 0 < diction.output.weight.abs().max() < 0.01
+    own, shipped = (dict(load_bundle(folder).model.named_parameters()) for folder in (run, BASE_FOLDER))
+    assert all(torch.allclose(own[name], shipped[name], atol=1e-7) for name in shipped if not name.endswith(".rows"))
 
 
 def test_warped_content_stays_on_its_frames_and_leaves_the_target(voice):

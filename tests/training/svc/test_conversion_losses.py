@@ -6,11 +6,23 @@ import pytest
 import soundfile
 import soxr
 import torch
-from helpers import RATE, SHARED, assert_identical, last_state, make_model, metrics, needs_shared, noise, random_batch
+from helpers import (
+    RATE,
+    SHARED,
+    TINY_MODEL,
+    assert_identical,
+    last_state,
+    make_model,
+    metrics,
+    needs_shared,
+    noise,
+    random_batch,
+)
 
 from melisma.config import ConversionLossConfig, MelConfig, SamplingConfig
 from melisma.config.loader import load_config
 from melisma.dsp.mel import MelTransform
+from melisma.errors import MelismaError
 from melisma.models.svc.discriminator import EnvelopeDiscriminator
 from melisma.modules.reference import ReferenceFrames
 from melisma.modules.whisper import LogMel
@@ -20,7 +32,7 @@ from melisma.training.svc.conversion import ConversionLosses
 from melisma.training.svc.diffusion import DiffusionObjective
 from melisma.training.svc.mel_whisper import MelWhisper
 
-CPU, MEL = torch.device("cpu"), MelConfig()
+CPU, MEL, DICTION = torch.device("cpu"), MelConfig(), "model.diction.width=8"
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +41,7 @@ def in_float32(monkeypatch):
 
 
 def objective_of(whisper):
-    model, heard = make_model(), random_batch([60])
+    model, heard = make_model([*TINY_MODEL, DICTION]), random_batch([60])
     for row in range(2):
         model.remember(row, ReferenceFrames.of(heard.features, heard.bands))
     objective = DiffusionObjective(model.requires_grad_(True))
@@ -74,14 +86,15 @@ def test_padding_and_neighbours_change_none_of_the_losses(whisper):
     objective, batch = objective_of(whisper), with_partners(random_batch([41, 90]))
     together, first = objective(batch), objective(with_partners(random_batch([41])))
     second = objective(batch.halves()[1])
-    for name in ("discriminator", "adversarial", "content"):
+    for name in ("discriminator", "adversarial", "content", "change"):
         assert together[name].total.item() == pytest.approx((first[name].total + second[name].total).item(), rel=2e-3)
 
 
 @pytest.mark.parametrize(
     ("name", "taught"),
     [
-        ("content", {"model.encoder", "model.diffusion"}),
+        ("content", {"model.diction"}),
+        ("change", {"model.diction"}),
         ("adversarial", {"model.encoder", "model.diffusion"}),
         ("discriminator", {"discriminator"}),
     ],
@@ -90,7 +103,7 @@ def test_each_loss_teaches_only_its_own_side(whisper, name, taught):
     objective = objective_of(whisper)
     objective(with_partners(random_batch([40, 40])))[name].total.backward()
     moved = {key for key, each in objective.named_parameters() if each.grad is not None and each.grad.any()}
-    sides = ("model.encoder", "model.diffusion", "model.dryer", "discriminator")
+    sides = ("model.encoder", "model.diffusion", "model.dryer", "model.diction", "discriminator")
     assert {side for side in sides if any(key.startswith(side) for key in moved)} == taught
 
 
@@ -108,7 +121,7 @@ def test_a_crop_is_converted_to_any_singer_in_their_octave(recordings, tiny, tmp
 def test_a_run_with_them_resumes_exactly_and_goes_on_without_them(cli, recordings, tiny, whisper, tmp_path):
     def train(name, steps, weight=1):
         losses = f"train.conversion={{content: {weight}, adversarial: {weight}, whisper: {whisper}}}"
-        cli("train", recordings, "--out", tmp_path / name, *tiny, losses, f"train.max_steps={steps}")
+        cli("train", recordings, "--out", tmp_path / name, *tiny, DICTION, losses, f"train.max_steps={steps}")
         return last_state(tmp_path / name)
 
     train("cut", 1)
@@ -116,3 +129,9 @@ def test_a_run_with_them_resumes_exactly_and_goes_on_without_them(cli, recording
     assert any("loss/content" in row and "loss/adversarial" in row for row in metrics(tmp_path / "whole"))
     has_one = [any("discriminator" in key for key in train("cut", *stage)) for stage in [(3, 0), (4, 1)]]
     assert has_one == [False, True]
+
+
+def test_the_content_loss_needs_a_diction_to_teach(recordings, tiny, tmp_path):
+    settings = [*tiny, f"data.recordings={recordings}", f"run.dir={tmp_path}", "train.conversion.content=1"]
+    with pytest.raises(MelismaError, match=r"model\.diction\.width"):
+        make_trainer(load_config(None, settings))
