@@ -65,6 +65,7 @@ def test_the_api_gives_what_python_gives(app, voice, tmp_path):
     assert "outside the singer's range" in notes
 
 
+@pytest.mark.slow
 def test_eight_clients_at_once_each_get_their_own_result(app, tmp_path):
     songs = [vowel(200 * 1.1**n, 1 + n / 10) for n in range(8)]
 
@@ -126,6 +127,7 @@ def test_an_app_that_only_converts_has_no_event_that_manages(app):
     assert not events & {"train", "train_on", "resume_training", "stop_training", "rename", "remove", "pack", "unpack"}
 
 
+@pytest.mark.slow
 def test_a_visitor_converts_on_a_phone_and_is_told_each_mistake_beside_its_cause(app, tmp_path):
     song = phrase(6)
     with av.open(tmp_path / "my song.webm", "w") as video:

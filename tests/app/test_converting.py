@@ -47,6 +47,7 @@ def converted(tab, data, progress=lambda share, words: None):
     return status, tab.finish(data[tab.shown_song], data[tab.others], VISITOR)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_cut_off", [False, True])
 def test_a_download_is_named_and_one_that_fails_can_be_tried_again(is_cut_off, monkeypatch, tmp_path, caplog):
     caplog.set_level("INFO", "melisma")

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 import soundfile
 from browsing import RELEASED, add_song, choose, convert, download, give, press, record, settle, upload
 from helpers import RATE, noise, phrase, vowel, write
@@ -103,6 +104,7 @@ def import_voice(page, archive):
     expect(page.locator("#import-note")).to_contain_text("Imported")
 
 
+@pytest.mark.slow
 def test_a_confirmation_never_removes_another_voice_and_its_songs_ask_for_a_new_one(page, served, tmp_path):
     pack_voice(RELEASED, tmp_path / "voice.zip")
     import_voice(page, tmp_path / "voice.zip")
@@ -130,6 +132,7 @@ def test_a_confirmation_never_removes_another_voice_and_its_songs_ask_for_a_new_
     convert(page, 2)
 
 
+@pytest.mark.slow
 def test_takes_wait_and_go_to_the_chosen_singer_with_consent_and_without_the_unfit(page, released, served, tmp_path):
     band = sum(vowel(np.repeat([hz, 1.335 * hz, 1.5 * hz, hz], 2 * RATE), 8) for hz in (110, 165, 277))
     mix = write(tmp_path / "mix.wav", phrase(1, 8) + 0.5 * band + noise(8, 0.01))

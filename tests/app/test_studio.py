@@ -66,6 +66,7 @@ def test_one_click_gives_a_phrase_to_hear_and_to_compare_with_its_source(page):
     expect(page.get_by_label("Loop to")).to_have_value("4.0")
 
 
+@pytest.mark.slow
 def test_the_song_on_show_is_converted_and_a_long_one_can_be_cancelled(page, released, tmp_path):
     press(page, "Record", "tab")
     record(page, 2)
@@ -84,6 +85,7 @@ def test_the_song_on_show_is_converted_and_a_long_one_can_be_cancelled(page, rel
     expect(page.locator(".result")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_preset_fills_the_controls_and_an_arrangement_gives_stems_and_a_mix(page, released, served, tmp_path):
     preset = {"singer": "baritone", "shift": 5, "tune": "C-major:0.5", "harmony": ["third-above:alto", "a.mid"]}
     save_preset(tmp_path / "mine.json", preset | {"double": 1, "seed": 7, "formant": 1})
@@ -120,6 +122,7 @@ def test_a_preset_fills_the_controls_and_an_arrangement_gives_stems_and_a_mix(pa
     assert not list(served[1].glob("runs/.songs/*"))
 
 
+@pytest.mark.slow
 def test_a_voice_is_imported_heard_renamed_packed_and_removed(page, served, tmp_path):
     pack_voice(RELEASED, tmp_path / "voice.zip")
     press(page, "Voices", "tab")
@@ -148,6 +151,7 @@ def test_a_voice_is_imported_heard_renamed_packed_and_removed(page, served, tmp_
     assert not (served[1] / "runs/imported-1").exists()
 
 
+@pytest.mark.slow
 def test_each_voice_shows_its_own_state(page, served, tmp_path):
     start_training(page, "Ada", write(tmp_path / "second.wav", vowel(220, 1)))
     for place in ("#recordings-note", "#making-note"):

@@ -140,6 +140,7 @@ def test_whole_recordings_are_held_out_where_they_come_near_the_share(tmp_path, 
     assert ([clip.index for clip in corpus.train["one"]], [clip.index for clip in held["one"]]) == ([0], [1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [[15, 15], [60, 60], [30], [40, 40, 0.8]])
 def test_about_a_twentieth_is_held_out_of_a_few_long_takes(tmp_path, prepare, seconds):
     for seed, length in enumerate(seconds):

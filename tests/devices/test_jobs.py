@@ -70,6 +70,7 @@ def test_a_voice_is_trained_from_the_base_validated_and_previewed(runs):
         assert_sound_alike(*(soundfile.read(next(run.glob(f"samples/*/heldout-1-{kind}.wav")))[0] for run in runs))
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_either_device(there, runs, tmp_path):
     copies = [shutil.copytree(run, tmp_path / str(number)) for number, run in enumerate(reversed(runs))]
     for copy, device in zip(copies, ("cpu", "auto"), strict=True):

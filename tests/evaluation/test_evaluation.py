@@ -175,6 +175,7 @@ def test_a_paired_interval_has_its_known_answer():
     assert str(paired_difference([0.5])) == "+0.500 (one song)"
 
 
+@pytest.mark.slow
 def test_a_voice_a_base_and_a_folder_of_outputs_are_compared(cli, run, recordings, tmp_path):
     songs = {name: phrase(seed, 2) for seed, name in enumerate(["one", "two", "three"], 41)}
     for name, song in songs.items():
@@ -200,6 +201,7 @@ def test_a_voice_a_base_and_a_folder_of_outputs_are_compared(cli, run, recording
     assert "neither a voice nor" in cli("evaluate", recordings, tmp_path / "in", *options, succeeds=False)
 
 
+@pytest.mark.slow
 def test_a_difference_of_error_rates_is_the_difference_of_the_rates_shown(
     cli, run, recordings, tiny, monkeypatch, tmp_path
 ):
@@ -224,6 +226,7 @@ def test_a_difference_of_error_rates_is_the_difference_of_the_rates_shown(
     assert re.search(r"Warning: .*short\.wav", said)
 
 
+@pytest.mark.slow
 def test_a_singers_own_waveform_never_helps_to_rebuild_it(cli, run, tmp_path):
     write(tmp_path / "in/alto/own.wav", phrase(40, 2, "alto"))
     write(tmp_path / "in/other.wav", phrase(41, 2))
@@ -254,6 +257,7 @@ def test_voices_are_compared_worst_first_and_missing_models_are_marked(cli, run,
     assert "no model folder ./absent" in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recognizer", ["openai/whisper-tiny", "./absent"])
 def test_previews_have_a_table_of_words_for_each_set(cli, recordings, tiny, tmp_path, recognizer):
     extra = shutil.copytree(recordings / "alto", tmp_path / "extra/alto")

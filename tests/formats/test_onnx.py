@@ -90,6 +90,7 @@ def test_the_example_keeps_a_voice_in_opposite_phase(example):
     assert example.mono(np.outer(song, [1, -1])) == pytest.approx(song, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_example_gives_the_waveform_of_the_renderer_on_long_blocks(example, voice):
     song, timing = phrase(4, 4) + noise(4, 0.0003), {"block_ms": 500, "lookahead_ms": 500}
     for excitation in ("singer", "source"):

@@ -179,6 +179,7 @@ def test_no_partial_file_outlives_a_good_rerun(cli, tmp_path, ending):
     assert {path.name for path in tmp_path.iterdir()} == {"song.wav", "a.flac"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [["--help"], ["info", "base", "--json"], ["info", "base"]])
 @pytest.mark.parametrize("is_closed", [True, False])
 def test_an_output_that_nobody_reads_is_no_error(words, is_closed):
@@ -218,6 +219,7 @@ def test_the_later_statement_of_consent_stands(cli, run):
     assert card_terms(run / "voice")["consent"] == "given again"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "utf-16", "utf-8-sig"])
 def test_a_card_keeps_its_bytes_however_it_was_saved(cli, run, recordings, tmp_path, encoding):
     card, words = run / "voice/README.md", "Я согласна"

@@ -46,6 +46,7 @@ def as_written(names, text):
     return {name: f"{text} {name}".encode() for name in names}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_links", [True, False])
 def test_a_kill_at_any_moment_leaves_one_set(has_links, tmp_path, monkeypatch):
     """Without links, the set that is on show may lack files until the next writer has put them back."""

@@ -30,6 +30,7 @@ def assert_one_trace_serves(module, arguments, hop=None):
         torch.testing.assert_close(program.module()(*given), module(*given), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "sampler", "steps"),
     [

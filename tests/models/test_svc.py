@@ -53,6 +53,7 @@ def test_without_a_memory_guidance_goes_on_from_the_average_singer_through_the_c
     assert torch.allclose(batch.generate(model, SamplingConfig(steps=0, guidance=1)), beyond, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("objective", "sampler"), [("ddpm", "ddpm"), ("flow", "ddim")])
 def test_the_denoiser_learns_what_the_prior_cannot(objective, sampler):
     """Each clip is all 1 or all -1, by chance. The prior can only fall between the two, but sampling must choose."""

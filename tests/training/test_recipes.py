@@ -113,6 +113,7 @@ def test_a_voice_is_not_trained_over_another_trainers_run(cli, alone, recordings
     )
 
 
+@pytest.mark.slow
 def test_the_gan_learns_and_writes_samples_at_intervals_and_at_the_end(cli, recordings, tmp_path):
     previews = ["preview.clips=2", "preview.every=20", "preview.time_share=1", "train.valid_every=10"]
     quick = [*SMALL_GAN, *STEPS, "train.max_steps=30", "data.crop_frames=8", "train.optimizer.learning_rate=0.01"]

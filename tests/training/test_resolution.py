@@ -165,6 +165,7 @@ def test_fine_tuning_resumes_bit_for_bit_without_the_voice_it_began_from(cli, ru
     assert metrics(tmp_path / "cut")[-1] == metrics(tmp_path / "whole")[-1] | {"step": 4}
 
 
+@pytest.mark.slow
 def test_a_vocoder_and_a_recogniser_resume_without_their_start(cli, recordings, spelt, talker, tmp_path):
     gan = [recordings, "--config", ROOT / "egs/vocoder/gan.json", "vocoder_training.gan.rounds=0", "train.batch_size=1"]
     cli("train", *gan, "--out", tmp_path / "first", "train.max_steps=1", "preview.clips=0")

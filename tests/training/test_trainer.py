@@ -273,6 +273,7 @@ def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path):
         train(tmp_path, "train.max_steps=1")
 
 
+@pytest.mark.slow
 def test_two_processes_with_two_optimisers_agree_with_one(tmp_path):
     train(tmp_path / "one", "train.max_steps=10")
     finish(

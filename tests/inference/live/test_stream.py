@@ -161,6 +161,7 @@ def test_it_recovers_from_nan(voice):
     assert pitch_accuracy(song[RATE : -stream.latency], sung[RATE + stream.latency :]) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", [{"singer": "baritone"}, {"shift": 7}, {"formant": 4}, {"excitation": "source", "shift": 7}]
 )

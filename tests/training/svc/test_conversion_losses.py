@@ -118,6 +118,7 @@ def test_a_crop_is_converted_to_any_singer_in_their_octave(recordings, tiny, tmp
     assert {(0, 0, 0), (1, 1, 0), (0, 1, -1), (1, 0, 1)} <= moves  # the alto is first
 
 
+@pytest.mark.slow
 def test_a_run_with_them_resumes_exactly_and_goes_on_without_them(cli, recordings, tiny, whisper, tmp_path):
     def train(name, steps, weight=1):
         losses = f"train.conversion={{content: {weight}, adversarial: {weight}, whisper: {whisper}}}"

@@ -154,6 +154,7 @@ def test_a_slow_preparation_does_not_time_the_others_out(settings, tmp_path):
     assert last_progress(tmp_path)["step"] == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_signal_leaves_a_voice_and_resuming_is_exact(faulty, tmp_path, name):
     exact = ["train.max_steps=20", "model.prior.content_dropout=0.2", "train.device=cpu"]

@@ -31,6 +31,7 @@ def install(folder, code):
     return folder
 
 
+@pytest.mark.slow
 def test_a_plugin_trains_converts_and_is_evaluated_and_its_voice_names_it(cli, recordings, tiny, tmp_path):
     song, run = write(tmp_path / "songs/a.wav", phrase(1, 1)), tmp_path / "run"
     commands = [
