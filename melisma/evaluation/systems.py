@@ -77,8 +77,8 @@ class VoiceSystem:
             shift += self._shared_octaves[singer]
         elif self.settings.is_shift_automatic and not is_own:
             shift += octave_shift(song.melody, target)
-        # A singer's own waveform would flatter any model.
-        options: Any = self.options | who | {"shift": shift} | ({"excitation": "pulses"} if is_own else {})
+        unaided = {"excitation": "pulses", "diction": 0}  # a singer's own waveform or envelope would flatter any model
+        options: Any = self.options | who | {"shift": shift} | (unaided if is_own else {})
         source = ArraySource(song.samples, song.sample_rate, song.recording.name)
         sung = ArraySource(self.voice.sing(source, Settings.of(options)), song.sample_rate, f"{source.name} as {name}")
         return Rendition(sung, name, shift, target.bandwidth_hz if is_own else None)

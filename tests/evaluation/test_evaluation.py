@@ -227,18 +227,21 @@ def test_a_difference_of_error_rates_is_the_difference_of_the_rates_shown(
 
 
 @pytest.mark.slow
-def test_a_singers_own_waveform_never_helps_to_rebuild_it(cli, run, tmp_path):
+@pytest.mark.parametrize(
+    ("option", "values"), [("--excitation", ("source", "pulses")), ("--diction", ("1", "off"))], ids=["wave", "mel"]
+)
+def test_a_singers_own_recording_never_helps_to_rebuild_it(cli, run, tmp_path, option, values):
     write(tmp_path / "in/alto/own.wav", phrase(40, 2, "alto"))
     write(tmp_path / "in/other.wav", phrase(41, 2))
     quick = ["--singer=alto", "--recognizer=./absent", "--speaker-model=none"]
 
-    def rows(excitation):
-        cli("evaluate", run, tmp_path / "in", "-o", tmp_path / excitation, "--excitation", excitation, *quick)
-        return {row["file"]: row for row in read_report(tmp_path / excitation)[1]}
+    def rows(value):
+        cli("evaluate", run, tmp_path / "in", "-o", tmp_path / value, option, value, *quick)
+        return {row["file"]: row for row in read_report(tmp_path / value)[1]}
 
-    source, pulses = rows("source"), rows("pulses")
-    assert source["alto/own.wav"] == pulses["alto/own.wav"]
-    assert source["other.wav"] != pulses["other.wav"]
+    helped, unaided = map(rows, values)
+    assert helped["alto/own.wav"] == unaided["alto/own.wav"]
+    assert helped["other.wav"] != unaided["other.wav"]
 
 
 def test_voices_are_compared_worst_first_and_missing_models_are_marked(cli, run, tmp_path):
