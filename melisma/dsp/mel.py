@@ -32,6 +32,11 @@ def live_bands(config: MelConfig, bandwidth_hz: float | Tensor) -> Tensor:
     return band_edges_hz(config)[1:-1] <= bandwidth_hz
 
 
+def above_floor(mel: Tensor) -> Tensor:
+    """Where a log-mel is not empty."""
+    return mel > LOG_FLOOR + 1e-3
+
+
 @functools.cache
 def band_gaussians(config: MelConfig, width: float) -> np.ndarray:
     """[M, M]: one around each band, whose `width` is in Slaney's mels."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from melisma.config import MelConfig
 from melisma.dsp.levels import REST_MARGIN
-from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, band_gaussians, crossover, log_mel
+from melisma.dsp.mel import LOG_FLOOR, above_floor, band_edges_hz, band_gaussians, crossover, log_mel
 from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.inference.frames import Frames
 from melisma.modules.dryer import sureness
@@ -66,7 +66,7 @@ def sharpen(mel: Tensor, amount: float | Tensor, config: MelConfig) -> Tensor:
 
     Each broad stretch keeps its power, or the loudest peaks would take over and change the timbre.
     """
-    live = mel > LOG_FLOOR + 1e-3
+    live = above_floor(mel)
 
     def smoothed(values: Tensor, width: float) -> Tensor:
         weights = torch.from_numpy(band_gaussians(config, width)).to(mel)
@@ -86,14 +86,14 @@ def deepen_contrast(
     quick, slow = (
         time.at(name).smoothed(envelope, width * config.frame_rate) for name, width in CONTRAST_SECONDS.items()
     )
-    return torch.where(mel > LOG_FLOOR + 1e-3, mel + amount * (quick - slow), mel)
+    return torch.where(above_floor(mel), mel + amount * (quick - slow), mel)
 
 
 def shift_formants(mel: Tensor, pitch: Tensor, semitones: float | Tensor, config: MelConfig) -> Tensor:
     """[T, M] with its envelope scaled along frequency. Empty bands stay empty."""
     edges = band_edges_hz(config).to(mel.device)
     centres, widths = edges[1:-1], edges[2:] - edges[:-2]
-    live = mel > LOG_FLOOR + 1e-3
+    live = above_floor(mel)
     summed = torch.stack([mel.exp() * widths * live, widths * live], -1)
 
     def envelope(at_hz: Tensor, frames: slice) -> Tensor:
@@ -113,7 +113,7 @@ def articulate(mel: Tensor, source: Tensor, wetness: Tensor | None, config: MelC
     What lasts longer is timbre, and stays the singer's. A room blurs those changes, so a wet frame lends none.
     """
     both, weights = torch.stack([source, mel]), torch.from_numpy(band_gaussians(config, ARTICULATION_MELS)).to(mel)
-    live = both.amin(0) > LOG_FLOOR + 1e-3
+    live = above_floor(both.amin(0))
     wanted, present = (((2 * both).exp() * live) @ weights + 1e-12).log().unbind()
     error = (wanted - present) / 2
     quick = (error - time.smoothed(error, ARTICULATION_SECONDS * config.frame_rate)).clamp(*ARTICULATION_NATS)
@@ -132,7 +132,7 @@ def fill_top(
     gain = (log_mel(mel.exp() @ join) - log_mel(heard @ join)).clamp(*TOP_GAIN_NATS)
     gain = time.smoothed(gain, FRAME_GAIN_SECONDS * config.frame_rate)
     top = envelope.minimum(source.mel + TOP_LEAK_NATS) + gain + harmonics - tilt
-    return torch.where(is_missing & is_brighter & (source.mel > LOG_FLOOR + 1e-3), top.clamp(min=LOG_FLOOR), mel)
+    return torch.where(is_missing & is_brighter & above_floor(source.mel), top.clamp(min=LOG_FLOOR), mel)
 
 
 def level_frames(mel: Tensor, source: Tensor, rest: Tensor, config: MelConfig, time: Timeline) -> Tensor:
@@ -143,5 +143,5 @@ def level_frames(mel: Tensor, source: Tensor, rest: Tensor, config: MelConfig, t
     edges, resting = band_edges_hz(config).to(mel), rest[:, None]
     wanted, present = ((2 * each + (edges[2:] - edges[:-2]).log()).logsumexp(1, True) / 2 for each in (source, mel))
     gain = time.smoothed((wanted - present) * (1 - resting), FRAME_GAIN_SECONDS * config.frame_rate)
-    mel = torch.where(mel > LOG_FLOOR + 1e-3, mel + gain, mel)
+    mel = torch.where(above_floor(mel), mel + gain, mel)
     return mel.lerp(mel.minimum(source + math.log(REST_MARGIN)), resting)

@@ -77,10 +77,8 @@ class Performance:
         if self._streamer:
             reader = BlockReader(audio)
         else:
-            generator, synthesiser = (
-                MelGenerator(request.model, request.sampling),
-                request.synthesisers[take.excitation],
-            )
+            generator = MelGenerator(request.model, request.sampling)
+            synthesiser = request.synthesisers[take.excitation]
             renderer = Renderer(song.config, generator, synthesiser, request.diction).to(self.extractor.device)
             content = late(self._content.blocks(), 1)
             analyser = FileAnalyser(song, take.curves, request.settings, renderer.transform, audio, content)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from melisma.config import DictionConfig, MelConfig
 from melisma.dsp.envelope import Envelope
-from melisma.dsp.mel import LOG_FLOOR, band_gaussians, crossover, exact_edges_hz
+from melisma.dsp.mel import LOG_FLOOR, above_floor, band_gaussians, crossover, exact_edges_hz
 from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.modules.blocks import BlockList, GatedBlock, zeroed
 from melisma.modules.inputs import Features
@@ -44,7 +44,7 @@ class Diction(nn.Module):
     def forward(self, sung: Tensor, features: Features, source_pitch: Tensor, time: Timeline = WHOLE) -> Tensor:
         """The change [B, T, M] to a converted log-mel. The `features` have the source's mel and the pitch as sung."""
         both, pitches = torch.stack([sung, features.mel]), torch.stack([features.pitch, source_pitch])
-        is_live = both.amin(0) > LOG_FLOOR + 1e-3
+        is_live = above_floor(both.amin(0))
         envelopes = self.envelope(both.where(is_live, LOG_FLOOR), pitches, features.voiced)
         own, source = ((envelopes - features.loudness[..., None] - CENTRE_NATS) * is_live)[..., : self.bands].unbind()
         gap = source - own

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from melisma.dsp.envelope import UNVOICED_HZ, Envelope
-from melisma.dsp.mel import LOG_FLOOR, power_of
+from melisma.dsp.mel import above_floor, power_of
 from melisma.dsp.timeline import Timeline
 from melisma.models.synthesisers.interface import Excitation, PlainPulses, ramp
 from melisma.models.vocoders.weightless import WeightlessVocoder
@@ -43,7 +43,7 @@ class SingerPulses(PlainPulses):
         self.noise_scale = float(1 / (mean * self.transform.filters.sum(0).median()))
 
     def spectrum(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
-        wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)
+        wanted = mel.exp() * above_floor(mel)
         pitch, voiced, hiss = excitation.melody.pitch, excitation.melody.voiced, excitation.hiss
         sung = time.at("voicing").smoothed(voiced[:, None].float(), VOICING_SECONDS * self.frame_rate)
         share = self._breath_share(excitation, time)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from melisma.audio.melody import Melody
 from melisma.dsp.envelope import Envelope
-from melisma.dsp.mel import LOG_FLOOR, band_edges_hz, power_of
+from melisma.dsp.mel import above_floor, band_edges_hz, power_of
 from melisma.dsp.timeline import GAUSSIAN_REACH, Timeline
 from melisma.models.synthesisers.interface import Excitation, PlainPulses, ramp
 from melisma.models.vocoders.weightless import WeightlessVocoder
@@ -40,7 +40,7 @@ class SourceFilter(PlainPulses):
 
     def spectrum(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
         """Above the recording's bandwidth, pulses and noise fill in."""
-        vocoder, wanted = self.vocoder, mel.exp() * (mel > LOG_FLOOR + 1e-3)
+        vocoder, wanted = self.vocoder, mel.exp() * above_floor(mel)
         beyond = excitation.beyond_bandwidth(self.hz)
         fill = vocoder.fit(vocoder.mixed(excitation.melody, excitation.pulses, excitation.hiss), wanted)
         fill = fill * torch.complex(vocoder.dispersion.cos() * beyond.sqrt(), vocoder.dispersion.sin() * beyond.sqrt())

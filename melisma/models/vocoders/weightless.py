@@ -8,7 +8,7 @@ from torch import Tensor
 
 from melisma.audio.melody import Melody
 from melisma.config import MelConfig
-from melisma.dsp.mel import LOG_FLOOR, BandedMatrix, MelTransform
+from melisma.dsp.mel import BandedMatrix, MelTransform, above_floor
 from melisma.dsp.pulse import pulse_train
 from melisma.dsp.seeds import SeedUse, noise_at
 from melisma.io.devices import upload
@@ -75,7 +75,7 @@ class WeightlessVocoder(Vocoder):
         return self.shaped(self.mixed(melody, pulses, noise), mel, melody)
 
     def shaped(self, excitation: Tensor, mel: Tensor, melody: Melody) -> Spectra:
-        wanted = mel.exp() * (mel > LOG_FLOOR + 1e-3)  # the floor stands for nothing at all
+        wanted = mel.exp() * above_floor(mel)  # the floor stands for nothing at all
         spectrum = excitation * self.phases(mel, melody.pitch.to(self.device))
         for _ in range(FITS):
             spectrum = self.fit(spectrum, wanted)
