@@ -15,6 +15,15 @@ class AudioError(MelismaError):
         self.name, self.reason = name, reason
 
 
+class DownloadError(MelismaError):
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(
+            f"{name} is not a folder here, and could not be downloaded ({reason}).\n"
+            "Check the name and the connection, or download it elsewhere and give its folder."
+        )
+        self.name, self.reason = name, reason
+
+
 class NotUnicodeError(MelismaError):
     """A text file is in a legacy code page."""
 

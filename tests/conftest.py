@@ -7,11 +7,26 @@ import numpy as np
 import pytest
 import torch
 from filelock import FileLock
-from helpers import BIN, RATE, SENTENCES, TINY_MODEL, converted, finish, phrase, save_whisper, spell, start, write
+from helpers import (
+    BIN,
+    RATE,
+    SENTENCES,
+    TINY_MODEL,
+    converted,
+    finish,
+    in_hub_cache,
+    phrase,
+    save_whisper,
+    spell,
+    start,
+    write,
+)
 from hypothesis import settings
+from safetensors.torch import save_file
 
 from melisma import Voice
 from melisma.cli import main
+from melisma.features.separation import MODEL, REVISION, WEIGHTS
 from melisma.io.console import log
 from melisma.io.hub import locate_model
 
@@ -157,3 +172,18 @@ def sing(voice):
         return converted(audio, output) if np.shape(audio) == output.shape else output
 
     return sung
+
+
+@pytest.fixture
+def demucs(tmp_path, monkeypatch):
+    """Its own network with a few random weights, as if downloaded."""
+    from demucs.htdemucs import HTDemucs
+
+    torch.manual_seed(0)
+    sizes = {"sources": ["drums", "bass", "other", "vocals"], "channels": 8, "t_layers": 1, "t_heads": 2, "segment": 2}
+    (folder := tmp_path / "demucs").mkdir()
+    stored = sizes | {"segment": {"_type": "fraction", "numerator": 4, "denominator": 2}, "since_dropped": 1}
+    # Demucs's own loader would import this class, and call it.
+    metadata = {"klass": "this.Payload", "args": "[]", "kwargs": json.dumps(stored)}
+    save_file(HTDemucs(**sizes).state_dict(), folder / WEIGHTS, metadata)
+    return lambda commit=REVISION: in_hub_cache(folder, MODEL, tmp_path / "hub", monkeypatch, commit)

@@ -1,6 +1,8 @@
 """What the app does with one song. It knows nothing of Gradio."""
 
 import logging
+import re
+import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ import numpy as np
 import torch
 from matplotlib.image import imsave
 
+from melisma.app.options import MAX_STEPS
 from melisma.app.songs import Result, ResultTrack, Song
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_audio
@@ -24,28 +27,26 @@ from melisma.dsp.dynamics import loudness_lufs
 from melisma.dsp.scales import to_midi
 from melisma.errors import MelismaError
 from melisma.evaluation.pictures import Panel, draw, pixels
-from melisma.formats.labels import read_labels
-from melisma.formats.named_files import singer_file
+from melisma.formats.labels import Label, read_labels
+from melisma.formats.named_files import NamedFiles, singer_file
 from melisma.formats.preset import KEYS, save_preset
 from melisma.inference.analysis import Progress
-from melisma.inference.planning import LEAD
+from melisma.inference.cover import Cover
+from melisma.inference.groundwork import Groundwork
+from melisma.inference.lines import LEAD
 from melisma.inference.request import singer_shares
 from melisma.inference.voice import Conversion, Voice
-from melisma.io.console import log
+from melisma.io.console import counted, log
 from melisma.io.hub import DOWNLOADING
-from melisma.io.text import plain_file_name
+from melisma.io.paths import remove
+from melisma.io.text import plain_file_name, write_text
 from melisma.music.mixing import beside
 from melisma.music.transcription import Transcription
 
 OUTSIDE_SHARE = 0.2  # of the notes, above which the page says that the song does not suit the singer
 PICTURE_INCHES, PICTURE_DPI = 5.0, 150  # small enough for its lettering to be read on a phone
-ROLES = {
-    "backing": "The backing track",
-    "reference": "The reference clip",
-    "pitch": "The pitch file",
-    "sections": "the sections",
-}
-MIX = "mix"
+ROLES = {"backing": "The backing track", "reference": "The reference clip", "pitch": "The pitch file"}
+MIX, LABELS = "mix", "_.txt"
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -62,15 +63,23 @@ class Converter:
         self.voice, self.limits, self.title = voice, limits, title if len(voice.singers) == 1 else None
 
     def __call__(
-        self, song: Song, folder: Path, options: Mapping[str, Any], progress: Progress, suffix: str = ".wav"
+        self,
+        song: Song,
+        folder: Path,
+        options: Mapping[str, Any],
+        progress: Progress,
+        labels: str = "",
+        kept: Groundwork | None = None,
     ) -> Result:
-        """Into a `folder` of its own. The `options` are those of `Voice.convert_file`."""
-        self._check(options)
-        output, rate = folder / f"_{suffix}", self.voice.config.features.mel.frame_rate
-        done = self.voice.convert_file(song.audio, output, pitch_out=folder / "_.csv", progress=progress, **options)
-        shared = {key: value for key, value in options.items() if key in KEYS and key != "sections"}
-        shared["harmony"] = [part for part in options.get("harmony", ()) if not split_harmony(part)[1]] or None
-        save_preset(folder / "_.json", shared)
+        """Into a `folder` of its own. The `options` are those of `Voice.convert_file`, and `labels` its sections."""
+        output, rate = folder / "_.wav", self.voice.config.features.mel.frame_rate
+        given = {name: value for name, value in options.items() if name != "backing"}
+        if labels:
+            write_text(given.setdefault("sections", folder / LABELS), labels)
+        files = NamedFiles.of(settings := Settings.of(given), self.voice.singers)
+        cover = Cover(song.audio, output, options.get("backing"), folder / "_.csv", settings, files.paths)
+        cover.check()
+        done = self.voice.write_cover(cover, self.voice.arrangement(settings, files), progress, kept)
         names = [self.title or lead.singer.name for lead in done.leads]
         sung_by = [
             (name, f"{lead.shift:+g}" if lead.shift else "no shift")
@@ -92,10 +101,10 @@ class Converter:
         return Result(
             title="; ".join(map(", ".join, sung_by)),
             tracks=tracks,
-            files={"pitch curve": named(folder / "_.csv"), "preset": named(folder / "_.json")},
+            files={"pitch curve": named(folder / "_.csv"), **self._save_preset(given, folder / stem)},
             picture="mels.png",
             singer_range=_note_numbers(done.singer),
-            remarks=list(_describe(done, names, Settings(shift=options.get("shift", "auto")))),
+            remarks=list(_describe(done, names, settings)),
             turns=[
                 (round(start / rate, 3), round(stop / rate, 3), *_note_numbers(lead.singer))
                 for lead in done.leads
@@ -107,18 +116,40 @@ class Converter:
             ],
         )
 
-    def _check(self, options: Mapping[str, Any]) -> None:
+    def _save_preset(self, given: Mapping[str, Any], stem: Path) -> dict[str, str]:
+        """Beside the files that it names. Returns them all, by what they are."""
+        preset, files = {key: value for key, value in given.items() if key in KEYS}, {"preset": Path(f"{stem}.json")}
+        if "sections" in given:
+            files["labels"] = preset["sections"] = given["sections"].rename(f"{stem}.txt")
+        if lines := [part for part in given.get("harmony", ()) if split_harmony(part)[1]]:
+            files["harmony's MIDI"] = Path(shutil.copyfile(lines[0], f"{stem}.harmony.mid"))
+            preset["harmony"] = [str(files["harmony's MIDI"]) if part in lines else part for part in given["harmony"]]
+        save_preset(files["preset"], preset, singers=self.voice.singers)
+        return {kind: file.name for kind, file in files.items()}
+
+    def typed_labels(self, text: str, folder: Path) -> list[Label]:
+        """For a voice of one singer the page hides the sections, and the song keeps them for another."""
+        if not text.strip() or not self.voice.singers[1:]:
+            return []
+        write_text(file := folder / LABELS, text)
+        try:
+            return read_labels(file, self.voice.singers.__contains__)
+        finally:
+            remove(file)
+
+    def check(self, options: Mapping[str, Any], labels: Sequence[Label], folder: Path) -> None:
         """On the command line, a part's singer may be the path of any voice or clip. Here it is one of this voice's."""
         for file in filter(None, [options.get("backing"), options.get("reference")]):
             refuse_longer(open_audio(file), self.limits.max_minutes)
         names = [singer for part in options.get("harmony", ()) if (singer := split_harmony(part)[2])]
-        names += [label.singer for label in read_labels(sections)] if (sections := options.get("sections")) else []
+        names += [label.singer for label in labels if label.singer]
+        if any((Settings.of(label.settings).steps or 0) > MAX_STEPS for label in labels):
+            raise MelismaError(f"This page takes at most {MAX_STEPS} diffusion steps.")
         if names and self.voice.config.model.is_base:
             raise MelismaError("A reference clip has one singer. For other singers, choose a voice that has several.")
         for name in names:
             singer_shares(name, self.voice.config.singers)
-            places = [name, *([str(Path(sections).parent / name)] if sections else [])]
-            if name not in self.voice.singers and any(map(singer_file, places)):
+            if name not in self.voice.singers and any(map(singer_file, [name, str(folder / name)])):
                 raise MelismaError(f"Write the blend {name} in another way, as with a space after its colon.")
 
     def _draw(self, source: AudioMeta, sung: AudioMeta, done: Conversion, path: Path) -> None:
@@ -131,9 +162,13 @@ class Converter:
 
 def with_roles(text: str, song: Song, options: Mapping[str, Any]) -> str:
     """With what each file is in place of its path."""
-    for path, role in ({song.audio: "The song"} | {options[k]: v for k, v in ROLES.items() if options.get(k)}).items():
+    roles = {song.audio: "The song"} | {options[key]: role for key, role in ROLES.items() if options.get(key)}
+    if clip := options.get("reference"):
+        text = text.replace(f"The reference {clip}", str(clip))
+    for path, role in roles.items():
         text = text.replace(f" {path}", f" {role.lower()}").replace(str(path), role)
-    return text
+    labels = rf"{re.escape(str(song.folder))}[/\\]results[/\\][^/\\]+[/\\]{re.escape(LABELS)}"
+    return re.sub(f"^{labels}", "The text of the sections", re.sub(f" {labels}", " the sections", text))
 
 
 def _notes(melody: Melody, frame_rate: float) -> list[tuple[float, float, int]]:
@@ -151,7 +186,8 @@ def _describe(done: Conversion, names: Sequence[str], asked: Settings) -> Iterat
     for name, lead in zip(names, done.leads, strict=True):
         singer, shift = lead.singer, lead.shift
         sung = done.sung.pitch[done.melody.voiced & torch.from_numpy(lead.frames)]
-        yield f"Sung as {name}, {f'shifted by {shift:+g} semitones' if shift else 'with no shift'}."
+        by = f"shifted by {'+' * (shift > 0) or '-'}{counted(abs(shift), 'semitone')}" if shift else "with no shift"
+        yield f"Sung as {name}, {by}."
         if asked.is_shift_automatic and (own := asked.offset) and own != shift:
             yield f"That is your {own:+g}, and an automatic {shift - own:+g} into the singer's range."
         if (outside := float(((sung < singer.low_hz) | (sung > singer.high_hz)).float().mean())) > OUTSIDE_SHARE:

@@ -3,48 +3,32 @@
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import gradio as gr
 
 from melisma.app import options
-from melisma.app.batch import Outcome, SongBatch
+from melisma.app.batch import SongBatch
 from melisma.app.controls import FILE_HEIGHT, Controls, note, voice_settings
 from melisma.app.converter import Decorator
 from melisma.app.messages import MISTAKES, in_page_words, paragraphs, warning
+from melisma.app.results import Results
 from melisma.app.songs import Song
-from melisma.app.studio import PRIVATE, QUEUED, QUIET, Studio, Updates, step
+from melisma.app.studio import PRIVATE, QUIET, Studio, Updates, step
+from melisma.app.visit import Values, Visit
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import open_audio, refuse_longer
 from melisma.data.synthetic import write_example, write_example_reference
 from melisma.formats.preset import load_preset
 from melisma.inference.reference import reference_problems
+from melisma.io.console import counted
 from melisma.io.paths import remove
-from melisma.io.text import write_text
 
 MAX_FILES = 20
 CARRIED = ("voice", "singer", "reference")  # to a new song: who sings, which is all in plain sight
-
-Values = dict[str, Any]  # by the controls' names, with files as paths
-
-
-@dataclass
-class Drafts:
-    """What one open page had in its controls when it left each song. A song itself keeps only what was sung."""
-
-    left: dict[str, Values] = field(default_factory=dict)
-    refused: dict[str, Values] = field(default_factory=dict)
-
-    def leave(self, key: str, values: Values) -> None:
-        self.left[key] = {} if values == self.refused.get(key) else values
-
-    def of(self, song: Song) -> Values:
-        draft = self.left.get(song.folder.name, {})
-        is_whole = all(each.exists() for each in draft.values() if isinstance(each, Path))  # uploads expire
-        return draft if draft and is_whole else song.settings()
+GONE = "Choose a voice"  # a list with nothing chosen would take its first entry by itself
+INTO_VIEW = "() => document.querySelector('#actions').scrollIntoView({ block: 'nearest' })"
 
 
 class ConvertTab:
@@ -52,15 +36,10 @@ class ConvertTab:
 
     def __init__(self, studio: Studio, on_gpu: Decorator | None) -> None:
         self.studio, self.library = studio, studio.library
-
-        def sing(batch: SongBatch, progress: gr.Progress) -> Outcome:
-            return batch.sing(studio, lambda share, words: progress(share, words))
-
-        self._sing = on_gpu(sing) if on_gpu else sing
         first = next(iter(self.library.singing()))
         self.controls = Controls(voice_settings(self.library.entry(first).config()))
         self.shown_song, self.shown_voice = gr.Textbox(visible=False), gr.Textbox(first, visible=False)
-        self.drafts = gr.State(Drafts())
+        self.visit = gr.State(Visit())
         with gr.Row():
             with gr.Column(scale=2, min_width=320):
                 self._lay_out_song()
@@ -71,18 +50,14 @@ class ConvertTab:
                 self.controls.add_folded()
             with gr.Column(scale=3, min_width=320):
                 step(3, "Result")
-                with gr.Column(elem_id="actions"):
-                    with gr.Row():
-                        button = gr.Button("Convert", variant="primary", scale=3)
-                        self.cancel = gr.Button("Cancel", visible=False)
-                    self.status = gr.HTML(elem_id="status", elem_classes="note")
-                self.results = gr.HTML(elem_id="results")
+                self.results = Results(studio, self.visit, on_gpu)
                 self._lay_out_removal()
-        self.inputs = {self.shown_song, self.others, self.drafts, self.voice, *self.controls.values()}
+        self.status, self._songs = self.results.status, self.results.songs
+        self.inputs = {self.shown_song, self.others, self.visit, self.voice, *self.controls.values()}
         self._notes = [self.song_note, self.status, self.question, *self.controls.notes.values()]
-        shown = [self.song, self.results, self.removal, self.confirmation, self.shown_voice, self.voice_note]
-        self.outputs = [*shown, *self._notes, *self.inputs - {self.drafts}]
-        self._listen(button)
+        shown = [self.song, self.results.view, self.removal, self.confirmation, self.shown_voice, self.voice_note]
+        self.outputs = [*shown, *self._notes, *self.inputs - {self.visit}, *self.controls.panels]
+        self._listen()
 
     def _lay_out_song(self) -> None:
         limits = self.studio.limits
@@ -90,7 +65,8 @@ class ConvertTab:
         self.example = gr.Button("Try an example")
         with gr.Tabs():
             with gr.Tab("Upload"):
-                label = f"A dry solo vocal, of up to {limits.max_minutes:g} minutes and {limits.max_megabytes:g} MB"
+                most = f"{counted(limits.max_minutes, 'minute')} and {limits.max_megabytes:g} MB"
+                label = f"A dry solo vocal, of up to {most}"
                 self.files = gr.File(label=label, file_count="multiple", height=FILE_HEIGHT + 20, elem_id="source")
             with gr.Tab("Record"):
                 self.recording = gr.Audio(show_label=False, type="filepath", sources=["microphone"], buttons=[])
@@ -107,22 +83,29 @@ class ConvertTab:
         with gr.Row(visible=False) as self.confirmation:
             self.remove, self.keep = gr.Button("Remove for good", variant="stop"), gr.Button("Keep")
 
-    def _listen(self, button: gr.Button) -> None:
-        controls, inputs, outputs, chosen = self.controls, self.inputs, self.outputs, [self.shown_song, self.others]
-        once, running = QUIET | {"trigger_mode": "once"}, {"show_progress_on": self.status, "trigger_mode": "once"}
-        example = self.example.click(self.open_example, inputs, outputs, **once)
-        for start in (partial(gr.on, [button.click, controls["shift"].submit]), example.success):
-            begun = start(self.begin, None, [self.cancel, self.status], **once)
-            sung = begun.then(self.convert, inputs, self._notes, **running, **QUEUED, **PRIVATE)
-            sung.then(self.finish, chosen, [self.cancel, self.results], **QUIET)
-        self.cancel.click(self.stop, **QUIET)
+    def _listen(self) -> None:
+        controls, inputs, outputs = self.controls, self.inputs, self.outputs
+        chosen, presses = [self.shown_song, self.others], [self.results.button.click, controls["shift"].submit]
+        example = self.example.click(self.open_example, inputs, outputs, **QUIET | {"trigger_mode": "once"})
+        for start in (partial(gr.on, presses), example.success):
+            self.results.start_on(start, self.convert, inputs, self._notes)
+        example.success(None, js=INTO_VIEW, **PRIVATE)
+        folded = {name: controls[name] for _, names in controls.panels.values() for name in names}
+        gr.on(
+            [each.change for each in folded.values()],
+            lambda *values: controls.panel_titles(dict(zip(folded, values, strict=True))),
+            list(folded.values()),
+            list(controls.panels),
+            preprocess=False,
+            **QUIET | {"trigger_mode": "always_last"},
+        )
         adding = {"show_progress_on": self.files, **PRIVATE}
         self.files.upload(self.add_files, {self.files, *inputs}, [self.files, *outputs], **adding)
         self.recording.stop_recording(
             self.add_recording, {self.recording, *inputs}, [self.recording, *outputs], **QUIET
         )
         self.song.input(self.pick, {self.song, *inputs}, outputs, **QUIET)
-        self.others.input(self.show_batch, chosen, outputs, **QUIET)
+        self.others.input(self.show_batch, [self.visit, *chosen], outputs, **QUIET)
         self.voice.input(self.follow_voice, {self.shown_voice, *inputs}, outputs, **QUIET)
         controls["preset"].upload(self.fill, [controls["preset"], self.shown_voice], outputs, **QUIET)
         controls["backing"].change(self.check_backing, controls["backing"], controls.notes["backing"], **QUIET)
@@ -131,11 +114,19 @@ class ConvertTab:
         self.keep.click(lambda: self._asking(""), None, outputs, **QUIET)
         self.remove.click(self.remove_songs, inputs, outputs, **QUIET)
 
-    def load(self, request: gr.Request) -> Updates:
+    def load(self, visit: Visit, request: gr.Request) -> Updates:
         """The song that was last worked on."""
         last = list(self.studio.shelf(request).songs().values())[:1]
         first = {"voice": next(iter(self.library.singing()))}
-        return self._open(last, first | (last[0].settings() if last else {}), request)
+        self.results.ignore_the_past(visit)
+        return self._open(last, first | (last[0].settings() if last else {}), visit, request)
+
+    def watch(self, visit: Visit, key: str, request: gr.Request) -> Updates:
+        """Conversions, results and voices may come and go on other pages."""
+        if not visit.seen:  # it is still being loaded
+            return {self.visit: visit}
+        voices = self._voice(key) if visit.is_new("voices", self.library.choices()) else {}
+        return {self.visit: visit} | voices | self.results.watch(visit, request)
 
     def revisit(self, key: str) -> Updates:
         """Voices may have come, gone or been renamed in the other tabs."""
@@ -152,8 +143,8 @@ class ConvertTab:
             return {self.shown_voice: data[self.shown_voice]}
         return self._voice_with(self._values(data), ())
 
-    def show_batch(self, key: str, others: list[str], request: gr.Request) -> Updates:
-        return {self.results: self.studio.views.songs(self._songs([key, *others], request))} | self._asking("")
+    def show_batch(self, visit: Visit, key: str, others: list[str], request: gr.Request) -> Updates:
+        return {self.results.view: self.results.show(visit, [key, *others], request)} | self._asking("")
 
     def fill(self, preset: str, key: str) -> Updates:
         try:
@@ -202,40 +193,33 @@ class ConvertTab:
 
     def ask(self, key: str, others: list[str], request: gr.Request) -> Updates:
         songs = self._songs([key, *others], request)
-        what = ", and ".join(f"{song.source.name} with its results ({len(song.results())})" for song in songs)
+        what = ", and ".join(f"{song.title} with its results ({len(song.results())})" for song in songs)
         return self._asking(f"This deletes the studio's copy of {what}. It cannot be undone.")
 
     def remove_songs(self, data: Updates, request: gr.Request) -> Updates:
         for song in self._songs([data[self.shown_song], *data[self.others]], request):
             remove(song.folder)
-        return self._open([], {name: self._values(data)[name] for name in CARRIED}, request)
-
-    def begin(self, request: gr.Request) -> tuple[Any, str]:
-        remove(self._cancelled(request))
-        return gr.update(visible=True), ""
-
-    def stop(self, request: gr.Request) -> None:
-        """By a file, since a host that lends a GPU converts in another process."""
-        write_text(self._cancelled(request), "")
+        self.studio.changes += 1
+        return self._open([], {name: self._values(data)[name] for name in CARRIED}, data[self.visit], request)
 
     def convert(self, data: Updates, request: gr.Request, progress: gr.Progress = gr.Progress()) -> Updates:  # noqa: B008
-        values, drafts, key = self._values(data), data[self.drafts], data[self.shown_song]
+        values, visit, key = self._values(data), data[self.visit], data[self.shown_song]
         if not self._songs([key], request):
             return dict.fromkeys([self.song_note, self.status], warning("Upload, record or choose a song first."))
+        if not values["voice"]:
+            return {self.status: warning("Choose a voice first.")}
         shown, *others = self._songs([key, *data[self.others]], request)
-        songs = [(shown, values), *((song, options.in_batch(values, drafts.of(song))) for song in others)]
+        songs = [(shown, values), *((song, options.in_batch(values, visit.draft_of(song))) for song in others)]
         progress(0, "Converting")
-        outcome = self._sing(SongBatch(songs[:MAX_FILES], self._cancelled(request)), progress)
+        outcome = self.results.run(SongBatch(songs[:MAX_FILES], self.results.cancelled(request)), visit, progress)
         if outcome.is_refused:
-            drafts.refused[key] = values
-            drafts.leave(key, values)
+            visit.refused[key] = values
+            visit.leave(key, values)
+        if visit.shown[:1] != [key]:  # the notes would stand beside another song's controls
+            return {self.status: paragraphs(f"{shown.title}:") + outcome.status}
         notes = dict.fromkeys(["pitch", "harmony_line", "backing", "sections"], "") | outcome.notes
         placed = {self.controls.notes[name]: words for name, words in notes.items()}
         return placed | {self.status: outcome.status, self.song_note: ""}
-
-    def finish(self, key: str, others: list[str], request: gr.Request) -> tuple[Any, str]:
-        """With the songs that are on show by now."""
-        return gr.update(visible=False), self.studio.views.songs(self._songs([key, *others], request))
 
     def _values(self, data: Updates) -> Values:
         values = {name: data[control] for name, control in self.controls.items() if name != "preset"}
@@ -262,55 +246,59 @@ class ConvertTab:
 
         What was set while no song was open was meant for the next one.
         """
-        values, drafts, left = self._values(data), data[self.drafts], data[self.shown_song]
+        values, visit, left = self._values(data), data[self.visit], data[self.shown_song]
         if left:
-            drafts.leave(left, values)
-        own = drafts.of(songs[0]) if songs else {}
-        carried = {name: values[name] for name in CARRIED} if left or own else values
-        return self._open(songs, carried | own | {name: values[name] for name in insists}, request)
+            visit.leave(left, values)
+        own = visit.draft_of(songs[0]) if songs else {}
+        carried = {} if own else {name: values[name] for name in CARRIED} if left else values
+        return self._open(songs, carried | own | {name: values[name] for name in insists}, visit, request)
 
-    def _open(self, songs: Sequence[Song], values: Values, request: gr.Request) -> Updates:
+    def _open(self, songs: Sequence[Song], values: Values, visit: Visit, request: gr.Request) -> Updates:
         """The first song with these values, and the others as its batch. Every control is set."""
-        key, *others = [song.folder.name for song in songs] or [""]
-        choices = [(song.source.name, each) for each, song in self.studio.shelf(request).songs().items()]
+        key, *others = keys = [song.folder.name for song in songs] or [""]
+        choices = [(song.title, each) for each, song in self.studio.shelf(request).songs().items()]
         further = [choice for choice in choices if key and choice[1] != key]
         values = options.BLANK | values
+        if values["voice"] != self.library.REFERENCE:  # a clip that was hidden is not this song's
+            values["reference"] = None
         values |= {name: self.studio.as_upload(each) for name, each in values.items() if isinstance(each, Path)}
+        visit.seen["voices"] = self.library.choices()
         return self._voice_with(values, self.controls.keys() & values.keys()) | {
-            **dict.fromkeys([self.song_note, self.status, self.controls.notes["sections"]], ""),
+            **dict.fromkeys([self.song_note, self.controls.notes["sections"]], ""),
             **dict.fromkeys([self.controls.notes[name] for name in ("pitch", "harmony_line", "preset")], ""),
+            **({} if visit.jobs else {self.status: ""}),
             **self._asking(""),
+            **self.controls.panel_titles(values),
             self.shown_song: key,
             self.song: gr.update(choices=choices, value=key or None, visible=bool(choices)),
             self.others: gr.update(choices=further, value=others, visible=bool(further)),
-            self.results: self.studio.views.songs(songs),
+            self.results.view: self.results.show(visit, keys, request),
             self.removal: gr.update(visible=bool(songs)),
         }
 
     def _voice_with(self, values: Values, names: Collection[str]) -> Updates:
         """The voice of these values with the controls that depend on it, and the other controls that it `names`."""
         entry = self.library.singing().get(values["voice"])
-        settings = voice_settings(config := entry.config() if entry else None)
-        for name, value in ({name: values[name] for name in names} | options.fitted(values, config)).items():
+        settings = voice_settings(config := entry.config() if entry else None, values)
+        fitted = options.fitted(values, config)
+        for name, value in ({name: values[name] for name in names} | fitted).items():
             settings[name] = settings.get(name, {}) | {"value": value}
-        return {self.controls[name]: gr.update(**each) for name, each in settings.items()} | self._voice(
+        updates = {self.controls[name]: gr.update(**each) for name, each in settings.items()} | self._voice(
             values["voice"]
         )
+        if lost := [options.harmony_in_words(part) for part in values["harmony"] if part not in fitted["harmony"]]:
+            updates[self.voice_note] += warning(f"The lead's singer takes over these harmonies: {'; '.join(lost)}.")
+        return updates
 
     def _voice(self, key: str | None) -> Updates:
         """No other takes the place of one that has gone."""
         entry = self.library.singing().get(key or "")
         words = "\n".join(entry.warnings()) if entry else "The voice that was chosen is no longer here. Choose another."
-        listed = gr.update(choices=self.library.choices(), value=entry and entry.key)
+        listed = gr.update(
+            choices=[*[(GONE, "")] * (not entry), *self.library.choices()], value=entry.key if entry else ""
+        )
         return {self.voice: listed, self.shown_voice: entry.key if entry else "", self.voice_note: warning(words)}
 
     def _asking(self, question: str) -> Updates:
         confirmation, removal = gr.update(visible=bool(question)), gr.update(visible=not question)
         return {self.question: warning(question), self.confirmation: confirmation, self.removal: removal}
-
-    def _songs(self, keys: Sequence[str | None], request: gr.Request) -> list[Song]:
-        songs = self.studio.shelf(request).songs()
-        return [songs[key] for key in dict.fromkeys(keys) if key in songs]
-
-    def _cancelled(self, request: gr.Request) -> Path:
-        return self.studio.visit(request) / "cancelled"

@@ -1,6 +1,7 @@
 """The voices that a page offers, made or in the making. A visitor names them only by keys, never by a path."""
 
 import contextlib
+import hashlib
 import itertools
 import os
 import threading
@@ -8,25 +9,26 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from melisma.config import CardConfig
 from melisma.config.trees import Tree
-from melisma.config.versions import Format
 from melisma.data.report import LEAST_SECONDS, too_little
 from melisma.errors import MelismaError
 from melisma.formats.archive import unpack_voice
 from melisma.formats.card import card_terms
 from melisma.formats.provenance import read_provenance
+from melisma.formats.title import read_title, write_title
 from melisma.formats.voice import BASE_FOLDER, VoiceConfig, is_voice, locate_voice, read_voice_config
 from melisma.inference.voice import Voice
-from melisma.io.paths import real_path, remove
+from melisma.io.paths import file_digest, real_path, remove
 from melisma.io.runs import is_run
 from melisma.io.tensors import WEIGHTS
-from melisma.io.text import read_json, write_json, write_text
+from melisma.io.text import write_text
 from melisma.training.jobs import EARLIER, SETTINGS, Job, JobStatus, is_training
 
-LOADED_VOICES, NAMED_SINGERS = 2, 3
-TITLE, FORMAT = "title.json", Format()  # in a voice's place, once it has been renamed
+LOADED_VOICES, NAMED_SINGERS, KNOWN_DIGESTS = 2, 3, 64
+REMEMBERS = "It has learnt from a take that was removed. Press Train on, under Voices, to train without it."
 USED = "runs/.used"  # has an empty file for each name that a voice has had, so that no later voice takes it
 
 
@@ -65,6 +67,10 @@ class Entry:
     def changed(self) -> int:
         return (self.folder / WEIGHTS).stat().st_mtime_ns if self.folder else 0
 
+    @property
+    def weights_digest(self) -> str:
+        return _digest(self.folder / WEIGHTS, self.changed) if self.folder else ""
+
     def config(self) -> VoiceConfig:
         if not self.folder:
             raise MelismaError("That voice cannot sing yet. Choose another.")
@@ -90,12 +96,26 @@ class Entry:
 
     def warnings(self) -> list[str]:
         provenance = self.folder and read_provenance(self.folder)
-        return [*self._shortage(), *(provenance.warnings if provenance else ())]
+        removed = [REMEMBERS] if (job := self.job) and job.remembers_removed else []
+        return [*removed, *self._shortage(), *(provenance.warnings if provenance else ())]
 
     def _shortage(self) -> list[str]:
         """An imported voice may not say how much it was trained on."""
         singers = self.config().singers if self.folder else ()
         return [too_little(60 * each.minutes, each.name) for each in singers if 0 < 60 * each.minutes < LEAST_SECONDS]
+
+
+class Member(NamedTuple):
+    """A singer of a voice."""
+
+    entry: Entry
+    title: str
+    name: str  # in a label
+
+
+@lru_cache(KNOWN_DIGESTS)
+def _digest(file: Path, changed: int) -> str:
+    return file_digest(file)
 
 
 class Library:
@@ -135,6 +155,23 @@ class Library:
 
     def singing(self) -> dict[str, Entry]:
         return {key: entry for key, entry in self.entries().items() if entry.folder}
+
+    def cast(self, key: str, with_guests: bool) -> dict[str, Member]:
+        """The singers of that voice, if it has several, and then those of the others. Their keys tell nothing."""
+        members = []
+        for entry in sorted(self.singing().values(), key=lambda each: each.key != key):
+            if entry.key == key:
+                members += [Member(entry, name, name) for name in entry.singers if entry.singers[1:]]
+            elif with_guests and entry.folder and not entry.config().model.is_base:
+                folder, names = str(entry.folder.absolute()), entry.singers
+                members += [
+                    Member(entry, f"{name} of {entry.title}", f"{folder}#{name}") for name in names if names[1:]
+                ]
+                members += [] if names[1:] else [Member(entry, entry.title, folder)]
+        return {hashlib.sha256(ascii(each.name).encode()).hexdigest()[:16]: each for each in members}
+
+    def in_training(self) -> Entry | None:
+        return next((each for each in self.entries().values() if each.job and is_training(each.job.run)), None)
 
     def choices(self, with_states: bool = False) -> list[tuple[str, str]]:
         """Labels and keys. Voices of one title are told apart by their folders."""
@@ -207,10 +244,15 @@ class Library:
             job.start()
         return key
 
+    def remove_take(self, key: str, name: str) -> str:
+        with self._lock:
+            Job(self._place(key)).remove_take(name)
+        return key
+
     def rename(self, key: str, title: str) -> str:
         if not title:
             raise MelismaError("Give it a name.")
-        write_json(self._place(key) / TITLE, FORMAT.stamped({"title": title}))
+        write_title(self._place(key), title)
         return key
 
     def remove(self, key: str, version: str) -> None:
@@ -236,7 +278,7 @@ class Library:
         folder = locate_voice(home) if home else None
         singers = [each.name for each in read_voice_config(folder).singers] if folder else [Job(place).singer]
         usual = ", ".join(singers[:NAMED_SINGERS]) + " and others" * (len(singers) > NAMED_SINGERS)
-        title = str(read_json(place / TITLE).get("title") or "") if (place / TITLE).is_file() else None
+        title = read_title(place)
         return Entry(self._key(place), title or usual, folder, place, title)
 
     def _check_idle(self) -> None:

@@ -10,8 +10,9 @@ from melisma.app.studio import IN_TURN, Studio, Updates, step
 from melisma.app.takes import TakesBox, usable_seconds
 from melisma.config import CardConfig
 from melisma.errors import MelismaError
+from melisma.formats.title import MAX_LENGTH as MAX_NAME
 
-MAX_NAME, MAX_TERMS = 80, 1000  # characters
+MAX_TERMS = 1000  # characters
 NEW = ""  # in place of a voice's key
 
 

@@ -1,5 +1,6 @@
 """The tab with the library of voices: each one's state, range, card, sample and takes."""
 
+import contextlib
 import secrets
 import time
 from collections.abc import Callable
@@ -8,11 +9,12 @@ from typing import Any
 
 import gradio as gr
 import numpy as np
+import soundfile
 
-from melisma.app.controls import note
+from melisma.app.controls import asking_html, note
 from melisma.app.converter import Decorator
 from melisma.app.library import Entry
-from melisma.app.making import MAX_NAME, MAX_TERMS, consent_control, minutes_control, one_line
+from melisma.app.making import MAX_TERMS, consent_control, minutes_control, one_line
 from melisma.app.messages import MISTAKES, paragraphs, warning
 from melisma.app.studio import IN_TURN, PRIVATE, QUEUED, Studio, Updates
 from melisma.app.takes import TakesBox, findings, usable_seconds
@@ -21,14 +23,15 @@ from melisma.dsp.scales import to_midi
 from melisma.errors import MelismaError
 from melisma.formats.archive import pack_voice
 from melisma.formats.info import info_text, voice_info
+from melisma.formats.title import MAX_LENGTH as MAX_NAME
 from melisma.formats.voice import read_voice_config
-from melisma.io.console import duration_text
+from melisma.io.console import counted, duration_text
 from melisma.io.paths import remove
 from melisma.io.tensors import WEIGHTS
 from melisma.io.text import plain_file_name
 from melisma.training.svc.starting import tuning_minutes
 
-POLL_SECONDS = 1.5
+LEAST_SAMPLE_SECONDS = 3.0  # a preview is of what was held out, which of a few takes is less
 STATES = {
     "preparing": "Preparing the takes. You may close this page: training goes on.",
     "training": "Training: {share:.0%} done, {left} left. You may close this page.",
@@ -65,9 +68,9 @@ class VoicesTab:
                 with gr.Row():
                     self.stop, self.resume = (gr.Button(title, visible=False) for title in ("Stop", "Resume"))
                     self.sample = gr.Button("Hear a sample", visible=False)
-                self.note, self.card = note("voices"), gr.HTML(elem_id="card")
-                self._watched = [self.voice, self.state, self.stop, self.resume, self.sample, self.card, self.seen]
-                self.outputs: list[Any] = [*self._watched, self.shown, self.note]
+                self.note, self.card = note("voices"), asking_html("card")
+                self.watched = [self.voice, self.state, self.stop, self.resume, self.sample, self.card, self.seen]
+                self.outputs: list[Any] = [*self.watched, self.shown, self.note]
                 if studio.can_manage:
                     self._lay_out_training()
                     self._lay_out_changes()
@@ -105,7 +108,7 @@ class VoicesTab:
 
     def _listen(self) -> None:
         shown, outputs = self.shown, self.outputs
-        gr.Timer(POLL_SECONDS).tick(self.watch, self.seen, self._watched, **IN_TURN)
+        self.card.ask(self.remove_take, None, outputs, **IN_TURN)
         self.stop.click(self.stop_training, shown, outputs, **IN_TURN)
         self.resume.click(self.resume_training, shown, outputs, **IN_TURN)
         self.archive.upload(self.unpack, self.archive, outputs, **IN_TURN)
@@ -120,9 +123,9 @@ class VoicesTab:
         self.remove_button.click(self.remove, [shown, self.asked], outputs, **IN_TURN)
 
     def show(self, key: str, request: gr.Request) -> Updates:
-        """The first voice, if there is none of that key."""
+        """If there is none of that key, the voice that is training, or else the first."""
         entries = self.library.entries()
-        entry = entries.get(key) or next(iter(entries.values()))
+        entry = entries.get(key) or self.library.in_training() or next(iter(entries.values()))
         updates = self.watch({"key": entry.key}) | {self.shown: entry.key, self.note: ""}
         updates[self.voice] = gr.update(choices=self.library.choices(with_states=True), value=entry.key)
         if not self.studio.can_manage:
@@ -161,8 +164,10 @@ class VoicesTab:
         if not (entry := self.library.entries().get(seen.get("key", ""))):
             gone = {self.state: warning("This voice is no longer here. Choose another."), self.card: ""}
             gone |= dict.fromkeys([self.stop, self.resume, self.sample], gr.update(visible=False))
-            gone |= {self.voice: gr.update(choices=self.library.choices(with_states=True), value=None)}
-            return (gone if seen else {}) | {self.seen: {}}
+            listed = self.library.choices(with_states=True)
+            gone |= {self.voice: gr.update(choices=listed, value=None)}
+            is_news = seen and seen.get("voice") != repr(listed)
+            return (gone if is_news else {}) | {self.seen: {"voice": repr(listed)} if seen else {}}
         status, has_sample = entry.status(), self._sample(entry).exists()
         is_ours = self.studio.can_manage and bool(entry.job and entry.job.is_studios)
         left, state = duration_text(status.seconds_left or 0), entry.state().capitalize()
@@ -171,14 +176,15 @@ class VoicesTab:
         is_running, is_finished = status.state in {"preparing", "training"}, status.state == "finished"
         words = paragraphs(entry.title, "title") + (paragraphs if is_running or is_finished else warning)(words)
         bar = f'<progress max="1" value="{status.share_done:.3f}" aria-label="Progress"></progress>' * is_running
+        preview = status.preview if status.preview and _is_long(status.preview) else None
         can_sing = bool(entry.folder) and not entry.config().model.is_base
         now = {
             "voice": gr.update(choices=self.library.choices(with_states=True)),
             "state": words + bar,
             "stop": gr.update(visible=is_ours and is_running),
             "resume": gr.update(visible=is_ours and not is_running and not is_finished),
-            "sample": gr.update(visible=self.studio.can_manage and can_sing and not status.preview and not has_sample),
-            "card": self._card(entry, self._sample(entry) if has_sample else status.preview),
+            "sample": gr.update(visible=self.studio.can_manage and can_sing and not preview and not has_sample),
+            "card": self._card(entry, self._sample(entry) if has_sample else preview),
         }
         changed = {getattr(self, name): value for name, value in now.items() if seen.get(name) != repr(value)}
         return changed | {self.seen: seen | {name: repr(value) for name, value in now.items()}}
@@ -209,7 +215,7 @@ class VoicesTab:
     ) -> Updates:
         def start() -> Updates:
             entry, waiting = self.library.entry(key), self.takes.waiting(key, request)
-            takes = waiting.to_train_on(insists, bool(entry.job and entry.job.separates))
+            takes = waiting.to_train_on(insists, bool(entry.job and entry.job.separates), entry.takes)
             seconds = usable_seconds([*entry.takes, *takes])
             length = {"train": {"max_minutes": minutes or tuning_minutes(seconds / 60)}}
             started = self.library.train_on(key, takes, singer, one_line(consent, MAX_TERMS), length)
@@ -220,6 +226,18 @@ class VoicesTab:
 
     def bring_back(self, key: str, number: int, request: gr.Request) -> Updates:
         return self._tried(lambda: self.show(self.library.bring_back(key, number), request), self.back_note)
+
+    def remove_take(self, event: gr.EventData, request: gr.Request) -> Updates:
+        key, name = (str(event._data.get(each)) for each in ("voice", "take"))
+        return self._tried(lambda: self.revisit(self.library.remove_take(key, name), request), self.note)
+
+    def banner(self) -> str:
+        """For the top of the page, whichever tab is open."""
+        if not (entry := self.library.in_training()):
+            return ""
+        return paragraphs(
+            f"{entry.title} is training, and is {entry.status().share_done:.0%} done. See Voices.", "quiet"
+        )
 
     def rename(self, key: str, title: str, request: gr.Request) -> Updates:
         title = one_line(title, MAX_NAME)
@@ -241,7 +259,7 @@ class VoicesTab:
         parts: dict[str, object] = {"the voice": entry.folder, f"its takes ({len(entry.takes)})": entry.takes}
         parts |= {"its earlier voices": entry.earlier_voices, "its checkpoints": any(place.glob("checkpoints/*"))}
         held = "".join(f"{name}, " for name, is_there in parts.items() if is_there)
-        size = f"{len(files)} files, {sum(file.stat().st_size for file in files) / 1e6:.0f} MB"
+        size = f"{counted(len(files), 'file')}, {sum(file.stat().st_size for file in files) / 1e6:.0f} MB"
         words = f"This deletes {entry.title}: {held}and all else in {key} ({size}). It cannot be undone."
         words = f"This deletes the link {key}, and leaves the folder that it leads to." if place.is_symlink() else words
         return {
@@ -275,9 +293,14 @@ class VoicesTab:
         takes = {take: list(map(str, findings(take).problems)) for take in entry.takes if self.studio.can_manage}
         card, sample = info_text(info | {"warnings": []}) if info else "", sample if self.studio.can_manage else None
         whose = entry.takes if entry.singers[1:] else {}
-        return self.studio.views(
-            "voice.html", warnings=entry.warnings(), singers=singers, sample=sample, card=card, takes=takes, whose=whose
-        )
+        shown = {"singers": singers, "sample": sample, "card": card, "takes": takes, "whose": whose}
+        return self.studio.views("voice.html", key=entry.key, warnings=entry.warnings(), **shown)
+
+
+def _is_long(sample: Path) -> bool:
+    with contextlib.suppress(OSError, soundfile.LibsndfileError):  # a newer one may just have replaced it
+        return bool(soundfile.info(sample).duration >= LEAST_SAMPLE_SECONDS)
+    return False
 
 
 def _round_label(number: int, voice: Path) -> str:

@@ -1,10 +1,11 @@
 """Melisma's messages as a page shows them: as plain text, with its own controls in place of flags and paths."""
 
+import errno
 import html
 import re
 from pathlib import Path
 
-from melisma.errors import AudioError, MelismaError
+from melisma.errors import AudioError, DownloadError, MelismaError
 
 CONSENT = "Train only on voices that you have the right to use, and say that what you publish is a converted voice."
 MISTAKES = (MelismaError, OSError)  # which get a sentence; any other error is a bug
@@ -19,6 +20,10 @@ CONTROLS = {
     "--keep-backing": "“Keep the backing's key”",
     "--reference": "reference",
     " with --singer": "",
+    "Leave --diction out": "Leave “Diction” empty",
+    "For the singer's, add --vocoder weightless.": "Set “Excitation” to automatic.",
+    "For the source's, add --vocoder weightless.": "Set “Excitation” to automatic.",
+    "use --tune chromatic": "use “Tune to”",
 }
 
 
@@ -34,8 +39,13 @@ def in_page_words(text: str, *homes: Path) -> str:
 def sentence(error: Exception, *homes: Path) -> str:
     if isinstance(error, AudioError):
         return in_page_words(f"Cannot use {Path(error.name).name}: {error.reason}.", *homes)
+    if isinstance(error, DownloadError):
+        return f"{error.name} could not be downloaded, since {error.reason}. Check the connection, and try again."
+    if isinstance(error, FileNotFoundError):
+        return "A file that this needs is no longer there. It may have been removed on another page."
     if isinstance(error, OSError):
-        return f"A file could not be read or written: {error.strerror or error}. Check the space on the disk."
+        remedy = "Check the space on the disk." if error.errno in {errno.ENOSPC, errno.EDQUOT} else "Check the disk."
+        return f"A file could not be read or written: {error.strerror or error}. {remedy}"
     return in_page_words(" ".join(str(error).splitlines()), *homes)
 
 

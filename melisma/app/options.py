@@ -1,14 +1,16 @@
 """Between the values of the page's controls and the options of `Voice.convert_file`, both ways."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from melisma.config.conversion import Settings, split_harmony
 from melisma.errors import MelismaError
+from melisma.formats.labels import Label
 from melisma.formats.voice import VoiceConfig
 from melisma.inference.request import singer_shares
+from melisma.io.console import counted
 from melisma.models.objectives import step_range
 from melisma.music.harmony import NAMES, Interval
 from melisma.music.tuning import Tuning, parse_key
@@ -34,7 +36,10 @@ RARE = {
     "rate": "Sample rate, in Hz",
     "gate_db": "Gate, in dBFS",
 }
-PLAIN = ("formant", "separate", "vocal_db", "reverb", "keep_backing", "double", "excitation")  # as in `Settings`
+# As in `Settings`.
+PLAIN = ("manner", "vibrato", "formant", "separate", "vocal_db", "reverb", "keep_backing", "double", "excitation")
+TUNINGS = {"auto": "the song's own key", "chromatic": "the nearest semitone"}
+OCTAVES = {1: "an octave up", 0: "as it is", -1: "an octave down", 2: "two octaves up", -2: "two octaves down"}
 DEFAULTS: dict[str, Any] = {
     **{name: getattr(Settings, name) for name in PLAIN},
     **dict.fromkeys([*RARE, "key", "tune", "sampler", "sections", "blend_with"], OFF),
@@ -45,16 +50,14 @@ DEFAULTS: dict[str, Any] = {
     "harmony": [],
     "gate": False,
     "blend_share": 50,
-    "suffix": ".wav",
 }
 BLANK = DEFAULTS | dict.fromkeys(FILES)
 # What a result's label says of each setting that is not at its default.
 LABELS = {
-    "key": "in {}",
-    "tune": "tuned to {}",
+    "reference": "like the clip {.name}",
     "pitch": "melody from {.name}",
-    "double": "doubles: {}",
-    "sections": "in sections",
+    "manner": "manner {:g}",
+    "vibrato": "vibrato {:g}",
     "formant": "formant {:+g}",
     "backing": "over {.name}",
     "separate": "separated",
@@ -63,8 +66,10 @@ LABELS = {
     "keep_backing": "backing in its own key",
     "gate": "rests silenced",
     "excitation": "{} excitation",
-    "sampler": "{}",
-    **{name: f"{name} {{:g}}" for name in RARE},
+    "sampler": "the {} sampler",
+    **{name: f"{name} {{}}" for name in RARE},
+    "steps": "diffusion steps: {}",
+    "rate": "at {} Hz",
 }
 
 
@@ -78,8 +83,10 @@ def blend(singer: str, other: str, share: float) -> str | dict[str, float]:
 
 
 def fitted(values: Mapping[str, Any], config: VoiceConfig | None) -> dict[str, Any]:
-    """The values that name a singer, without the singers whom this voice lacks."""
-    names = [singer.name for singer in config.singers] if config else [NOBODY]
+    """The values that name a singer, without the singers whom this voice lacks. With no voice, they wait for one."""
+    if not config:
+        return {name: values.get(name) or BLANK.get(name, NOBODY) for name in ("singer", "blend_with", "harmony")}
+    names = [singer.name for singer in config.singers]
     others = names if names[1:] else []
     parts = [part if part.partition(":")[2] in others else part.partition(":")[0] for part in values["harmony"]]
     return {
@@ -130,7 +137,6 @@ def values_of(preset: Mapping[str, Any], config: VoiceConfig) -> tuple[dict[str,
     }
     values |= {"key": str(parse_key(settings.key) or OFF).replace("chromatic", OFF), "harmony": []}
     left_out = ["its sections"] * bool(settings.sections)
-    del values["suffix"]  # which a preset does not have
     if settings.tune:
         tuning = Tuning.parse(settings.tune)
         values |= {"tune": str(tuning.key or "auto"), "strength": 100 * tuning.strength}
@@ -151,10 +157,22 @@ def values_of(preset: Mapping[str, Any], config: VoiceConfig) -> tuple[dict[str,
     return values, left_out
 
 
-def in_words(options: Mapping[str, Any]) -> str:
-    words = [label.format(options[name]) for name, label in LABELS.items() if name in options]
-    words += [Path(part).name if split_harmony(part)[1] else part for part in options.get("harmony", ())]
+def in_words(options: Mapping[str, Any], labels: Sequence[Label] = ()) -> str:
+    words = [f"in {options['key']}".replace("-", " ")] if "key" in options else []
+    if "tune" in options:
+        tuning = Tuning.parse(options["tune"])
+        target = TUNINGS.get(str(tuning.key or "auto"), str(tuning.key).replace("-", " "))
+        words.append(f"tuned {tuning.strength:.0%} to {target}")
+    words += [f"harmony: {harmony_in_words(part)}" for part in options.get("harmony", ())]
+    words += [counted(options["double"], "double")] if "double" in options else []
+    words += ["in sections"] * bool(labels)
+    words += [label.format(options[name]) for name, label in LABELS.items() if name in options]
     return ", ".join(words) or "default settings"
+
+
+def harmony_in_words(text: str) -> str:
+    part, is_file, singer = split_harmony(text)
+    return (Path(part).name if is_file else part.replace("-", " ")) + f", by {singer}" * bool(singer)
 
 
 def _number(text: str, label: str) -> float:

@@ -9,22 +9,29 @@ import gradio as gr
 import numpy as np
 from matplotlib.image import imread
 
-from melisma.app.controls import voice_settings
+from melisma.app.controls import note
 from melisma.app.converter import Converter, Decorator
 from melisma.app.converting import ConvertTab
+from melisma.app.library import Entry
 from melisma.app.making import MakeTab
 from melisma.app.managing import VoicesTab
+from melisma.app.media import RUNNING
 from melisma.app.messages import CONSENT, MISTAKES, in_page_words
-from melisma.app.options import NOBODY, blend, step_limits
+from melisma.app.options import MAX_STEPS, NOBODY, blend
 from melisma.app.songs import Shelf, Song
 from melisma.app.studio import IN_TURN, QUEUED, QUIET, Studio, Updates
 from melisma.app.uploads import UploadsOnly
 from melisma.errors import MelismaError
 
 STATIC = Path(__file__).parent / "static"
-QUEUE_LENGTH = 32
+QUEUE_LENGTH, POLL_SECONDS = 32, 1.5
+SCRIPTS = ("studio.js", "compare.js", "phrases.js")
 SHIFTS = [("auto octave", "auto"), *((f"{n:+d} semitones" if n else "none", n) for n in range(-24, 25))]
 MASTHEAD = f'<header class="masthead"><h1>Melisma</h1><p class="line quiet">{CONSENT}</p></header>'
+CONNECTION = (
+    '<p id="connection" class="line warning" role="alert" data-address="{address}" data-answer="{answer}" hidden>'
+    "The studio is not running. This page comes back by itself when it is.</p>"
+)
 
 
 def build_page(studio: Studio, on_gpu: Decorator | None = None) -> gr.Blocks:
@@ -34,7 +41,8 @@ def build_page(studio: Studio, on_gpu: Decorator | None = None) -> gr.Blocks:
     """
     with UploadsOnly(title="Melisma", analytics_enabled=False) as page:
         _add_endpoint(studio, on_gpu)  # first, or an event of the page would take its name
-        gr.HTML(MASTHEAD)
+        gr.HTML(MASTHEAD + CONNECTION.format(address=RUNNING, answer=studio.views.media.token(RUNNING)))
+        banner, timer = note("training-elsewhere"), gr.Timer(POLL_SECONDS, active=studio.can_manage)
         with gr.Tabs() as tabs:
             with gr.Tab("Songs") as songs_tab:
                 songs = ConvertTab(studio, on_gpu)
@@ -49,7 +57,11 @@ def build_page(studio: Studio, on_gpu: Decorator | None = None) -> gr.Blocks:
 
                 making.started.change(follow, making.started, [tabs, *voices.outputs], **IN_TURN)
                 page.load(making.load, None, making.takes.outputs, **IN_TURN)
-        page.load(songs.load, None, songs.outputs, **QUIET)
+                timer.tick(voices.watch, voices.seen, voices.watched, **IN_TURN)
+                timer.tick(voices.banner, None, banner, **IN_TURN)
+                watched = [songs.visit, songs.voice, songs.shown_voice, songs.voice_note, *songs.results.outputs]
+                timer.tick(songs.watch, [songs.visit, songs.shown_voice], watched, **QUIET)
+        page.load(songs.load, songs.visit, songs.outputs, **QUIET)
         songs_tab.select(songs.revisit, songs.shown_voice, songs.outputs, **QUIET)
         voices_tab.select(voices.revisit, voices.shown, voices.outputs, **IN_TURN)
         page.unload(studio.leave)
@@ -66,22 +78,24 @@ def looks() -> dict[str, Any]:
         button_primary_background_fill_hover="*primary_700",
         body_text_color_subdued="*neutral_500",
     )
-    script = f'<script type="module">{(STATIC / "compare.js").read_text("utf-8")}</script>'
+    script = f'<script type="module">{"".join((STATIC / name).read_text("utf-8") for name in SCRIPTS)}</script>'
     return {"theme": theme, "css": (STATIC / "studio.css").read_text("utf-8"), "head": script}
 
 
 def _add_endpoint(studio: Studio, on_gpu: Decorator | None) -> None:
-    """`/convert`, for programs. It sings in the first voice, if that has singers."""
-    entry = next(iter(studio.library.singing().values()))
-    if (config := entry.config()).model.is_base:
-        return
-    own, (least, most) = voice_settings(config), step_limits(config)
+    """`/convert`, for programs. It sings in whichever voice with singers is the first by then."""
+
+    def first_voice() -> Entry:
+        for entry in studio.library.singing().values():
+            if not entry.config().model.is_base:
+                return entry
+        raise MelismaError("This studio has no trained voice. Make or import one first.")
 
     def convert(
         song: str | None,
-        singer: str = own["singer"]["value"],
+        singer: str = NOBODY,
         shift: int | str = "auto",
-        steps: int = config.sampling.steps,
+        steps: int | None = None,
         blend_with: str = NOBODY,
         blend_share: float = 0.5,
         progress: gr.Progress = gr.Progress(),  # noqa: B008  (Gradio finds it by this default)
@@ -92,8 +106,13 @@ def _add_endpoint(studio: Studio, on_gpu: Decorator | None) -> None:
                 raise MelismaError("Upload a song first.")
             shelf = Shelf(studio.scratch / secrets.token_hex(20))
             added = Song(shelf.folder / shelf.add(Path(song), studio.limits.max_minutes))
-            options = {"singer": blend(singer, blend_with, blend_share), "shift": shift, "steps": steps}
-            converter, folder = Converter(studio.library.voice(entry.key), studio.limits), added.new_result()
+            entry, folder = first_voice(), added.new_result()
+            options = {
+                "singer": blend(singer or entry.singers[0], blend_with, blend_share),
+                "shift": shift,
+                "steps": steps,
+            }
+            converter = Converter(studio.library.voice(entry.key), studio.limits)
             result = converter(added, folder, options, lambda share: progress(share, "Converting"))
         except MISTAKES as error:
             raise gr.Error(html.escape(studio.sentence(error)), print_exception=False) from None
@@ -103,10 +122,10 @@ def _add_endpoint(studio: Studio, on_gpu: Decorator | None) -> None:
     with gr.Column(visible=False):
         inputs = [
             gr.Audio(type="filepath"),
-            gr.Dropdown(**own["singer"]),
+            gr.Textbox(NOBODY),
             gr.Dropdown(SHIFTS, value="auto"),
-            gr.Slider(least, most, config.sampling.steps, step=1),
-            gr.Dropdown(**own["blend_with"]),
+            gr.Number(None, precision=0, minimum=0, maximum=MAX_STEPS),
+            gr.Textbox(NOBODY),
             gr.Slider(0, 1, 0.5),
         ]
         outputs = [gr.Audio(), gr.Image(format="png"), gr.Textbox()]

@@ -1,8 +1,10 @@
 """The songs of a studio. Each is a folder with its source, its last settings and its results."""
 
 import contextlib
+import os
 import secrets
 import shutil
+import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,12 +21,13 @@ from melisma.config.versions import Format
 from melisma.dsp.dynamics import loudness_lufs
 from melisma.errors import AudioError, MelismaError
 from melisma.features.check import QUIETEST_RMS
-from melisma.io.atomic import atomic
+from melisma.io.atomic import PREVIOUS_SUFFIX, atomic, recover
+from melisma.io.console import duration_text
 from melisma.io.paths import file_digest, remove
 from melisma.io.text import plain_file_name, write_json
 
 FORMAT = Format()
-SONG, SETTINGS, RESULT = "song.json", "settings.json", "result.json"
+SONG, SETTINGS, RESULT, FILES = "song.json", "settings.json", "result.json", "files"
 PLAYABLE = "source.flac"  # as any browser plays it
 OUTLINE_BARS = 240
 
@@ -68,44 +71,56 @@ class Result:
 
 class Song:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.source = folder, _read(SourceRecord, folder / SONG)
+        self.folder, self.source = folder, read_record(SourceRecord, folder / SONG)
+        self.title = self.source.name  # which a shelf makes unique
 
     @property
     def audio(self) -> Path:
         return self.folder / "given" / self.source.file
+
+    @property
+    def added(self) -> float:
+        return (self.folder / SONG).stat().st_mtime
 
     def results(self) -> dict[Path, Result]:
         """By their folders, the newest first."""
         found = {}
         for record in sorted(self.folder.glob(f"results/[!.]*/{RESULT}"), reverse=True):
             with contextlib.suppress(MelismaError):
-                found[record.parent] = _read(Result, record)
+                found[record.parent] = read_record(Result, record)
         return found
+
+    def recover_results(self) -> None:
+        """Put back any that a crash caught while it was being edited."""
+        for aside in self.folder.glob(f"results/.*{PREVIOUS_SUFFIX}"):
+            recover(aside.with_name(aside.stem.lstrip(".")))
 
     def new_result(self) -> Path:
         last = max((int(each.name) for each in self.folder.glob("results/[0-9]*")), default=0)
         return self.folder / f"results/{last + 1:05}"
 
-    def settings(self) -> dict[str, Any]:
-        """The controls as they were at its last conversion. Their files are paths."""
-        if not (self.folder / SETTINGS).is_file():
+    def settings(self, result: Path | None = None) -> dict[str, Any]:
+        """The controls as they were at its last conversion, or for a `result`. Their files are paths."""
+        if not ((home := result or self.folder) / SETTINGS).is_file():
             return {}
-        with stored_settings(self.folder / SETTINGS, "song") as tree:
+        with stored_settings(home / SETTINGS, "song") as tree:
             stored = FORMAT.upgrade(tree)
-        return stored["controls"] | {name: self.folder / "files" / file for name, file in stored["files"].items()}
+        return stored["controls"] | {name: home / FILES / file for name, file in stored["files"].items()}
 
-    def keep_settings(self, values: Mapping[str, Any]) -> None:
-        """With a copy of each value that is a path."""
-        given = {name: value for name, value in values.items() if isinstance(value, Path)}
+    def keep_settings(self, values: Mapping[str, Any], result: Path | None = None) -> None:
+        """With a copy of each value that is a path. The song and its results share theirs."""
+        home, given = result or self.folder, {name: value for name, value in values.items() if isinstance(value, Path)}
         files = {name: f"{file_digest(file)[:16]}/{file.name}" for name, file in given.items()}
         for name, file in files.items():
-            if not (copy := self.folder / "files" / file).exists():
+            if not (copy := home / FILES / file).exists():
+                known = (each / FILES / file for each in [self.folder, *self.folder.glob("results/*")])
+                own = next(filter(Path.exists, known), None)
                 with atomic(copy) as scratch:
-                    shutil.copyfile(given[name], scratch)
+                    (link_or_copy if own else shutil.copyfile)(own or given[name], scratch)
         controls = {name: value for name, value in values.items() if name not in files}
-        write_json(self.folder / SETTINGS, FORMAT.stamped({"controls": controls, "files": files}))
-        kept = {(self.folder / "files" / file).parent for file in files.values()}
-        for old in set(self.folder.glob("files/*")) - kept:
+        write_json(home / SETTINGS, FORMAT.stamped({"controls": controls, "files": files}))
+        kept = {(home / FILES / file).parent for file in files.values()}
+        for old in set(home.glob(f"{FILES}/*")) - kept:
             remove(old)
 
 
@@ -122,6 +137,13 @@ class Shelf:
             with contextlib.suppress(MelismaError):  # one damaged song must not hide the others
                 (song := Song(record.parent)).settings()
                 found[record.parent.name] = song
+        namesakes: dict[str, list[Song]] = {}
+        for song in sorted(found.values(), key=lambda each: (each.added, each.folder)):
+            namesakes.setdefault(song.source.name, []).append(song)
+        for songs in namesakes.values():
+            for number, song in enumerate(songs if songs[1:] else (), 1):
+                day = time.strftime("%Y-%m-%d %H:%M", time.localtime(song.added))
+                song.title += f" ({number}: {duration_text(song.source.seconds)}, added {day})"
         return found
 
     def add(self, upload: Path, max_minutes: float, name: str | None = None) -> str:
@@ -145,6 +167,13 @@ class Shelf:
         return key
 
 
-def _read(kind: Any, file: Path) -> Any:
+def link_or_copy(source: str | Path, copy: str | Path) -> None:
+    try:
+        os.link(source, copy)
+    except OSError:  # as on a FAT disk
+        shutil.copyfile(source, copy)
+
+
+def read_record(kind: Any, file: Path) -> Any:
     with stored_settings(file, "song") as tree:
         return build(kind, FORMAT.upgrade(tree))

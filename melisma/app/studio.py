@@ -1,7 +1,9 @@
 """What the page's tabs share."""
 
 import hashlib
+import secrets
 import shutil
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,11 @@ import gradio as gr
 
 from melisma.app import messages
 from melisma.app.converter import Limits
-from melisma.app.library import Library
+from melisma.app.library import Library, Member
 from melisma.app.media import Media
-from melisma.app.songs import Shelf
+from melisma.app.songs import Shelf, Song
 from melisma.app.views import Views
+from melisma.inference.groundwork import Groundwork
 from melisma.io.atomic import atomic
 from melisma.io.paths import remove
 
@@ -28,21 +31,44 @@ IN_TURN = QUIET | {"concurrency_limit": 1, "concurrency_id": "voices"}
 Updates = dict[Any, Any]  # by component
 
 
+@dataclass
+class Activity:
+    """A conversion, as other pages of the same songs see it."""
+
+    cancelled: Path  # it stops once this file exists
+    share: float = 0.0
+    words: str = "Converting"
+    status: str | None = None  # HTML, once it is over
+    key: str = field(default_factory=secrets.token_hex)
+
+
 class Studio:
     def __init__(self, library: Library, limits: Limits, scratch: Path, media: Media, can_manage: bool) -> None:
         """`scratch` holds the uploads, and goes when the app stops."""
         self.library, self.limits, self.scratch, self.can_manage = library, limits, scratch, can_manage
         self._kept = library.root / "runs" if library.root and library.is_private and can_manage else None
         self._homes = [scratch, *filter(None, [library.root])]
-        self.views = Views(media, *self._homes)
-        if self._kept:
-            library.remembered |= {
-                song.settings().get("voice", "") for song in Shelf(self._kept / SONGS).songs().values()
-            }
+        self.views = Views(media, scratch, self.cast, *self._homes)
+        self.activity: Activity | None = None  # the last, if the songs are kept
+        self.changes = 0  # to the songs and their results
+        self._groundwork: tuple[tuple[Path, str], Groundwork] | None = None
+        for song in Shelf(self._kept / SONGS).songs().values() if self._kept else ():
+            library.remembered.add(song.settings().get("voice", ""))
+            song.recover_results()
 
     @property
     def keeps_songs(self) -> bool:
         return self._kept is not None
+
+    def groundwork(self, song: Song, inputs: str) -> Groundwork:
+        """That of the last result is kept, so that a retake of it is quick."""
+        if not self._groundwork or self._groundwork[0] != (song.folder, inputs):
+            self._groundwork = (song.folder, inputs), Groundwork(self.scratch, is_reused=True)
+        return self._groundwork[1]
+
+    def cast(self, key: str) -> dict[str, Member]:
+        """Who else may sing a phrase of that voice's. Labels name other voices by their paths, so not for visitors."""
+        return self.library.cast(key, with_guests=self.keeps_songs)
 
     def visit(self, request: gr.Request) -> Path:
         """The folder of one open page, whose name another visitor cannot guess."""
@@ -66,7 +92,9 @@ class Studio:
         return str(copy)
 
     def leave(self, request: gr.Request) -> None:
-        remove(self.visit(request))
+        remove(visit := self.visit(request))
+        if self._groundwork and self._groundwork[0][0].is_relative_to(visit):
+            self._groundwork = None
 
     def sentence(self, error: Exception) -> str:
         return messages.sentence(error, *self._homes)

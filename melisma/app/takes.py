@@ -2,35 +2,54 @@
 
 import functools
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import gradio as gr
 
 from melisma.app.controls import note
 from melisma.app.messages import MISTAKES, in_page_words, paragraphs, warning
 from melisma.app.studio import IN_TURN, Studio, Updates
+from melisma.config import DataConfig, FeatureConfig
+from melisma.data.analysis import Analyser, Summary
 from melisma.data.report import LEAST_SECONDS, too_little
 from melisma.errors import MelismaError
-from melisma.features.check import SEVERE, Problem
-from melisma.inference.checking import UNREADABLE, check, sounding_seconds
+from melisma.features.check import SEVERE
+from melisma.inference.analysis import no_progress
+from melisma.inference.checking import check
 from melisma.io.atomic import atomic
 from melisma.io.paths import file_digest, remove
 
 FEWEST_SECONDS = 5.0  # from which a training is started at all
 CHECKED_TAKES = 1024
 INSIST = "Train on unfit takes too"
+# What the check advises is meant for a song.
+ADVICE = {
+    "accompaniment": "A voice would learn them too, so use the vocal track alone",
+    "harmony": "A voice would learn both, so use takes of one singer alone",
+    "reverb": "A voice learns it too. Use the take from before the effect, or record closer to the microphone",
+    "noise": "A voice learns it too. Record in a quieter place",
+    "hum": "A voice learns it too. Check the cables and the earthing, or use an editor's hum remover",
+}
 
 
-@dataclass(frozen=True)
 class Findings:
-    problems: list[Problem]
-    seconds: float  # that it is not silent for
+    def __init__(self, take: Path) -> None:
+        self._take = take
+        self.problems = [replace(each, advice=ADVICE.get(each.kind, each.advice)) for each in check(take)[take]]
+
+    @functools.cached_property
+    def summary(self) -> Summary:
+        """What a training makes of it. That takes longer than the check, so it waits until it is needed."""
+        with TemporaryDirectory() as folder:
+            Analyser(FeatureConfig(), DataConfig.slice_seconds, 1)(self._take, Path(folder), no_progress)
+            return Summary.read(Path(folder))
 
     @property
-    def is_empty(self) -> bool:
-        return any(each.kind in {UNREADABLE, "silent"} for each in self.problems)
+    def seconds(self) -> float:
+        return sum(self.summary.slices) / FeatureConfig().mel.frame_rate
 
     def is_unfit(self, is_separated: bool) -> bool:
         """Whether a voice would learn other sounds than its singer's from it."""
@@ -39,11 +58,24 @@ class Findings:
 
 @functools.lru_cache(CHECKED_TAKES)
 def _findings(take: Path, changed: int) -> Findings:
-    return Findings(check(take)[take], sounding_seconds(take))
+    return Findings(take)
 
 
 def findings(take: Path) -> Findings:
     return _findings(take, take.stat().st_mtime_ns)
+
+
+def unusable(takes: Sequence[Path], known: Iterable[Path] = ()) -> dict[Path, str]:
+    """Why a training would skip some of the takes. A voice has the `known` ones already."""
+    names, reasons = {findings(take).summary.digest: take.stem[4:] for take in (known if takes else ())}, {}
+    for take in takes:
+        if (summary := findings(take).summary).problem:
+            reasons[take] = summary.problem
+        elif summary.digest in names:
+            reasons[take] = f"it is the same recording as {names[summary.digest]}"
+        else:
+            names[summary.digest] = take.name
+    return reasons
 
 
 def usable_seconds(takes: Sequence[Path]) -> float:
@@ -72,10 +104,10 @@ class WaitingTakes:
         for file in files:
             remove(self._home(file))
 
-    def to_train_on(self, insists: bool, is_separated: bool) -> list[Path]:
+    def to_train_on(self, insists: bool, is_separated: bool, known: Iterable[Path] = ()) -> list[Path]:
         """It refuses to leave them all out."""
-        waiting = self.files()
-        sounding = [take for take in waiting if not findings(take).is_empty]
+        skipped = unusable(waiting := self.files(), known)
+        sounding = [take for take in waiting if take not in skipped]
         fit = [take for take in sounding if insists or not findings(take).is_unfit(is_separated)]
         if waiting and not fit:
             remedy = f"Add others, or tick “{INSIST}”." if sounding else "Add others."
@@ -111,12 +143,12 @@ class TakesBox:
     def show(self, key: str, request: gr.Request) -> Updates:
         takes = self.waiting(key, request).files()
         job = entry.job if (entry := self.studio.library.entries().get(key)) else None
-        unfit = [take for take in takes if findings(take).is_unfit(bool(job and job.separates))]
-        can_insist = any(not findings(take).is_empty for take in unfit)
+        skipped = unusable(takes, job.takes() if job else ())
+        unfit = [take for take in takes if take not in skipped and findings(take).is_unfit(bool(job and job.separates))]
         return {
             self.files: [self.studio.as_upload(take) for take in takes] or None,
-            self.note: self._verdict(takes, unfit, is_whole=not key),
-            self.insists: gr.update(visible=can_insist, value=False),
+            self.note: self._verdict(takes, unfit, skipped, is_whole=not key),
+            self.insists: gr.update(visible=bool(unfit), value=False),
         }
 
     def add_files(self, key: str, files: list[str] | None, request: gr.Request) -> Updates:
@@ -143,13 +175,17 @@ class TakesBox:
             return self.show(key, request) | {self.note: self.studio.warning(error)}
         return self.show(key, request)
 
-    def _verdict(self, takes: Sequence[Path], unfit: Sequence[Path], is_whole: bool) -> str:
+    def _verdict(
+        self, takes: Sequence[Path], unfit: Sequence[Path], skipped: Mapping[Path, str], is_whole: bool
+    ) -> str:
         """If they are the `whole` of a voice's takes, it also says whether they are enough."""
-        left_out = [take for take in takes if take in unfit or findings(take).is_empty]
+        left_out = [take for take in takes if take in unfit or take in skipped]
         seconds = sum(findings(take).seconds for take in takes if take not in left_out)
-        problems = [f"{take.name}: {problem}." for take in takes for problem in findings(take).problems]
+        found = {take: [skipped[take]] if take in skipped else findings(take).problems for take in takes}
+        problems = [f"{take.name}: {problem}." for take, own in found.items() for problem in own]
         if left_out:
             verdict = warning(f"Unfit to train on, and so left out: {', '.join(take.name for take in left_out)}.")
+            verdict += warning(too_little(seconds)) if is_whole and 0 < seconds < LEAST_SECONDS else ""
         elif takes and is_whole and seconds < LEAST_SECONDS:
             verdict = warning(too_little(seconds))
         else:

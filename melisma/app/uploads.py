@@ -6,12 +6,14 @@ from typing import Any
 import gradio as gr
 from fastapi import Depends, HTTPException
 from fastapi.requests import HTTPConnection
+from gradio.exceptions import InvalidPathError
 from gradio.utils import get_upload_folder
 from gradio_client.utils import is_file_obj, is_http_url_like, traverse
 
 from melisma.io.paths import real_path
 
 REFUSAL = "This app fetches nothing from a URL. Upload the file itself."
+OUTDATED = "This page is out of date, as it is after the studio was restarted. Reload it."
 EXPIRED = "That upload has expired. Remove it, and upload it again."
 
 
@@ -27,7 +29,13 @@ class UploadsOnly(gr.Blocks):
                 raise gr.Error(EXPIRED, print_exception=False)
 
         traverse(inputs, check, is_file_obj)
-        return await super().preprocess_data(block_fn, inputs, *arguments, **options)
+        try:
+            return await super().preprocess_data(block_fn, inputs, *arguments, **options)
+        except (gr.Error, InvalidPathError, OSError) as error:
+            if block_fn.api_visibility != "private":  # a program gets Gradio's own account of its arguments
+                raise
+            words = error.message if isinstance(error, gr.Error) and "choices" not in error.message else OUTDATED
+            raise gr.Error(words, print_exception=False) from None
 
 
 def _refuse_urls(connection: HTTPConnection) -> None:

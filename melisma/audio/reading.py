@@ -18,6 +18,7 @@ from melisma.audio.limits import MAX_RATE as MAX_RATE
 from melisma.audio.limits import MIN_RATE as MIN_RATE
 from melisma.audio.limits import check_limits as check_limits
 from melisma.errors import AudioError
+from melisma.io.console import counted
 
 AUDIO_SUFFIXES = frozenset(
     ".wav .wave .bwf .rf64 .w64 .flac .aif .aiff .aifc .caf .au .ogg .oga .opus .mp3 .mp2 .m4a .m4b .mp4 .aac .mov "
@@ -56,7 +57,9 @@ def refuse_longer(source: Source, minutes: float) -> None:
     for block in source.blocks():
         samples += len(block)
         if samples > minutes * 60 * source.sample_rate:
-            raise AudioError(source.name, f"it is longer than the limit of {minutes:g} minutes; cut it shorter")
+            raise AudioError(
+                source.name, f"it is longer than the limit of {counted(minutes, 'minute')}; cut it shorter"
+            )
 
 
 class ArraySource:

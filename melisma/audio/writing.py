@@ -23,6 +23,7 @@ LOSSY_RATES = (8000, 11_025, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 CHUNK_FRAMES = 1 << 18
 WAV_MAX_BYTES = 2**32 - 2**20
 FLAC_CEILING = 0.999
+LOSSY_CEILING = 0.8  # leaves room for a codec's overshoot
 
 
 def check_output(path: Path, *inputs: Path) -> None:

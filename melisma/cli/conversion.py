@@ -38,11 +38,14 @@ def convert_options(parser: Parser) -> None:
     parser.option("--pitch", type=or_off(Path), metavar="FILE", help=melody, shown="the song's")
     parser.option("--pitch-out", type=Path, metavar="FILE", help="write the melody to a .mid or .csv", shown="none")
     parser.option("--key", help="the song's key, such as A-minor, for harmonies and --tune auto", shown="auto")
+    drawn = "0 to 1: from the song's scoops, glides and vibrato to ones drawn for the singer"
+    parser.option("--manner", type=or_off(float), default=0, metavar="X", help=drawn)
+    parser.option("--vibrato", type=or_off(float), default=1, metavar="SCALE", help="0 is straight, 2 twice as deep")
     part = "also sing an interval such as third-above, or a MIDI file; may be repeated"
     parser.option("--harmony", action=Repeated, metavar="PART[:SINGER]", help=part, shown="none")
     parser.option("--double", type=or_off(int), metavar="N", help="also sing the lead so many times more", shown="0")
     parser.option(
-        "--sections", type=or_off(Path), metavar="FILE", help="Audacity labels of who sings when", shown="none"
+        "--sections", type=or_off(Path), metavar="FILE", help="Audacity labels of who sings when, and how", shown="none"
     )
     parser.option("--rate", type=or_off(int), metavar="HZ", help="the output's sample rate", shown="the song's")
     parser.option("--backing", type=Path, metavar="FILE", help="also write <name>.mix with this track", shown="none")

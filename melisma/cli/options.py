@@ -94,7 +94,7 @@ def add_singing(parser: Parser, singer: str, shift: str = "auto", quick: str = O
     add_sampling(parser, quick)
     kinds = ["auto", "singer", "source", "pulses"]
     parser.option("--excitation", choices=kinds, default="auto", help="source trades likeness for the song's texture")
-    parser.option("--seed", type=int, default=0, metavar="N", help="the same seed gives the same audio")
+    parser.option("--seed", type=int, default=0, metavar="N", help="another seed gives another take")
 
 
 def add_shaping(parser: Parser) -> None:

@@ -11,6 +11,7 @@ from melisma.config.svc import (
     DilatedDenoiserConfig,
     DryerConfig,
     GatedDenoiserConfig,
+    MannerConfig,
     MemoryConfig,
     ModelConfig,
     PriorEncoderConfig,

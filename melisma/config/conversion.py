@@ -19,7 +19,7 @@ OFF = "off"  # and what it means for each setting that can be turned off
 OFF_VALUES = {
     **dict.fromkeys(["tune", "pitch", "key", "harmony", "sections", "rate", "sampler", "gate"], None),
     **dict.fromkeys(["shift", "double", "steps", "temperature", "guidance", "centring", "contrast"], 0),
-    **dict.fromkeys(["diction", "sharpen", "formant", "vocal_db", "reverb"], 0),
+    **dict.fromkeys(["manner", "vibrato", "diction", "sharpen", "formant", "vocal_db", "reverb"], 0),
 }
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 MIDI_NAME = rf".*?(?:{'|'.join(map(re.escape, MIDI_SUFFIXES))})"
@@ -36,10 +36,12 @@ class Settings:
     tune: str | None = None  # a key, "chromatic" or "auto", with an optional strength: "A-minor:0.8"
     pitch: Any = None  # a CSV or MIDI file with the melody to sing; "song.mid#Lead" chooses a track
     key: str | None = None  # the song's, before any shift, for harmonies and for tuning to "auto"; or "auto"
+    manner: float = within(0.0, 0, 1)  # from the song's own way with the notes, to one that is drawn for the singer
+    vibrato: float = within(1.0, 0, 3)  # scales its depth
 
     harmony: tuple[str, ...] = ()  # each an interval such as "third-above" or a MIDI file, and then maybe ":singer"
     double: int = within(0, 0, MAX_DOUBLES)  # more takes of the lead
-    sections: Any = None  # a label file that says who sings when
+    sections: Any = None  # a label file that says who sings when, and how
     rate: int | None = within(None, 8000, 192_000)  # of the output, in Hz
 
     steps: int | None = None  # of diffusion; 0 gives the prior alone. These six override the voice's `SamplingConfig`.
@@ -68,6 +70,8 @@ class Settings:
     def __post_init__(self) -> None:
         if not abs(self.offset if self.is_shift_automatic else _number(self.shift)) <= MAX_SHIFT:
             limits = f"from -{MAX_SHIFT:g} to {MAX_SHIFT:g}"
+            if self.is_shift_automatic:
+                raise MelismaError(f"The shift must be semitones {limits}, not {self.offset:g}.")
             raise MelismaError(f"The shift must be auto, or semitones {limits}, not {self.shift!r}.")
         if self.gate not in (None, "auto") and not -120 <= _number(self.gate) <= 0:
             raise MelismaError(f"gate must be auto, or at least -120 and at most 0, not {self.gate!r}.")
@@ -88,6 +92,9 @@ class Settings:
             named = [parts] if isinstance(parts, PathLike) else parts
             plain["harmony"] = [str(part) for part in named if not _is_off(part)]
         return build(cls, {key: value for key, value in plain.items() if value is not None})
+
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        return Settings.of({**vars(self), **changes})
 
     @property
     def references(self) -> list[Any]:
@@ -121,6 +128,10 @@ class Settings:
 KEYS = tuple(field.name for field in fields(Settings))
 MIX_KEYS = ("harmony", "double", "separate", "vocal_db", "reverb", "keep_backing")  # which write more than one file
 SONG_KEYS = ("key", "sections", "rate")  # which a stream lacks too
+RETAKE_KEYS = (  # which a label may set for its stretch of a song
+    *("seed", "manner", "vibrato", "shift", "formant", "excitation", "gate", "diction", "sharpen"),
+    *("steps", "sampler", "temperature", "guidance", "centring", "contrast"),
+)
 
 
 def split_harmony(text: str) -> tuple[str, bool, str]:

@@ -80,6 +80,15 @@ class DictionConfig:
 
 
 @dataclass(frozen=True)
+class MannerConfig:
+    """A diffusion model of the pitch around the notes. A base model has none."""
+
+    width: int = within(48, 0, 1024)  # zero leaves it out, and the voice then takes Melisma's
+    blocks: int = within(3, 1, 128)
+    kernel: int = within(15, 1, 63)
+
+
+@dataclass(frozen=True)
 class GatedDenoiserConfig:
     width: int = within(128, 4, 4096)
     blocks: int = within(3, 1, 128)
@@ -118,7 +127,7 @@ class ScheduleConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """`encoder` and `denoiser` each name the section below them that applies. Tables have no memory or dryer."""
+    """`encoder` and `denoiser` each name the section that applies. Tables have no memory, dryer or manner."""
 
     encoder: Literal["prior", "tables"] = "prior"
     denoiser: str = "gated"  # or dilated; see DENOISERS
@@ -132,6 +141,7 @@ class ModelConfig:
     memory: MemoryConfig = MemoryConfig()
     dryer: DryerConfig = DryerConfig()
     diction: DictionConfig = DictionConfig()
+    manner: MannerConfig = MannerConfig()
     objective: str = "ddpm"  # or flow; see OBJECTIVES
 
     def __post_init__(self) -> None:
@@ -143,6 +153,10 @@ class ModelConfig:
     @property
     def is_base(self) -> bool:
         return self.reference.width > 0
+
+    @property
+    def has_manner(self) -> bool:
+        return self.manner.width > 0 and self.encoder == "prior" and not self.is_base
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Format:
         version = tree.pop(VERSION_KEY, None)
         if isinstance(version, int) and version > self.version:
             raise MelismaError(f"Its {VERSION_KEY} is {version}, and this Melisma reads {self.version}. Upgrade it.")
-        if version != self.version:
+        if version not in range(1, self.version + 1):
             raise ValueError(f"it has no known {VERSION_KEY}")
         for key, new in self.renamed.items():
             section, old = _place(tree, key)
@@ -65,6 +65,7 @@ CONFIG_FORMAT = Format(
         **dict.fromkeys(["data.content_warp", "data.spoilt_share", "sampling.contrast"], 0.0),
         "data.content_disguise": False,
         "model.dryer": {"width": 0},
+        "model.manner": {"width": 0},
         "model.memory.slots": None,
     },
     whole_with="vocoder_training",

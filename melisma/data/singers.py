@@ -1,9 +1,23 @@
-"""A singer's name, range and amount of audio."""
+"""A singer's name, range, manner and amount of audio."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
+
+import numpy as np
 
 from melisma.config import within
 from melisma.dsp.scales import note_name
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a singer treats a note, as far as a clip can tell. The defaults are a typical singer's."""
+
+    vibrato_hz: float = within(5.6, 1, 20)
+    vibrato_cents: float = within(25.0, 0, 1200)  # either way, in long notes
+    scoop_cents: float = within(-40.0, -1200, 1200)  # from its note, at which the voice sets in
+    drift_cents: float = within(12.0, 0, 1200)  # the RMS of what is slower than a vibrato
+    jitter_cents: float = within(4.0, 0, 1200)  # and of what is quicker
 
 
 @dataclass(frozen=True)
@@ -16,6 +30,11 @@ class Singer:
     high_hz: float = within(400.0, 1, 20_000)
     bandwidth_hz: float = within(22_050.0, 1000, 400_000)
     minutes: float = within(0.0, 0)
+    manner: Manner = field(default=Manner(), compare=False)
+
+
+def mean_manner(singers: Sequence[Singer], weights: Sequence[float]) -> Manner:
+    return Manner(*np.average([astuple(singer.manner) for singer in singers], 0, weights).round(2).tolist())
 
 
 def note_range(singer: Singer) -> str:

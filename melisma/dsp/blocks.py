@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -48,6 +48,25 @@ def summed(signals: Iterable[Iterable[np.ndarray]], length: int) -> Blocks:
     return (np.sum(each, 0) for each in zip(*(BlockReader(signal).until(length) for signal in signals), strict=True))
 
 
+def with_additions(blocks: Iterable[np.ndarray], additions: Sequence[tuple[int, Blocks]]) -> Blocks:
+    """Each is added from its own start on. They are in the order of those, and only the ones under way are read."""
+    waiting, done = deque(additions), 0
+    under_way: list[tuple[int, Blocks]] = []  # with the row at which their next block goes
+    for block in blocks:
+        block, stop = block.copy(), done + len(block)
+        while waiting and waiting[0][0] < stop:
+            under_way.append(waiting.popleft())
+        going_on: list[tuple[int, Blocks]] = []
+        for start, parts in under_way:
+            for part in parts:
+                block[start - done : start - done + len(part)] += part[: stop - start]
+                if (start := start + len(part)) >= stop:
+                    going_on.append((stop, itertools.chain([part[len(part) - start + stop :]], parts)))
+                    break
+        under_way, done = going_on, stop
+        yield block
+
+
 class Span(NamedTuple):
     """Units `start` to `stop` are kept, and `first` to `last` are those with their context."""
 
@@ -87,9 +106,9 @@ def fade_in(signal: np.ndarray, other: np.ndarray, hops: bool = False) -> None:
 def at_samples(curve: np.ndarray, hop: int) -> np.ndarray:
     """[T] to float32 [T, hop], gliding from the middle of one frame to the middle of the next."""
     offset = (np.arange(hop) + 0.5) / hop - 0.5
-    shares = np.stack([np.maximum(-offset, 0), 1 - np.abs(offset), np.maximum(offset, 0)])
-    neighbours = curve[(np.arange(len(curve))[:, None] + np.arange(-1, 2)).clip(0, len(curve) - 1)]
-    return np.einsum("sn,nt->st", neighbours.astype(np.float32), shares.astype(np.float32))
+    shares, curve = np.stack([np.maximum(-offset, 0), np.maximum(offset, 0)]), curve.astype(np.float32)[:, None]
+    neighbours = curve[(np.arange(len(curve))[:, None] + [-1, 1]).clip(0, len(curve) - 1), 0]
+    return curve + np.einsum("sn,nt->st", neighbours - curve, shares.astype(np.float32))  # a steady one stays exact
 
 
 def with_gain(blocks: Iterable[np.ndarray], curve: np.ndarray, hop: int, start: int = 0) -> Blocks:

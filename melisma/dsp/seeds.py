@@ -22,6 +22,8 @@ class SeedUse(enum.IntEnum):
     AUGMENT = 7
     DOUBLE = 8
     HARMONY = 9
+    MANNER = 10
+    MEMORY = 11
 
 
 def derive(seed: int, stream: SeedUse, *position: int) -> int:

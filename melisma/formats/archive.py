@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from melisma.errors import MelismaError, first_line
 from melisma.formats.provenance import read_provenance
+from melisma.formats.title import read_title, write_title
 from melisma.formats.voice import ENTRIES, OWN_FILES, load_bundle, voice_files
 from melisma.io.atomic import atomic
 from melisma.io.ownership import check_replaceable, new_files, new_folder
@@ -27,6 +28,7 @@ def pack_voice(voice: str | Path, archive: Path, overwrite: bool = False) -> Non
     bundle.encoder_folders()
     with TemporaryDirectory() as folder, new_files([archive], overwrite) as staged, atomic(staged[archive]) as scratch:
         bundle.copy_to(Path(folder))
+        write_title(Path(folder), read_title(bundle.folder))
         with zipfile.ZipFile(scratch, "w") as packed:
             for file in voice_files(Path(folder)):
                 packed.write(file, file.relative_to(folder).as_posix())
@@ -72,5 +74,6 @@ def _check_loads(folder: Path) -> None:
         bundle.encoder_folders()
         bundle.vocoder()
         read_provenance(folder)
+        read_title(folder)
     except MelismaError as error:
         raise ValueError(first_line(error).replace(f"{folder}/", "").replace(str(folder), "it")) from None

@@ -47,8 +47,12 @@ def start_card(
     card: CardConfig,
     origin: Path | None = None,
     origin_singers: Sequence[Singer] | None = None,
+    is_next_round: bool = False,
 ) -> None:
-    """Write a voice's first card, with what it owes to the voice in `origin`, or without singers to the base there."""
+    """Write a voice's first card, with what it owes to the voice in `origin`, or without singers to the base there.
+
+    If it `is_next_round` of that same voice, it owes only what that did.
+    """
     if (folder / FILE_NAME).is_file():
         return
     terms, origins, old = vars(card), [], _read_card(origin) if origin else ""
@@ -57,7 +61,7 @@ def start_card(
     elif origin_singers and (_terms(old) != BLANK or _origins(old)):
         inherited, known = _terms(old), ", ".join(singer.name for singer in origin_singers)
         origins = [f"a voice of {known}. Licence: {inherited['licence']}. Consent: {inherited['consent']}."]
-        origins += _origins(old)
+        origins = list(dict.fromkeys(origins * (not is_next_round) + _origins(old)))
         if (added := singers[len(origin_singers) :]) and inherited["consent"] != BLANK["consent"]:  # not theirs to give
             inherited["consent"] += f" (for {known}; {BLANK['consent']} for {', '.join(s.name for s in added)})"
         terms = inherited | _stated(card)
@@ -133,7 +137,7 @@ def _terms(text: str) -> dict[str, str]:
 
 
 def _origins(text: str) -> list[str]:
-    return _items(text, ORIGIN)
+    return list(dict.fromkeys(_items(text, ORIGIN)))
 
 
 def _items(text: str, label: str) -> list[str]:

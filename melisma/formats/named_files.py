@@ -1,5 +1,6 @@
 """The files that a conversion's settings name, be it by an option, in a harmony or in a label."""
 
+import functools
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -39,7 +40,7 @@ class NamedFiles:
 
         rename_files(settings, note_file, note_singer)
         labels = _read_sections(Path(settings.sections), singers) if settings.sections else []
-        for name in {label.singer for label in labels}:
+        for name in {label.singer for label in labels if label.singer}:
             note_singer(name)
         return cls(paths, labels)
 
@@ -71,9 +72,18 @@ def _is_voice(name: str) -> bool:
 
 def _read_sections(path: Path, singers: Collection[str]) -> list[Label]:
     """A path in the file leads from the file's own folder, even if the current one has something of that name."""
-    labels, paths = read_labels(path), {}
-    for name in {label.singer for label in labels}:
+
+    def is_own(name: str) -> bool:
+        return composed(name) in map(composed, singers)
+
+    @functools.cache
+    def file(name: str) -> str | None:
         beside = os.path.join(path.parent, name)  # noqa: PTH118  (which keeps a "./" that tells it from a singer)
-        is_own = composed(name) in map(composed, singers)
-        paths[name] = beside if not is_own and (singer_file(beside) or singer_file(name)) else name
-    return [label._replace(singer=paths[label.singer]) for label in labels]
+        return beside if name and not is_own(name) and (singer_file(beside) or singer_file(name)) else None
+
+    def is_name(text: str) -> bool:
+        """VOICE#SINGER is known to be a file whatever follows the #, which may be settings."""
+        found = singer_file(named) if (named := file(text)) else None
+        return is_own(text) or bool(found and "=" not in (found.singer or ""))
+
+    return [label._replace(singer=file(label.singer) or label.singer) for label in read_labels(path, is_name)]

@@ -30,6 +30,8 @@ class Provenance:
     minutes: float = within(0.0, 0)
     singers: dict[str, SingerData] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()  # that its training gave, and that whoever uses it should know
+    earlier_steps: int = within(0, 0)  # of the voices that it goes on from
+    needed_steps: int = within(0, 0)  # with those, to sing well
 
 
 def write_provenance(folder: Path, provenance: Provenance) -> None:

@@ -17,7 +17,6 @@ from melisma.config import (
     VocoderConfig,
 )
 from melisma.config.stored import stored_settings
-from melisma.config.trees import Tree
 from melisma.config.validation import build
 from melisma.config.versions import Format
 from melisma.data.singers import Singer
@@ -46,12 +45,22 @@ from melisma.models.svc.model import SVCModel
 from melisma.models.svc.upgrading import upgrade_weights
 
 FORMAT = Format(
+    version=2,
     renamed={"model.prior.emphasis": "loud_band_weight"},
     # An empty memory needs no more than one slot.
-    added={"model.memory": {}, "model.memory.slots": 1, "model.dryer": {"width": 0}, "sampling.contrast": 0.0},
+    added={
+        "model.memory": {},
+        "model.memory.slots": 1,
+        "model.dryer": {"width": 0},
+        "model.manner": {"width": 0},
+        "sampling.contrast": 0.0,
+    },
 )
 BASE_FOLDER = Path(__file__).parent / "base_model"  # the base model that comes with Melisma
-OWN_FILES = (CONFIG, WEIGHTS, "README.md", "training.json", f"{VOCODER_PLACE}/{CONFIG}", f"{VOCODER_PLACE}/{WEIGHTS}")
+OWN_FILES = (
+    *(CONFIG, WEIGHTS, "README.md", "training.json", "title.json"),
+    *(f"{VOCODER_PLACE}/{name}" for name in (CONFIG, WEIGHTS)),
+)
 FILES = (*OWN_FILES, "encoders/*/*.json", f"encoders/*/{WEIGHTS}")
 ENTRIES = {name.partition("/")[0] for name in FILES}  # directly in its folder
 
@@ -139,7 +148,7 @@ class Bundle:
         for file in set(voice_files(self.folder)) - {self.folder / WEIGHTS}:
             (copy := folder / file.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-        write_json(folder / CONFIG, FORMAT.stamped(_for_every_release(self.config)))
+        write_json(folder / CONFIG, FORMAT.stamped(dataclasses.asdict(self.config)))
         if self.checkpoint and (provenance := read_provenance(self.folder, self.checkpoint)):
             write_provenance(folder, provenance)
 
@@ -162,19 +171,8 @@ def check_rebuilt(model: SVCModel, config: VoiceConfig) -> None:
 
 def save_bundle(folder: Path, config: VoiceConfig, model: SVCModel, card: CardConfig) -> None:
     """Write the weights, the config and the card. Copies of local models must be in place already."""
-    save_model(folder, model.shareable_weights(), FORMAT.stamped(_for_every_release(config)))
+    save_model(folder, model.shareable_weights(), FORMAT.stamped(dataclasses.asdict(config)))
     write_card(folder, config.singers, card, config.holdings)
-
-
-def _for_every_release(config: VoiceConfig) -> Tree:
-    """Voices get shared, so the keys are spelt as earlier releases read them."""
-    tree = dataclasses.asdict(config)
-    tree["model"]["prior"]["emphasis"] = tree["model"]["prior"].pop("loud_band_weight")
-    if not config.model.diction.width:
-        del tree["model"]["diction"]
-    if not config.plugins:
-        del tree["plugins"]
-    return tree
 
 
 def load_bundle(voice: str | Path) -> Bundle:

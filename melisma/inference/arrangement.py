@@ -1,6 +1,7 @@
-"""Who sings what: the lead, its sections and its harmonies, looked up before any audio is read."""
+"""Who sings what: the lead, its sections, its retakes and its harmonies, looked up before any audio is read."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -31,6 +32,7 @@ class Arrangement:
     lead: Request
     has_gaps: bool  # between its sections, which are the lead's; or else each lasts until the next
     sections: list[tuple[Label, Request]]
+    retakes: list[tuple[Label, Request | None]]  # None is whoever has that stretch
     harmonies: list[Harmony]
     key: Key | None  # None finds it
 
@@ -45,37 +47,48 @@ class Arrangement:
         """`look_up` finds the settings' own singer, or a named one. Unless it `has_lead`, a section names that."""
         unnamed = replace(settings, pitch=None)
         cast = functools.cache(lambda name: look_up(replace(unnamed, singer=None, reference=None), name))
-        sections = []
-        for label in labels:
+
+        def singer_of(label: Label, usual: Request | None = None) -> Request:
             try:
-                sections.append((label, cast(label.singer)))
+                return (usual or cast(label.singer)).changed(label.settings)
             except MelismaError as error:
                 raise MelismaError(f"Line {label.line} of {settings.sections}: {error}") from None
+
+        sections = [(label, singer_of(label)) for label in labels if not label.settings]
+        retakes = [(label, singer_of(label) if label.singer else None) for label in labels if label.settings]
         harmonies = []
         for part, is_file, singer in map(split_harmony, settings.harmony):
             line = read_line(part, HARMONY) if is_file else Interval.parse(part)
             harmonies.append(Harmony(part, line, cast(singer) if singer else None))
-        lead = look_up(settings, None if has_lead or not labels else labels[0].singer)
-        return cls(settings, lead, has_lead, sections, harmonies, _key(settings, lead.tuning))
+        first = next((label.singer for label, request in [*sections, *retakes] if request), None)
+        lead = look_up(settings, None if has_lead else first)
+        for label, request in retakes:
+            singer_of(label, request or lead)  # so that a mistake is found now
+        return cls(settings, lead, has_lead, sections, retakes, harmonies, _key(settings, lead.tuning))
 
     def with_shift(self, semitones: float) -> "Arrangement":
         return replace(self, settings=replace(self.settings, shift=semitones))
 
     def check_fit(self, source: Source) -> None:
-        if self.sections:
-            check_fit([label for label, _ in self.sections], str(self.settings.sections), scan_audio(source).seconds)
+        if labels := [label for label, _ in [*self.sections, *self.retakes]]:
+            check_fit(labels, str(self.settings.sections), scan_audio(source).seconds)
 
     def turns(self, frames: int, frame_rate: float) -> dict[Request, np.ndarray]:
         """For each singer of the lead, in the order in which they come in, whether each frame is theirs."""
         named = (each for _, each in self.sections)
         same = {each.singer.name: each for each in [self.lead] if each.shares is not None}
         cast = [self.lead, *(same.get(e.singer.name, e) if e.model is self.lead.model else e for e in named)]
-        times, turn = (np.arange(frames) + 0.5) / frame_rate, np.zeros(frames, int)
+        turn = np.zeros(frames, int)
         starts = [*(label.start for label, _ in self.sections), np.inf]
         for (label, _), request, after in zip(self.sections, cast[1:], starts[1:], strict=True):
             stop = label.stop if self.has_gaps and after - label.stop > OVERLAP_SECONDS else after
-            turn[slice(*np.searchsorted(times, [label.start, stop]))] = cast.index(request)
+            turn[frames_between(label.start, stop, frames, frame_rate)] = cast.index(request)
         return {cast[index]: turn == index for index in dict.fromkeys(turn.tolist())}
+
+
+def frames_between(start: float, stop: float, frames: int, frame_rate: float) -> slice:
+    """Of a song's `frames`, those whose middle lies between two times."""
+    return slice(*(math.ceil(min(seconds * frame_rate - 0.5, frames)) for seconds in (start, stop)))
 
 
 def part_names(settings: Settings) -> list[str]:

@@ -7,7 +7,7 @@ from melisma.audio.folders import audio_files
 from melisma.audio.meta import scan_audio
 from melisma.audio.reading import open_audio
 from melisma.errors import AudioError, MelismaError
-from melisma.features.check import QUIETEST_RMS, SEVERE, Problem, check_vocal
+from melisma.features.check import SEVERE, Problem, check_vocal
 
 UNREADABLE = "unreadable"
 NEXT_STEP = "Go on with melisma train or melisma convert."
@@ -25,15 +25,6 @@ def _check_file(path: Path) -> list[Problem]:
         return check_vocal(scan_audio(open_audio(path)))
     except AudioError as error:
         return [Problem(UNREADABLE, error.reason, "Leave it out, or replace it")]
-
-
-def sounding_seconds(path: Path) -> float:
-    """For how long a file is within 40 dB of its singing. One that cannot be read has none."""
-    try:
-        found = scan_audio(open_audio(path))
-    except AudioError:
-        return 0.0
-    return found.seconds * float((found.levels > max(found.active_rms / 100, QUIETEST_RMS)).mean())
 
 
 def check_lines(found: Mapping[Path, Sequence[Problem]], next_step: str = NEXT_STEP) -> Iterator[str]:

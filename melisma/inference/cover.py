@@ -1,14 +1,15 @@
 """From a song's file to a cover's: the lead, its parts, the mix and the melody."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 from melisma.audio.meta import AudioMeta, scan_and_keep, scan_audio
 from melisma.audio.reading import Source, open_audio, start_seconds
 from melisma.audio.spool import SpooledSource
-from melisma.audio.writing import check_output, is_lossy, is_same_file, write_audio
+from melisma.audio.writing import LOSSY_CEILING, check_output, is_lossy, is_same_file, write_audio
 from melisma.config.conversion import MAX_DOUBLES, MAX_HARMONIES, Settings
 from melisma.dsp.blocks import Blocks
 from melisma.dsp.dynamics import limited, loudness_lufs
@@ -18,20 +19,20 @@ from melisma.formats.midi import write_line
 from melisma.formats.pitch_curve import write_curve
 from melisma.inference.analysis import Progress
 from melisma.inference.arrangement import part_names
-from melisma.inference.planning import LEAD, Conversion, PartTake, Plan
+from melisma.inference.groundwork import Groundwork
+from melisma.inference.lines import LEAD
+from melisma.inference.planning import Conversion, PartPlan, Plan
 from melisma.inference.singing import Performance
 from melisma.io.console import Notice, log, warn
 from melisma.io.ownership import check_replaceable, new_files
-from melisma.io.paths import nearest_folder
 from melisma.music.effects import can_transpose
 from melisma.music.mixing import Stem, beside, changes_key, key_change, mix_path, placements, write_audio_mix
 
 SEPARATION_SHARE = 0.8  # of the time, for progress
-LOSSY_CEILING = 0.8  # leaves room for a codec's overshoot
 MAX_BALANCE_DB = 6.0
 
 
-Perform = Callable[[Source, AudioMeta | None, Progress, Path], Performance]
+Perform = Callable[[Source, AudioMeta | None, Progress, Groundwork], Performance]
 
 
 @dataclass(frozen=True)
@@ -98,39 +99,46 @@ class Cover:
     def _moves_backing(self) -> bool:
         return not self.settings.keep_backing and can_transpose()
 
-    def write(self, perform: Perform, separator: Callable[[], Separator], progress: Progress) -> Conversion:
-        warnings = self._warn_of_key()
-        audio, scratch, settings = open_audio(self.source), nearest_folder(self.output), self.settings
-        start, rate, done = (
-            start_seconds(audio),
-            settings.rate or audio.sample_rate,
-            SEPARATION_SHARE * settings.separate,
-        )
-        backing = scan_and_keep(open_audio(self.backing), scratch) if self.backing else None
-        if settings.separate:
-            audio, rest = separator().split(audio, scratch, lambda share: progress(done * share))
-            backing = scan_audio(rest)
-        mix_rate = settings.rate or (backing.source if backing else audio).sample_rate
-        performance = perform(audio, backing, lambda share: progress(done + (1 - done) * share), scratch)
-        plan = performance.plan
+    def write(
+        self, perform: Perform, separator: Callable[[], Separator], progress: Progress, groundwork: Groundwork
+    ) -> Conversion:
+        warnings, song, settings = self._warn_of_key(), open_audio(self.source), self.settings
+        start, rate, done = start_seconds(song), settings.rate or song.sample_rate, SEPARATION_SHARE * settings.separate
+        split = partial(self._split, song, separator, lambda share: progress(done * share), groundwork.scratch)
+        audio, backing = groundwork("tracks", split)
+        performance = perform(audio, backing, lambda share: progress(done + (1 - done) * share), groundwork)
+        plan, mix_rate = performance.plan, settings.rate or (backing.source if backing else audio).sample_rate
         with new_files(self.outputs, self.overwrite, self.leftovers) as staged:
-            vocals = {}
-            for name, path in self.stems.items():
+            stems = []
+            places = placements(len(settings.harmony), settings.double)
+            for (name, path), (gain_db, pan) in zip(self.stems.items(), places, strict=True):
                 blocks = performance.part(name)
                 if self.has_mix:
-                    kept = SpooledSource(blocks, str(path), plan.song.config.mel.sample_rate, scratch)
-                    at_mix_rate = performance.at_rate(_mono(kept), mix_rate)
-                    vocals[name] = SpooledSource(at_mix_rate, str(path), mix_rate, scratch)
+                    kept = SpooledSource(blocks, str(path), performance.mel.sample_rate, groundwork.scratch)
+                    vocal = SpooledSource(
+                        performance.at_rate(_mono(kept), mix_rate), str(path), mix_rate, groundwork.scratch
+                    )
+                    balance_db = _balance_db(performance, name, groundwork)
+                    stems.append(Stem(vocal, settings.vocal_db + balance_db + gain_db, pan))
                     blocks = _mono(kept)
                 blocks = performance.at_rate(blocks, rate)
                 blocks = limited(blocks, rate, LOSSY_CEILING) if is_lossy(path) else blocks
-                warnings += write_audio(path, blocks, rate, _comment(plan.parts[name]), start, staged[path])
-            if vocals:
-                warnings += self._write_mix(plan, vocals, backing, start, staged[mix_path(self.output)])
+                warnings += write_audio(path, blocks, rate, _comment([plan.parts[name]]), start, staged[path])
+            if stems:
+                warnings += self._write_mix(plan, stems, backing, start, staged[mix_path(self.output)])
             if self.pitch_out:
                 _write_melody(staged[self.pitch_out], plan)
         self._report()
         return replace(plan.conversion, warnings=(*plan.conversion.warnings, *warnings))
+
+    def _split(
+        self, song: Source, separator: Callable[[], Separator], progress: Progress, scratch: Path | None
+    ) -> tuple[Source, AudioMeta | None]:
+        """The vocal and the backing."""
+        if self.settings.separate:
+            vocal, rest = separator().split(song, scratch, progress)
+            return vocal, scan_audio(rest)
+        return song, scan_and_keep(open_audio(self.backing), scratch) if self.backing else None
 
     def _report(self) -> None:
         for path in list(self.stems.values())[1:]:
@@ -141,26 +149,23 @@ class Cover:
             log.info(f"Wrote the mix to {mix_path(self.output)}")
 
     def _write_mix(
-        self,
-        plan: Plan,
-        vocals: Mapping[str, SpooledSource],
-        backing: AudioMeta | None,
-        start: Fraction | None,
-        staged: Path,
+        self, plan: Plan, stems: Sequence[Stem], backing: AudioMeta | None, start: Fraction | None, staged: Path
     ) -> list[Notice]:
-        source, path, stems = plan.song.meta, mix_path(self.output), []
-        wanted = loudness_lufs(source.mono(), source.source.sample_rate)
-        places = placements(len(self.settings.harmony), self.settings.double)
-        for vocal, (gain_db, pan) in zip(vocals.values(), places, strict=True):
-            # It has the source's power, but another timbre and octave are heard as louder or softer.
-            balance_db = min(
-                max(wanted - loudness_lufs(_mono(vocal), vocal.sample_rate), -MAX_BALANCE_DB), MAX_BALANCE_DB
-            )
-            stems.append(Stem(vocal, self.settings.vocal_db + balance_db + gain_db, pan))
         if semitones := key_change(plan.conversion.shift) if backing and self._moves_backing else 0:
             log.info(f"Moving the backing track by {semitones:+g} semitones, into the vocal's key.")
-        comment = _comment([take for part in plan.parts.values() for take in part])
+        path, comment = mix_path(self.output), _comment(plan.parts.values())
         return write_audio_mix(path, stems, backing, comment, self.settings.reverb, semitones, start, staged)
+
+
+def _balance_db(performance: Performance, name: str, groundwork: Groundwork) -> float:
+    """A part has the source's power, but another timbre and octave are heard as louder or softer.
+
+    It goes by the first take, so that a retake changes nothing else in the mix.
+    """
+    source, rate = performance.song.meta, performance.mel.sample_rate
+    wanted = groundwork("loudness", lambda: loudness_lufs(source.mono(), source.source.sample_rate))
+    own = groundwork((name, "loudness"), lambda: loudness_lufs(performance.first_take(name), rate))
+    return min(max(wanted - own, -MAX_BALANCE_DB), MAX_BALANCE_DB)
 
 
 def _is_curve(path: Path) -> bool:
@@ -172,11 +177,11 @@ def _write_melody(path: Path, plan: Plan) -> None:
         edited = plan.conversion.edited or plan.conversion.melody
         write_curve(path, (edited.pitch * edited.voiced).numpy(), plan.frame_rate)
     else:
-        write_line(path, plan.notes.midi_notes())
+        write_line(path, plan.lines.notes.midi_notes())
 
 
-def _comment(takes: Sequence[PartTake]) -> str:
-    singers = " and ".join(dict.fromkeys(take.request.singer.name for take in takes))
+def _comment(parts: Iterable[PartPlan]) -> str:
+    singers = " and ".join(dict.fromkeys(singer.name for part in parts for singer in part.singers))
     return f"A converted voice, made with Melisma: sung as {singers}. Not a real performance."
 
 

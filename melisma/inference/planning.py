@@ -1,40 +1,36 @@
-"""Deciding how an analysed song is sung: each part's melody, singers, shift and excitation."""
+"""Deciding how an analysed song is sung: each part's singers, shift, curve and excitation."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.ndimage import distance_transform_edt, gaussian_filter1d
-from torch import Tensor
+from scipy.ndimage import gaussian_filter1d
 
 from melisma.audio.melody import Melody
-from melisma.audio.meta import AudioMeta
+from melisma.config.conversion import Settings
 from melisma.data.singers import Singer
-from melisma.dsp.seeds import SeedUse, derive
 from melisma.errors import MelismaError
 from melisma.features.check import Problem
-from melisma.features.concert_pitch import concert_pitch
-from melisma.features.pitch import continuous
-from melisma.formats.midi import MidiLine
-from melisma.formats.pitch_curve import PitchCurve
+from melisma.formats.labels import Label
 from melisma.inference.analysis import AnalysedSong
-from melisma.inference.arrangement import Arrangement, Harmony, part_names
+from melisma.inference.arrangement import Arrangement, frames_between
+from melisma.inference.groundwork import Groundwork
+from melisma.inference.lines import LEAD, Line, Lines
+from melisma.inference.manner import bend_of
 from melisma.inference.request import Excited, Request
+from melisma.inference.takes import PartTake, delay_curve
 from melisma.inference.windows import Curves
 from melisma.io.console import Notice, log, warn
-from melisma.music.doubling import Variation
-from melisma.music.following import Followed, following, missing_warning, overhang_warning
 from melisma.music.keys import Key
 from melisma.music.ranges import octave_shift, part_warning, range_warning
-from melisma.music.transcription import Transcription
 
-LEAD = "lead"
 POLLUTION = ("accompaniment", "harmony", "reverb", "noise")  # which the source's own waveform would carry over
 HANDOVER_SECONDS = 0.012  # the width of a Gaussian, with which a singer comes in and drops out
-CONSONANT_SECONDS = 0.25  # on either side of a note, that are sung with it
+RUN_UP_SECONDS = 1.5  # that a singer sings unheard before coming in, and after dropping out
 
 
 @dataclass(frozen=True)
@@ -64,111 +60,165 @@ class Conversion:
     melody: Melody = field(repr=False)  # the source's, on the voice's mel frames
     sung: Melody = field(repr=False)
     excitation: Excited = "pulses"
-    edited: Melody | None = field(default=None, repr=False)  # after a pitch file and tuning, and before the shift
+    edited: Melody | None = field(default=None, repr=False)  # as it was sung, but before the shift
     key: Key | None = None  # that it was tuned to; if that changes, the one of the most notes
     problems: tuple[Problem, ...] = ()  # of the source
     parts: tuple[Part, ...] = ()
-    leads: tuple[Lead, ...] = ()  # each singer of the lead, in the order in which they come in
+    leads: tuple[Lead, ...] = ()  # each singer of the lead, in the order in which they come in, without retakes
     warnings: tuple[Notice, ...] = ()  # all that was logged as one
 
 
-@dataclass(frozen=True)
-class PartTake:
-    """What one singer sings of one part."""
-
+class Turn(NamedTuple):
     request: Request
-    excitation: Excited
-    curves: Curves
-    gain: np.ndarray  # [T], and 0 where they rest
-    delay: np.ndarray | None = None  # [T] frames by which they are behind the source
+    shift: float | np.ndarray  # semitones, or [T] of them
+    frames: np.ndarray  # [T] bool
+
+
+@dataclass
+class PartPlan:
+    """The retakes lie over the takes, which are just as they would be without them."""
+
+    takes: list[PartTake] = field(default_factory=list)  # each over the whole song
+    retakes: list[PartTake] = field(default_factory=list)  # each over its own stretch, in their order
+    replaced: np.ndarray | float = 0.0  # [T] the retakes' share of each frame
+
+    @property
+    def singers(self) -> tuple[Singer, ...]:
+        return tuple(dict.fromkeys(take.request.singer for take in [*self.takes, *self.retakes]))
+
+    def melody(self) -> Melody:
+        """Of whoever is loudest in each frame."""
+        source = self.takes[0].curves.source
+        pitch, most = source.pitch.clone(), torch.zeros(len(source))
+        for take, share in [*((take, 1 - self.replaced) for take in self.takes), *((take, 1) for take in self.retakes)]:
+            frames, gain = take.curves.frames, torch.from_numpy(take.gain * share).float()
+            pitch[frames] = take.curves.pitch.where(gain > most[frames], pitch[frames])
+            most[frames] = gain.maximum(most[frames])
+        return Melody(pitch, source.voiced & (most > 0.3))
 
 
 class Plan:
     """Making one finds all that is wrong with the parts, before any is sung."""
 
-    def __init__(self, song: AnalysedSong, arrangement: Arrangement, band: AudioMeta | None = None) -> None:
-        self.song, self.arrangement, self._band, self._name = song, arrangement, band, song.meta.source.name
-        self.frame_rate, request = song.config.mel.frame_rate, arrangement.lead
-        self._warnings = list(song.warnings)
-        self._turns = arrangement.turns(len(song.melody), self.frame_rate)
-        edited = continuous(self.notes.hz) if request.curve or request.tuning else song.melody
-        self._shifts = {each: self._shift(edited, each, frames) for each, frames in self._turns.items()}
+    def __init__(self, song: AnalysedSong, arrangement: Arrangement, lines: Lines, groundwork: Groundwork) -> None:
+        self.song, self.arrangement, self.lines, self._name = song, arrangement, lines, song.meta.source.name
+        self.frame_rate, request, lead = song.config.mel.frame_rate, arrangement.lead, lines[LEAD]
+        self._warnings, self._bend = [*song.warnings, *lines.warnings], np.zeros(len(song.melody))  # the lead's
+        self._turns = [
+            Turn(each, self._shift(arrangement.settings, each, frames), frames)
+            for each, frames in arrangement.turns(len(song.melody), self.frame_rate).items()
+        ]
         if request.settings.gate == "auto":
             log.info(f"Automatic gate for {self._name}: {song.profile.gate_dbfs:.0f} dBFS")
-        lead = [self._take(each, edited.shifted(self._shifts[each]), frames) for each, frames in self._turns.items()]
-        harmonies = [self._harmony(harmony, number) for number, harmony in enumerate(arrangement.harmonies)]
-        variations = (Variation.draw(self.notes, request.settings.seed, n) for n in range(request.settings.double))
-        doubles = [[_double_of(take, variation) for take in lead] for variation in variations]
-        self.parts = dict(zip([LEAD, *part_names(request.settings)], [lead, *harmonies, *doubles], strict=True))
-        first, key = self.parts[LEAD][0], (request.tuning.key or self.notes.key) if request.tuning else None
-        others = tuple(_part(name, takes) for name, takes in self.parts.items() if name != LEAD)
-        shift, sung = self._shifts[first.request], self._shifted(edited)
-        leads = tuple(Lead(each.singer, self._shifts[each], frames) for each, frames in self._turns.items())
-        on_singers = dict.fromkeys(each for takes in self.parts.values() for t in takes for each in t.request.warnings)
+        self._groundwork = groundwork
+        self._sung: dict[tuple[Line, int], tuple[Turn, np.ndarray | float, PartTake]] = {}  # by line and turn
+        self.parts = {name: self._part(line) for name, line in lines.items()}
+        for label, singer in arrangement.retakes:
+            leads = self._retaken(label, singer)
+            for name, line in lines.items():
+                self._add_retake(self.parts[name], line, self._turns_of(line, leads, label.settings))
+        first, key = self._turns[0], (request.tuning.key or lines.notes.key) if request.tuning else None
+        takes = [take for part in self.parts.values() for take in [*part.takes, *part.retakes]]
         self.conversion = Conversion(
             singer=first.request.singer,
-            shift=shift,
+            shift=float(first.shift),
             melody=song.melody,
-            sung=sung,
-            excitation=first.excitation,
-            edited=edited,
+            sung=Melody(self.parts[LEAD].melody().pitch, lead.melody.voiced),
+            excitation=self.parts[LEAD].takes[0].excitation,
+            edited=_bent(lead.melody, self._bend),
             key=key,
             problems=song.problems,
-            parts=others,
-            leads=leads,
-            warnings=(*on_singers, *self._warnings),
+            parts=tuple(Part(name, part.singers, part.melody()) for name, part in self.parts.items() if name != LEAD),
+            leads=tuple(Lead(turn.request.singer, float(turn.shift), turn.frames) for turn in self._turns),
+            warnings=(*dict.fromkeys(each for take in takes for each in take.request.warnings), *self._warnings),
         )
 
-    def _warn(self, kind: str, text: str | None) -> None:
-        if text:
+    def _warn(self, kind: str, text: str) -> None:
+        if all(text != each.text for each in self._warnings):
             self._warnings.append(warn(kind, text))
 
-    def _follow(self, notes: Transcription, file: PitchCurve | MidiLine, reference: float) -> Followed:
-        followed = following(notes, file, reference)
-        self._warn("long melody", overhang_warning(file, len(notes.hz) / self.frame_rate))
-        return followed
-
-    @cached_property
-    def notes(self) -> Transcription:
-        """The lead's, after a pitch file and tuning, and before the shift."""
-        request, key, melody = self.arrangement.lead, self.arrangement.key, self.song.melody
-        # A named key is the piano's. Otherwise the singer was in tune with a band that we may not have.
-        reference = 0.0 if self._reference is None and request.tuning and request.tuning.key else self._reference
-        notes = Transcription.of((melody.pitch * melody.voiced).numpy().astype(float), self.frame_rate, key, reference)
-        if request.curve:
-            followed = self._follow(notes, request.curve, self._reference or 0.0)
-            self._warn("missing notes", missing_warning(followed, request.curve.name, self.frame_rate))
-            notes = Transcription.of(followed.hz, self.frame_rate, key, reference)
-        needs_key = any(not isinstance(each.line, MidiLine) for each in self.arrangement.harmonies)
-        if not key and (needs_key or (request.tuning and not request.tuning.key)):
-            none = f"{self._name} has no notes to find a key by."
-            log.info(f"The key of {self._name} is {notes.describe()}." if notes.notes else none)
-        return request.tuning(notes) if request.tuning else notes
-
-    @cached_property
-    def _reference(self) -> float | None:
-        return concert_pitch(self._band) if self._band else None
-
-    def _shift(self, melody: Melody, request: Request, frames: np.ndarray) -> float:
-        settings, singer, own = self.arrangement.settings, request.singer, _within(melody, frames)
-        shift = settings.offset
+    def _shift(self, settings: Settings, request: Request, frames: np.ndarray, where: str = "") -> float:
+        singer, own, shift = request.singer, _within(self.lines[LEAD].melody, frames), settings.offset
         if settings.is_shift_automatic:
             shift += octave_shift(own, singer)
-            log.info(f"Automatic shift for {self._name} as {singer.name}: {shift:+g} semitones")
+            log.info(f"Automatic shift for {self._name}{where} as {singer.name}: {shift:+g} semitones")
         if warning := range_warning(own.shifted(shift), singer, request.knows_only_speech):
-            self._warn("range", f"{self._name} {warning}.")
+            self._warn("range", f"{self._name}{where} {warning}.")
         return shift
 
-    def _shifted(self, melody: Melody) -> Melody:
-        """By the shift of whoever has the lead in each frame."""
-        factors = [np.float32(2 ** (shift / 12)) for shift in self._shifts.values()]
-        return Melody(melody.pitch * torch.from_numpy(np.select(list(self._turns.values()), factors)), melody.voiced)
+    def _retaken(self, label: Label, singer: Request | None) -> list[Turn]:
+        """A turn for each of the lead's. A singer keeps their shift, and a new one gets an octave of their own."""
+        frames, turns = np.zeros(len(self.song.melody), bool), []
+        frames[frames_between(label.start, label.stop, len(frames), self.frame_rate)] = True
+        settings, where = self.arrangement.settings.changed(label.settings), f" at {label.start:g} s"
+        for turn in self._turns:
+            request, own, shift = singer or turn.request.changed(label.settings), frames & turn.frames, turn.shift
+            known = next((each for each in [turn, *self._turns] if each.request.singer == request.singer), None)
+            if own.any() and known and "shift" not in label.settings:
+                shift = known.shift
+            elif own.any():
+                whole = known.frames if known and settings.is_shift_automatic else frames
+                shift = self._shift(settings, request, whole, where)
+            turns.append(Turn(request, shift, own))
+        return turns
 
-    def _take(self, request: Request, sung: Melody, frames: np.ndarray) -> PartTake:
-        source = self.song.melody
-        excitation = self._excitation(request, round(12 * math.log2((sung.pitch / source.pitch)[frames].median()), 2))
-        gain = gaussian_filter1d(frames.astype(np.float32), HANDOVER_SECONDS * self.frame_rate, mode="nearest")
-        return PartTake(request, excitation, Curves(source, sung.pitch, torch.from_numpy(self.song.profile.rest)), gain)
+    def _turns_of(self, line: Line, leads: Sequence[Turn], changes: Mapping[str, Any]) -> list[Turn]:
+        """A part with a singer of its own has one turn, with the shift of whoever has the lead in each frame."""
+        if line.singer:
+            shifts = np.select([turn.frames for turn in self._turns], [turn.shift for turn in leads])
+            leads = [Turn(line.singer.changed(changes), shifts, np.any([turn.frames for turn in leads], 0))]
+        return [Turn(line.request(request), shift, frames & line.is_heard) for request, shift, frames in leads]
+
+    def _part(self, line: Line) -> PartPlan:
+        part = PartPlan()
+        for index, turn in enumerate(self._turns_of(line, self._turns, {})):
+            if turn.frames.any():
+                self._check_range(line, turn)
+                bend = self._groundwork((line, index), partial(self._bend_of, line, turn))
+                part.takes.append(take := self._take(line, turn, bend))
+                self._sung[line, index] = turn, bend, take
+        if not part.takes:
+            name = line.harmony and line.harmony.name
+            raise MelismaError(f"{self._name} has no notes, so there is nothing to sing {name} to.")
+        return part
+
+    def _add_retake(self, part: PartPlan, line: Line, turns: Sequence[Turn]) -> None:
+        mel, stretch = self.song.config.mel, np.any([turn.frames for turn in turns], 0)
+        for index, turn in enumerate(turns):
+            if turn.frames.any():
+                old_turn, old_bend, old = self._sung[line, index]
+                take = self._take(line, turn, self._bend_of(line, turn, stretch, old_bend))
+                take = take.in_step_with(old, mel) if np.all(turn.shift == old_turn.shift) else take
+                part.retakes.append(take.cropped(round(RUN_UP_SECONDS * self.frame_rate), mel))
+        gain = self._handover(stretch)
+        part.replaced += delay_curve(gain, line.variation.delay) if line.variation else gain
+
+    def _check_range(self, line: Line, turn: Turn) -> None:
+        if line.harmony:
+            sung, lead = (_within(_bent(each.melody, turn.shift), turn.frames) for each in (line, self.lines[LEAD]))
+            if warning := part_warning(line.harmony.name, sung, turn.request.singer, None if line.singer else lead):
+                self._warn("range", f"{self._name}: {warning}")
+
+    def _bend_of(
+        self, line: Line, turn: Turn, stretch: np.ndarray | None = None, before: np.ndarray | float = 0.0
+    ) -> np.ndarray | float:
+        settings = turn.request.settings
+        shares = line.least_manner.clip(settings.manner)
+        if not (shares.any() or settings.vibrato != 1 or np.any(before)):  # and so no notes need be found
+            return 0.0
+        return bend_of(line.contour, self.song.profile.level_db, turn.request, shares, stretch, before)
+
+    def _handover(self, frames: np.ndarray) -> np.ndarray:
+        return gaussian_filter1d(frames.astype(np.float32), HANDOVER_SECONDS * self.frame_rate, mode="nearest")
+
+    def _take(self, line: Line, turn: Turn, bend: np.ndarray | float) -> PartTake:
+        if line is self.lines[LEAD]:
+            self._bend = np.where(turn.frames, bend, self._bend)
+        source, sung = self.song.melody, _bent(line.melody, turn.shift + bend)
+        shift = round(12 * math.log2((sung.pitch / source.pitch)[turn.frames].median()), 2)
+        curves = Curves(source, sung.pitch, torch.from_numpy(self.song.profile.rest))
+        take = PartTake(turn.request, self._excitation(turn.request, shift), curves, self._handover(turn.frames))
+        return take.varied(line.variation) if line.variation else take
 
     def _excitation(self, request: Request, shift: float) -> Excited:
         excitation = request.excitation(shift)
@@ -181,60 +231,11 @@ class Plan:
         self._warn("pulses", f"Synthesising {self._name} from pulses, since {reason}.")
         return "pulses"
 
-    def _harmony(self, harmony: Harmony, number: int) -> list[PartTake]:
-        if isinstance(harmony.line, MidiLine):
-            hz, is_used, _ = self._follow(self.notes, harmony.line, self.notes.reference)
-            is_heard = _around(is_used, hz > 0, CONSONANT_SECONDS * self.frame_rate)
-            if any(note.number is None for note in harmony.line.notes):
-                remedy = "Give each of their lines its own track."
-                self._warn("chords", f"{harmony.name} has chords, where the part rests. {remedy}")
-        else:
-            hz, is_heard = harmony.line.from_melody(self.notes), np.ones(len(self.song.melody), bool)
-        line, lead, takes = continuous(hz), self._shifted(continuous(self.notes.hz)), []
-        for request, turn in ({harmony.request: is_heard} if harmony.request else self._turns).items():
-            if (frames := turn & is_heard).any():
-                sung = self._shifted(line) if harmony.request else line.shifted(self._shifts[request])
-                leader = None if harmony.request else _within(lead, frames)
-                if warning := part_warning(harmony.name, _within(sung, frames), request.singer, leader):
-                    self._warn("range", f"{self._name}: {warning}")
-                seed = derive(self.arrangement.settings.seed, SeedUse.HARMONY, number)
-                takes.append(_with_settings(self._take(request, sung, frames), seed=seed))
-        if not takes:
-            raise MelismaError(f"{self._name} has no notes, so there is nothing to sing {harmony.name} to.")
-        return takes
-
 
 def _within(melody: Melody, frames: np.ndarray) -> Melody:
     return Melody(melody.pitch, melody.voiced & torch.from_numpy(frames))
 
 
-def _around(is_used: np.ndarray, voiced: np.ndarray, reach: float) -> np.ndarray:
-    """The frames whose nearest note is used, and is within `reach`."""
-    distance, (nearest,) = distance_transform_edt(~voiced, return_indices=True)
-    return is_used[nearest] & (distance <= reach) & voiced.any()
-
-
-def _with_settings(take: PartTake, **changes: Any) -> PartTake:
-    return replace(take, request=replace(take.request, settings=replace(take.request.settings, **changes)))
-
-
-def _double_of(take: PartTake, variation: Variation) -> PartTake:
-    curves, frames = take.curves, np.arange(len(take.gain))
-    places = (frames - variation.delay).clip(0, frames[-1])
-
-    def late(curve: Tensor, factor: np.ndarray | float = 1.0) -> Tensor:
-        return torch.from_numpy(np.interp(places, frames, curve.numpy() * factor)).float()
-
-    speed = torch.from_numpy(1 - np.gradient(variation.delay)).float()
-    source = Melody(late(curves.source.pitch) * speed, late(curves.source.voiced) > 0.5)
-    curves = Curves(source, late(curves.pitch, 2 ** (variation.semitones / 12)), late(curves.rest))
-    gain = late(torch.from_numpy(take.gain), variation.gain).numpy()
-    double = PartTake(take.request, take.excitation, curves, gain, variation.delay)
-    return _with_settings(double, seed=variation.seed, formant=take.request.settings.formant + variation.formant)
-
-
-def _part(name: str, takes: list[PartTake]) -> Part:
-    gains = torch.from_numpy(np.array([take.gain for take in takes]))
-    pitch = torch.stack([take.curves.pitch for take in takes]).gather(0, gains.argmax(0)[None])[0]
-    sung = Melody(pitch, takes[0].curves.source.voiced & (gains.sum(0) > 0.5))
-    return Part(name, tuple(take.request.singer for take in takes), sung)
+def _bent(melody: Melody, semitones: np.ndarray | float) -> Melody:
+    factors = np.exp2(np.broadcast_to(semitones, len(melody)) / 12).astype(np.float32)
+    return replace(melody, pitch=melody.pitch * torch.from_numpy(factors))

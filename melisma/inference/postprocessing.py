@@ -41,6 +41,7 @@ class Shaping(NamedTuple):
     formant: float | Tensor
     bandwidth_hz: float | Tensor  # the singer's
     borrows: bool  # from the source: its articulation, and what lies above that bandwidth
+    has_own_breath: bool = False  # and consonants, of which it then takes only the spectrum and the level
 
 
 def postprocess_mel(

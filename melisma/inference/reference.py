@@ -30,6 +30,7 @@ from melisma.modules.inputs import Features
 from melisma.modules.memory import evenly, padded
 from melisma.modules.reference import ReferenceFrames
 from melisma.modules.singers import SingerRecord
+from melisma.music.contour import Contour
 
 SLICE_SECONDS = 10.0
 MOST_SECONDS = 60.0  # of a longer clip, slices that add up to about this are taken from all over it
@@ -136,7 +137,10 @@ def analyse_reference(sources: Sequence[Source], extractor: FeatureExtractor, mo
         )
     pitch = np.concatenate([clip.pitch[clip.voiced].cpu().numpy() for clip in clips])
     low, median, high = np.percentile(pitch, RANGE_PERCENTILES).tolist()
-    singer = Singer(REFERENCE_SINGER, low, median, high, max(tops), seconds / 60)
+    hz = np.concatenate([np.append((clip.pitch * clip.voiced).cpu(), 0) for clip in clips])
+    singer = Singer(
+        REFERENCE_SINGER, low, median, high, max(tops), seconds / 60, Contour.of(hz, mel.frame_rate).manner()
+    )
     notices = tuple(Notice("reference", text) for text in warnings)
     return ReferenceSinger(singer, record_of(model, clips, tops, mel), notices)
 

@@ -64,6 +64,8 @@ class Renderer(nn.Module):
         bands = transform.bands(frames.spectrum * gain[:, None])
         frames, dry = self._find_room(frames, bands, time.at("room"))
         excitation, sung_pulses = self._excite(frames, gain, dry, time.at("excitation"))
+        if target and target.shaping.has_own_breath:
+            excitation = self.synthesiser.with_own_breath(excitation)
         mel = log_mel(bands * dry[:, None])
         if self.generator and target:
             template = template_of(sung_pulses + frames.hiss * TEMPLATE_NOISE, transform)

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, SupportsFloat
+from typing import Any, Literal, SupportsFloat
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from melisma.config import SamplingConfig
+from melisma.config import WEIGHTLESS, SamplingConfig
 from melisma.config.conversion import Settings
-from melisma.data.singers import Singer
+from melisma.config.validation import build
+from melisma.data.singers import Singer, mean_manner
+from melisma.dsp.seeds import SeedUse, noise_at
 from melisma.errors import MelismaError
 from melisma.formats.midi import MidiLine
 from melisma.formats.pitch_curve import PitchCurve
@@ -21,9 +23,12 @@ from melisma.inference.postprocessing import Shaping
 from melisma.inference.renderer import Target
 from melisma.io.console import Notice
 from melisma.io.text import composed
+from melisma.models.manner import MannerModel
+from melisma.models.objectives import check_steps
 from melisma.models.svc.model import SVCModel
 from melisma.models.synthesisers.interface import Synthesiser
 from melisma.modules.diction import Diction
+from melisma.modules.memory import favouring
 from melisma.modules.singers import SingerRecord
 from melisma.music.tuning import Tuning
 
@@ -33,6 +38,7 @@ Reference = Clip | Sequence[Clip]
 Excited = Literal["singer", "source", "pulses"]
 
 SHARPEN, SHARPEN_WITHOUT_MEMORY = 0.8, 0.5  # more gains naturalness, and loses likeness
+COLOURS = 12  # the ripples across the spectrum in which one take's choice of sounds differs from another's
 MAX_SOURCE_SHIFT = 24.0  # semitones either way, past which the source has lost its lead over pulses
 
 
@@ -44,12 +50,31 @@ class Request:
     shares: Tensor | None  # [S], if the singer came from the voice's tables
     warnings: tuple[Notice, ...]  # on a reference
     knows_only_speech: bool
-    sampling: SamplingConfig  # the voice's own, under the settings
+    own_sampling: SamplingConfig  # the voice's
     tuning: Tuning | None
     curve: PitchCurve | MidiLine | None = field(repr=False)
     model: SVCModel = field(repr=False)
     diction: Diction | None = field(repr=False)
+    manner: MannerModel = field(repr=False)
     synthesisers: Mapping[str, Synthesiser] = field(repr=False)  # by excitation
+    has_own_breath: bool = False  # and consonants, in place of the source's, as a part has
+
+    def __post_init__(self) -> None:
+        check_steps(self.model.config, self.sampling)
+        if (excitation := self.settings.excitation) not in {"auto", *self.synthesisers}:
+            remedy = f"For the {excitation}'s, add --vocoder {WEIGHTLESS}."
+            raise MelismaError(f"A neural vocoder makes its own excitation. {remedy}")
+        if self.settings.diction and not self.diction:
+            raise MelismaError("This voice has no diction, and Melisma's needs the default mel. Leave --diction out.")
+
+    def changed(self, settings: Mapping[str, Any]) -> "Request":
+        return replace(self, settings=self.settings.changed(settings)) if settings else self
+
+    @cached_property
+    def sampling(self) -> SamplingConfig:
+        """The voice's own, under the settings."""
+        own = asdict(self.own_sampling)
+        return build(SamplingConfig, own | {k: v for k in own if (v := getattr(self.settings, k)) is not None})
 
     @cached_property
     def has_memory(self) -> bool:
@@ -61,15 +86,20 @@ class Request:
         """Amphion's models and neural vocoders get nothing of the source's, and no sharpening, unless asked for."""
         return self.model.config.encoder != "prior" or "source" not in self.synthesisers
 
-    @property
+    @cached_property
     def target(self) -> Target:
+        """Seed 0 takes the singer's sounds as they come, and any other favours some of them."""
         sharpen, diction, borrows = self.settings.sharpen, self.settings.diction, not self.keeps_own_sound
         if sharpen is None:
             sharpen = 0 if self.keeps_own_sound else SHARPEN if self.has_memory else SHARPEN_WITHOUT_MEMORY
         if diction is None:
             diction = float(borrows and self.has_memory)
         contrast, formant = self.sampling.contrast, self.settings.formant
-        return Target(self.record, Shaping(diction, contrast, sharpen, formant, self.singer.bandwidth_hz, borrows))
+        record, bandwidth_hz = self.record, self.singer.bandwidth_hz
+        if self.settings.seed and self.has_memory:
+            draws = torch.from_numpy(noise_at(self.settings.seed, SeedUse.MEMORY, 0, COLOURS))
+            record = replace(record, memory=favouring(record.memory, self.model.mel.bands, draws))
+        return Target(record, Shaping(diction, contrast, sharpen, formant, bandwidth_hz, borrows, self.has_own_breath))
 
     def excitation(self, shift: float) -> Excited:
         """For a clean source."""
@@ -116,7 +146,7 @@ def _blend(text: str, names: Sequence[str]) -> list[tuple[str, float]]:
 
 
 def blended(shares: Tensor, singers: Sequence[Singer]) -> Singer:
-    """The singer that a blend amounts to: the members' mean range, and the brightest one's bandwidth."""
+    """The singer that a blend amounts to: the members' mean range and manner, and the brightest one's bandwidth."""
     members = [(singer, float(share)) for singer, share in zip(singers, shares, strict=True) if share > 0]
     if len(members) == 1:
         return members[0][0]
@@ -125,4 +155,5 @@ def blended(shares: Tensor, singers: Sequence[Singer]) -> Singer:
         for edge in ("low_hz", "median_hz", "high_hz")
     )
     name = " + ".join(f"{singer.name} {share:.0%}" for singer, share in members)
-    return Singer(name, low, median, high, max(singer.bandwidth_hz for singer, _ in members))
+    bandwidth_hz = max(singer.bandwidth_hz for singer, _ in members)
+    return Singer(name, low, median, high, bandwidth_hz, manner=mean_manner(singers, shares.tolist()))

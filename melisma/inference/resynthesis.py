@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from melisma.audio.reading import open_audio, start_seconds
@@ -35,7 +36,7 @@ class Resynthesizer:
         curves, frames = Curves(song.melody, song.melody.pitch, torch.from_numpy(song.profile.rest)), len(song.melody)
         analyser = FileAnalyser(song, curves, Settings(), self.renderer.transform, song.audio(), [])
         windows = Windows(self.config.mel, 1, counter(frames, progress))
-        sung = render_span(self.renderer, None, analyser, range(frames), windows)
+        sung = render_span(self.renderer, None, analyser, np.ones(frames, bool), windows)
         blocks = with_songs_length(sung, song, audio.sample_rate)
         with new_files([output], overwrite) as staged:
             write_audio(output, blocks, audio.sample_rate, COMMENT, start_seconds(audio), staged[output])

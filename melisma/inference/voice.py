@@ -1,10 +1,9 @@
 """`Voice`: a trained model, ready to sing."""
 
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import astuple, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -16,15 +15,16 @@ from torch import Tensor
 from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_and_keep
 from melisma.audio.reading import ArraySource, Source, open_audio
-from melisma.config import WEIGHTLESS, SamplingConfig, VocoderConfig
+from melisma.config import WEIGHTLESS, VocoderConfig
 from melisma.config.conversion import MIX_KEYS, SONG_KEYS, Settings
 from melisma.config.validation import build
-from melisma.data.singers import Singer
+from melisma.data.singers import Manner, Singer
 from melisma.errors import AudioError, MelismaError
 from melisma.features.encoders import WhisperSpeechEncoder
 from melisma.features.extractor import FeatureExtractor
 from melisma.features.separation import Separator
 from melisma.formats.diction import shipped_diction
+from melisma.formats.manner import shipped_manner
 from melisma.formats.named_files import NamedFiles, singer_file
 from melisma.formats.pitch_curve import read_pitch_file
 from melisma.formats.provenance import read_provenance
@@ -33,15 +33,17 @@ from melisma.formats.voice import Bundle, load_bundle
 from melisma.inference.analysis import Progress, analyse_song, melody_of, no_progress
 from melisma.inference.arrangement import Arrangement
 from melisma.inference.cover import Cover
-from melisma.inference.planning import LEAD, Plan
+from melisma.inference.groundwork import Groundwork
+from melisma.inference.lines import LEAD, Lines
 from melisma.inference.planning import Conversion as Conversion
+from melisma.inference.planning import Plan
 from melisma.inference.reference import References, ReferenceSinger
 from melisma.inference.request import Reference, Request, SingerChoice, blended, singer_shares
 from melisma.inference.singing import Performance
 from melisma.io.console import Notice
 from melisma.io.devices import pick_device
 from melisma.io.ownership import writing
-from melisma.models.objectives import check_steps
+from melisma.io.paths import nearest_folder
 from melisma.models.synthesisers import weightless_synthesisers
 from melisma.models.synthesisers.interface import Synthesiser, VocoderSynthesiser
 from melisma.modules.memory import without_empty
@@ -72,6 +74,7 @@ class Voice:
             self._synthesisers = {"pulses": VocoderSynthesiser(self.vocoder)}
         diction = self.model.diction or shipped_diction(mel)
         self._diction = diction and diction.to(self.device)
+        self._manner = self.model.manner or shipped_manner(mel.frame_rate).to(self.device)
         self.extractor = FeatureExtractor(self.config.features, self.device, bundle.encoder_folders())
         if self.extractor.content_widths != self.config.content_widths:
             raise MelismaError(f"The content encoders of {self.folder} do not have the widths that it was trained on.")
@@ -121,7 +124,8 @@ class Voice:
         """`convert` for a source that has a name of its own, by which the warnings call it."""
         arrangement = self.arrangement(settings)
         arrangement.check_fit(source)
-        performance, rate = self._perform(arrangement, source, None, progress), settings.rate or source.sample_rate
+        performance = self._perform(arrangement, source, None, progress, Groundwork())
+        rate = settings.rate or source.sample_rate
         return np.concatenate(list(performance.at_rate(performance.part(LEAD), rate)))
 
     def convert_file(
@@ -151,11 +155,17 @@ class Voice:
         cover.check()
         return self.write_cover(cover, self.arrangement(settings, named), progress)
 
-    def write_cover(self, cover: Cover, arrangement: Arrangement, progress: Progress = no_progress) -> Conversion:
-        """`convert_file` for a cover that has been checked, with an arrangement that may serve many songs."""
+    def write_cover(
+        self, cover: Cover, arrangement: Arrangement, progress: Progress = no_progress, kept: Groundwork | None = None
+    ) -> Conversion:
+        """`convert_file` for a cover that has been checked, with an arrangement that may serve many songs.
+
+        What was `kept` of the same conversion with other retakes is not made again.
+        """
         arrangement.check_fit(open_audio(cover.source))
         with writing(cover.output):
-            return cover.write(partial(self._perform, arrangement), lambda: self._separator, progress)
+            groundwork = kept or Groundwork(nearest_folder(cover.output))
+            return cover.write(partial(self._perform, arrangement), lambda: self._separator, progress, groundwork)
 
     def shared_shift(
         self,
@@ -250,17 +260,8 @@ class Voice:
         """The singer of an `earlier` request stays as they were, whatever has become of their reference since."""
         tuning = Tuning.parse(settings.tune) if settings.tune else None
         curve = read_pitch_file(settings.pitch) if settings.pitch else None
-        own = dataclasses.asdict(self.config.sampling)
-        sampling = build(SamplingConfig, own | {k: v for k in own if (v := getattr(settings, k)) is not None})
-        check_steps(self.config.model, sampling)
-        synthesisers = synthesisers or self._synthesisers
-        if settings.excitation not in {"auto", *synthesisers}:
-            remedy = f"For the {settings.excitation}'s, add --vocoder {WEIGHTLESS}."
-            raise MelismaError(f"A neural vocoder makes its own excitation. {remedy}")
-        if settings.diction and not self._diction:
-            raise MelismaError("This voice has no diction, and Melisma's needs the default mel. Leave --diction out.")
         if earlier:
-            return replace(earlier, settings=settings, sampling=sampling, tuning=tuning, curve=curve)
+            return replace(earlier, settings=settings, tuning=tuning, curve=curve)
         shares, warnings = None, tuple[Notice, ...]()
         if settings.references:
             singer, record, warnings = self._from_reference(settings)
@@ -277,12 +278,13 @@ class Voice:
             shares=shares,
             warnings=warnings,
             knows_only_speech=self._knows_only_speech(shares),
-            sampling=sampling,
+            own_sampling=self.config.sampling,
             tuning=tuning,
             curve=curve,
             model=self.model,
             diction=self._diction,
-            synthesisers=synthesisers,
+            manner=self._manner,
+            synthesisers=synthesisers or self._synthesisers,
         )
 
     @torch.no_grad()
@@ -293,8 +295,9 @@ class Voice:
             described, record = blended(shares, self.config.singers), self.model.singer(shares[None].to(self.device))
         else:
             described, record, _ = self._from_reference(settings)
-        range_hz = [getattr(described, edge) for edge in RANGE_EDGES]
-        return replace(record.pruned(), range_hz=torch.tensor([range_hz], dtype=torch.float64))
+        edges = [getattr(described, edge) for edge in RANGE_EDGES]
+        range_hz, manner = (torch.tensor([each], dtype=torch.float64) for each in (edges, astuple(described.manner)))
+        return replace(record.pruned(), range_hz=range_hz, manner=manner)
 
     def unusual_features(self) -> str | None:
         """What keeps it from being streamed or exported, if anything."""
@@ -319,10 +322,12 @@ class Voice:
             given, wanted = list(getattr(getattr(record, name), "shape", ())), list(own.shape)
             if name in {"memory", "shares"} and wanted[1]:  # a blend has one for each of its singers
                 wanted[1] = max(record.shares.numel(), 1)
-            if given != wanted:
+            if given != wanted and (name != "manner" or record.manner is not None):
                 raise MelismaError(f"The singer record does not fit this voice: its {name} must be {wanted}.")
         range_hz = dict(zip(RANGE_EDGES, cast(Tensor, record.range_hz)[0].tolist(), strict=True))
-        return build(Singer, {"name": "a singer record", **range_hz})
+        measures = [] if record.manner is None else record.manner[0].tolist()
+        manner = {field.name: value for field, value in zip(fields(Manner), measures, strict=False)}
+        return build(Singer, {"name": "a singer record", **range_hz, "manner": manner})
 
     def _knows_only_speech(self, shares: Tensor | None) -> bool:
         if shares is None or not self._provenance:
@@ -336,13 +341,17 @@ class Voice:
         source: Source,
         band: AudioMeta | None,
         progress: Progress,
-        scratch: Path | None = None,
+        groundwork: Groundwork,
     ) -> Performance:
         streamer = self.compiler.stream_take if arrangement.settings.is_live else None
-        song = analyse_song(source, self.config.features, self.extractor.pitch, progress, scratch)
+        analyse = partial(
+            analyse_song, source, self.config.features, self.extractor.pitch, progress, groundwork.scratch
+        )
+        song = groundwork("song", analyse)
+        plan = Plan(song, arrangement, groundwork("lines", partial(Lines, song, arrangement, band)), groundwork)
         extractor = self.extractor if self.exact or arrangement.lead.keeps_own_sound else self._quantised
         workers = WINDOWS_AT_ONCE if self._is_small else 1
-        return Performance(Plan(song, arrangement, band), extractor, workers, progress, scratch, streamer)
+        return Performance(plan, extractor, workers, progress, groundwork, streamer)
 
     @property
     def _is_small(self) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -30,15 +30,24 @@ WindowJob = Callable[[], np.ndarray]  # gives a row for each frame of its window
 
 @dataclass(frozen=True)
 class Curves:
-    """[T] each, over the whole song."""
+    """[T] each, over the whole song or from one of its frames on."""
 
     source: Melody
     pitch: Tensor  # Hz, to sing
     rest: Tensor
+    start: int = 0
+    phases: Tensor = field(default_factory=lambda: torch.zeros(2))  # the cycles of both pitches before that frame
+
+    @property
+    def frames(self) -> slice:
+        return slice(self.start, self.start + len(self.pitch))
 
 
 class FileAnalyser:
-    """Cuts `Frames` from an analysed song. The windows are asked for in their order, since the audio is read once."""
+    """Cuts `Frames` from an analysed song. The windows are asked for in their order, since the audio is read once.
+
+    Its audio, its content and its windows all count from where the curves start.
+    """
 
     def __init__(
         self,
@@ -52,7 +61,8 @@ class FileAnalyser:
         self._song, self._curves, self._seed, self._transform = song, curves, settings.seed, transform
         self._audio = BlockReader(itertools.chain([np.zeros(transform.padding, np.float32)], audio))
         self._content, self._noise = BlockReader(content), NoiseLoop(transform, settings.seed)
-        self._phases = phases_of(torch.stack([curves.source.pitch, curves.pitch]), transform.config)
+        both = torch.stack([curves.source.pitch, curves.pitch])
+        self._phases = (curves.phases[:, None] + phases_of(both, transform.config)) % 1
         self._without_rumble = upload(rumble_filter(song.config), transform.window.device)
         self._is_moved = not curves.pitch.equal(curves.source.pitch)
         gate_dbfs = song.profile.gate_dbfs if settings.gate == "auto" else settings.gate
@@ -71,8 +81,9 @@ class FileAnalyser:
             return upload(curve[start:stop], device)
 
         audio = upload(torch.tensor(samples, dtype=torch.float32), device)
-        hiss, draws = self._noise(torch.arange(start, stop, device=device))
-        noise = torch.from_numpy(noise_at(self._seed, SeedUse.SAMPLING, start * bands, (stop - start) * bands))
+        place = curves.start + start
+        hiss, draws = self._noise(place + torch.arange(stop - start, device=device))
+        noise = torch.from_numpy(noise_at(self._seed, SeedUse.SAMPLING, place * bands, (stop - start) * bands))
         return Frames(
             audio=audio,
             spectrum=self._transform.spectrum(audio) * self._without_rumble,
@@ -84,12 +95,12 @@ class FileAnalyser:
             phases=upload(self._phases[:, start], device),
             voiced=cut(curves.source.voiced),
             rest=cut(curves.rest),
-            singing_rms=cut(torch.from_numpy(self._song.singing_rms)),
+            singing_rms=cut(torch.from_numpy(self._song.singing_rms[curves.frames])),
             gate_rms=torch.full((stop - start,), self._gate_rms, device=device),
             hiss=hiss,
             draws=draws,
             noise=upload(noise.view(-1, bands), device),
-            position=Position(start, float(self._phases[1, start]), self._seed),
+            position=Position(place, float(self._phases[1, start]), self._seed),
         )
 
 
@@ -101,14 +112,12 @@ class Windows:
     workers: int
     advance: Callable[[int], None]  # is told of the frames that are done
 
-    def __call__(
-        self, job: Callable[[int, int], WindowJob], start: int, stop: int, context: int, is_audio: bool
-    ) -> Blocks:
+    def __call__(self, job: Callable[[int, int], WindowJob], frames: int, context: int, is_audio: bool) -> Blocks:
         """`job` is given each window's first frame and its end, in their order, with that `context` on either side."""
-        count = -(-(stop - start) // round(WINDOW_SECONDS * self.mel.frame_rate))
+        count = -(-frames // round(WINDOW_SECONDS * self.mel.frame_rate))
         count += count % 2 * (count > 1)  # so that two workers finish together
-        spans = spans_over(stop - start, -(-(stop - start) // count), context + FADE_FRAMES)
-        jobs = (job(start + span.first, start + span.last) for span in spans)
+        spans = spans_over(frames, -(-frames // count), context + FADE_FRAMES)
+        jobs = (job(span.first, span.last) for span in spans)
         made = self._counted(spans, side_by_side(jobs, min(len(spans), self.workers)))
         return (rows.ravel() if is_audio else rows for rows in crossfade(spans, made, FADE_FRAMES, is_audio))
 

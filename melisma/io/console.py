@@ -77,6 +77,11 @@ def advance(bar: "tqdm[Any]", share: float) -> None:
     bar.update(min(share, 1.0) - bar.n)
 
 
+def counted(amount: float, noun: str) -> str:
+    """As in "1 take" and "2.5 minutes"."""
+    return f"{amount:.10g} {noun}{'s' * (amount != 1)}"
+
+
 def duration_text(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"

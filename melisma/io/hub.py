@@ -1,11 +1,12 @@
 """Finding a pretrained model or a shared voice, in a folder or on the Hugging Face hub."""
 
+import errno
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from melisma.errors import MelismaError, first_line
+from melisma.errors import DownloadError, MelismaError
 from melisma.io.atomic import last_whole
 from melisma.io.console import log
 
@@ -14,6 +15,7 @@ SETTINGS_FILES = ("*.json", "*.txt")
 WEIGHT_FILES = (("model.safetensors",), ("model-?????-of-?????.safetensors",), ("pytorch_model.bin",))
 RECOGNIZER_PLACE = "recognizer"  # within the folder of the run that trained it
 DOWNLOADING = "is_download"  # marks a line of the log, which a page shows while it waits
+NOT_THERE = (401, 403, 404)
 SIZES = {"openai/whisper-base": ", a speech encoder of 290 MB"}
 
 
@@ -50,7 +52,7 @@ def newest_commit(name: str) -> str:
 
 def download(name: str, revision: str | None, patterns: Sequence[str], is_whole: Callable[[Path], bool]) -> Located:
     """Use the copy that an earlier download left if it is whole, so that nothing waits for the network twice."""
-    from huggingface_hub import is_offline_mode, snapshot_download
+    from huggingface_hub import constants, is_offline_mode, model_info, snapshot_download
 
     def snapshot(offline: bool) -> Located:
         folder = snapshot_download(name, revision=revision, allow_patterns=list(patterns), local_files_only=offline)
@@ -64,12 +66,22 @@ def download(name: str, revision: str | None, patterns: Sequence[str], is_whole:
     if not is_offline_mode():
         log.info(f"Downloading {name}{SIZES.get(name, '')}. That happens only once.", extra={DOWNLOADING: True})
     try:
+        model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)  # its own first call waits for ever
         return snapshot(offline=False)
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
-        raise MelismaError(
-            f"{name} is not a folder here, and could not be downloaded ({first_line(error)}).\n"
-            "Check the name and the connection, or download it elsewhere and give its folder."
-        ) from None
+        raise DownloadError(name, _cause(error)) from None
+
+
+def _cause(error: BaseException) -> str:
+    """The client's own words are a stack of class names and addresses."""
+    causes = [error]
+    while cause := causes[-1].__cause__:
+        causes.append(cause)
+    if status := next(filter(None, (getattr(getattr(each, "response", None), "status_code", 0) for each in causes)), 0):
+        return f"the hub {'has nothing of that name that you may read' if status in NOT_THERE else 'failed'}: {status}"
+    if isinstance(error, OSError) and error.errno in {errno.ENOSPC, errno.EACCES, errno.EROFS}:
+        return str(error.strerror).lower()
+    return "the hub could not be reached, or stopped answering"
 
 
 def _is_whole_model(folder: Path) -> bool:

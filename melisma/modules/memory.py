@@ -24,6 +24,7 @@ KEY_COMPONENTS, SLOTS_PER_COMPONENT = 64, 8
 MOST_BLENDED = 4  # singers whose memories are read at once
 STARTING_SHARPNESS = 16.0  # of the softmax over cosines
 CURVES = 5
+FAVOUR_NATS = 3.0  # the most by which a take favours a slot
 
 
 class Slots(NamedTuple):
@@ -189,6 +190,18 @@ def without_empty(memory: Tensor) -> Tensor:
         return memory
     log_weights = memory[..., 0].amax((0, 1))
     return memory[:, :, log_weights > log_weights.max() + EMPTY / 2]
+
+
+def favouring(memory: Tensor, bands: int, draws: Tensor) -> Tensor:
+    """[B, G, K, W] with more weight on the slots whose shape leans the way of the standard normal `draws` [N].
+
+    Among the ways in which the singer made each sound, the model then reads another.
+    """
+    waves = (torch.arange(1, len(draws) + 1)[:, None] * torch.linspace(0, math.pi, bands)).cos()
+    leaning, is_used = memory[..., 1 : 1 + bands] @ (draws @ waves).to(memory), memory[..., 0] > EMPTY / 2
+    spread = ((leaning * is_used).square().sum(-1, keepdim=True) / is_used.sum(-1, keepdim=True).clamp(min=1)).sqrt()
+    gain = FAVOUR_NATS * (leaning / (spread + 1e-6)).tanh()
+    return torch.cat([memory[..., :1] + gain[..., None], memory[..., 1:]], -1)
 
 
 def evenly(rows: Tensor, count: int) -> Tensor:

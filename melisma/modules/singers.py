@@ -25,6 +25,7 @@ class SingerRecord:
     range_hz: Tensor | None = None  # [B, 4] the low, median and high pitch, and the bandwidth; only conversion reads it
     memory: Tensor = field(default_factory=lambda: torch.zeros(1, 0, 0, 0))  # [B, G, K, W]; see modules/memory.py
     shares: Tensor = field(default_factory=lambda: torch.zeros(1, 0))  # [B, G] of each memory
+    manner: Tensor | None = None  # [B, 5] the fields of a `Manner`, which likewise only a conversion reads
 
     @property
     def remembered(self) -> Tensor:
@@ -36,7 +37,7 @@ class SingerRecord:
         parts = {name: getattr(self, name).lerp(getattr(other, name), share) for name in BLENDED_FIELDS}
         memory = torch.cat([self.memory, other.memory], 1)
         shares = torch.cat([self.shares * (1 - share), other.shares * share], 1)
-        return SingerRecord(**parts, memory=memory, shares=shares, range_hz=other.range_hz).pruned()
+        return replace(other, **parts, memory=memory, shares=shares).pruned()
 
     def pruned(self) -> "SingerRecord":
         """A batch of one without the memories that count for next to nothing, which would only take time."""

@@ -1,12 +1,12 @@
-"""How a singer's second take of a line differs from the first."""
+"""How a part's timing, tuning and level differ from the lead's."""
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from melisma.dsp.seeds import SeedUse, derive
 from melisma.music.notes import spread
 from melisma.music.transcription import Transcription
 
@@ -16,6 +16,7 @@ LEAN_SECONDS, LEAN_SEMITONES = (0.014, 0.022), (0.08, 0.12)
 TIMING_SECONDS, DRIFT_SEMITONES, WAVER_SEMITONES, LEVEL_DB = (0.01, 0.35), (0.035, 0.3), (0.04, 0.04), (1.0, 0.3)
 NOTE_SEMITONES = 0.035  # the standard deviation of a note's own error
 FORMANT_SEMITONES = (0.25, 0.5)
+HARMONY_LEAN = 0.4  # of a double's in time. At another pitch it cannot comb, so it needs no other.
 FARTHEST = 2.0  # standard deviations
 
 
@@ -24,21 +25,19 @@ class Variation:
     delay: np.ndarray  # [T] frames by which the take is late
     semitones: np.ndarray  # [T] by which it is sharp, on the lead's frames
     gain: np.ndarray  # [T]
-    formant: float  # semitones
-    seed: int  # for its breath
+    formant: float = 0.0  # semitones
 
     @classmethod
-    def draw(cls, song: Transcription, seed: int, number: int) -> "Variation":
-        """Successive takes, from `number` 0, lean to opposite sides."""
-        rng, rate = np.random.default_rng(seed := derive(seed, SeedUse.DOUBLE, number)), song.frame_rate
+    def of_harmony(cls, song: Transcription, seed: int, number: int) -> "Variation":
+        """Successive ones, from `number` 0, lean to opposite sides."""
+        wander = partial(_wander, song, rng := np.random.default_rng(seed))
+        lean = (-1) ** (number + 1) * HARMONY_LEAN * rng.uniform(*LEAN_SECONDS)
+        delay = (lean + wander(*TIMING_SECONDS)) * song.frame_rate
+        return cls(delay, np.zeros(len(delay)), 10 ** (wander(*LEVEL_DB) / 20))
 
-        def wander(deviation: float, seconds: float) -> np.ndarray:
-            width = seconds * rate
-            smooth = gaussian_filter1d(rng.standard_normal(len(song.hz)), width) * math.sqrt(
-                2 * math.sqrt(math.pi) * width
-            )
-            return deviation * FARTHEST * np.tanh(smooth / FARTHEST)
-
+    @classmethod
+    def of_double(cls, song: Transcription, seed: int, number: int) -> "Variation":
+        wander, rate = partial(_wander, song, rng := np.random.default_rng(seed)), song.frame_rate
         late, sharp = (-1) ** number, (-1) ** (number + number // 2)
         errors = NOTE_SEMITONES * rng.standard_normal(len(song.notes)).clip(-FARTHEST, FARTHEST)
         semitones = np.nan_to_num(spread(song.notes, errors.tolist(), song.hz, rate))
@@ -50,5 +49,10 @@ class Variation:
             + wander(*WAVER_SEMITONES),
             gain=10 ** (wander(*LEVEL_DB) / 20),
             formant=-sharp * rng.uniform(*FORMANT_SEMITONES),
-            seed=seed,
         )
+
+
+def _wander(song: Transcription, rng: np.random.Generator, deviation: float, seconds: float) -> np.ndarray:
+    width = seconds * song.frame_rate
+    smooth = gaussian_filter1d(rng.standard_normal(len(song.hz)), width) * math.sqrt(2 * math.sqrt(math.pi) * width)
+    return deviation * FARTHEST * np.tanh(smooth / FARTHEST)

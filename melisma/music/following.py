@@ -23,6 +23,7 @@ GAP_SECONDS = 0.15  # a player's finger is off the keys for so long within one l
 PIECE_SECONDS, REST_SECONDS, LEAST_COVER = 0.2, 0.5, 0.25
 GLIDE_SECONDS = 0.015  # the width of a Gaussian that rounds a step between two notes
 REPORTED_SECONDS = 0.1
+SEAM_SECONDS, SEAM_SEMITONES = (0.09, 0.13), 0.75  # before and after a change; and by which its interval differs
 
 
 class Followed(NamedTuple):
@@ -46,6 +47,17 @@ def following(song: Transcription, file: PitchCurve | MidiLine, reference: float
             f"none of the singing in those {seconds:.1f} s.\nExport it from the song's start, at the song's tempo."
         )
     return followed
+
+
+def seams(before: np.ndarray, after: Transcription) -> np.ndarray:
+    """[T] bool: around each change of note whose interval is not the one that was sung `before`."""
+    flags, whole = np.zeros(len(before), bool), legato(after.notes, after.hz)
+    moves = [np.median(12 * np.log2(after.hz[start:stop] / before[start:stop])) for start, stop, _ in after.notes]
+    early, late = (round(each * after.frame_rate) for each in SEAM_SECONDS)
+    for (first, move), (second, next_move) in itertools.pairwise(zip(whole, moves, strict=True)):
+        if first.stop == second.start and abs(next_move - move) > SEAM_SEMITONES:
+            flags[max(second.start - early, 0) : second.start + late] = True
+    return flags
 
 
 def overhang_warning(file: PitchCurve | MidiLine, seconds: float) -> str | None:

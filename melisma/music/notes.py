@@ -49,6 +49,17 @@ def find_notes(hz: np.ndarray, frame_rate: float) -> list[Note]:
     return notes
 
 
+def vibrato_of(hz: np.ndarray, frame_rate: float) -> np.ndarray:
+    """[T] semitones: what the vibrato adds to a curve. It fades in and out, and is 0 in scoops, slides and trills."""
+    swing = np.zeros(len(hz))
+    for first, last in true_runs(hz > 0):
+        pitch = to_midi(hz[first:last])
+        if (own := pitch - _without_vibrato(pitch, frame_rate)).any():
+            is_near = gaussian_filter1d(1.0 * (own != 0), EDGE_SECONDS * frame_rate, mode="nearest")
+            swing[first:last] = own * (2 * is_near - 1).clip(0, 1)
+    return swing
+
+
 def _without_vibrato(pitch: np.ndarray, frame_rate: float) -> np.ndarray:
     steady = pitch.copy()
     for turns in _vibratos(pitch, frame_rate):

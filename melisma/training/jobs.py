@@ -18,6 +18,10 @@ from melisma.config import CardConfig
 from melisma.config.loader import configure
 from melisma.config.trees import Tree, merge
 from melisma.config.versions import CONFIG_FORMAT
+from melisma.errors import MelismaError
+from melisma.formats.hub import BASE
+from melisma.formats.title import FILE_NAME as TITLE
+from melisma.formats.title import read_title, write_title
 from melisma.formats.voice import is_voice, load_bundle, locate_voice
 from melisma.io.atomic import atomic, rename
 from melisma.io.endings import ENDING_FILE, Ending
@@ -25,13 +29,14 @@ from melisma.io.paths import real_path, remove
 from melisma.io.runs import claim_run
 from melisma.io.signals import STOP_FILE
 from melisma.io.text import plain_file_name, read_json, write_json
-from melisma.training.places import PROGRESS, RUN_FILES
+from melisma.training.places import LEARNT, PROGRESS, RUN_FILES
+from melisma.training.svc.heritage import FILE_NAME as HERITAGE
 from melisma.training.svc.heritage import Heritage
 
 SETTINGS, TAKES = "job.json", "takes"
 PROCESS, CONSOLE, STOP, ENDING = "logs/process.json", "logs/console.log", "logs/stop", "logs/ending.json"
 EARLIER = "earlier-voice"  # that the job goes on from. Those of the rounds before have a number after this name.
-LEARNT = "takes.json"  # in an earlier voice: the takes that it had
+START = "start.json"  # names another voice to go on from, if that one has learnt from a take that is gone
 # Someone is watching, so it reports, saves and previews often.
 WATCHED = {
     "train": {"log_every": 5, "save_minutes": 0.5},
@@ -62,7 +67,9 @@ class Job:
             claim_run(scratch, [])
             if start:
                 (scratch / EARLIER).mkdir()
-                load_bundle(start).copy_to(scratch / EARLIER)
+                (bundle := load_bundle(start)).copy_to(scratch / EARLIER)
+                remove(scratch / EARLIER / TITLE)
+                write_title(scratch, read_title(bundle.folder))
                 Heritage.of_voice(scratch / EARLIER).save(scratch)
             cls(scratch)._add(recordings, scratch / TAKES)
             write_json(scratch / SETTINGS, CONFIG_FORMAT.stamped(tree))
@@ -72,7 +79,7 @@ class Job:
         """Make ready to train on, with more recordings of a `singer`.
 
         A resumed run would keep its memory, and so not hear them all. So it starts anew from its voice as that is
-        now, which can sing in the meantime.
+        now, which can sing in the meantime. If a take was removed, it starts from the last voice that never heard it.
         """
         tree = merge(self._settings(), settings)
         folders = {name: folder for folder, name in self._folders().items()}
@@ -85,8 +92,38 @@ class Job:
             tree["train"].pop("init_from", None)
         write_json(self.run / SETTINGS, CONFIG_FORMAT.stamped(tree))
         self._add(recordings, self.run / TAKES / folders.get(singer, ""))
-        for name in set(RUN_FILES) - {"cache"}:
+        for name in {*RUN_FILES, LEARNT} - {"cache"}:
             remove(self.run / name)
+        self._choose_start()
+
+    def remove_take(self, name: str) -> None:
+        if is_training(self.run):
+            raise MelismaError("It is training. Stop it first.")
+        if not (gone := [take for take in self.takes() if take.name == name]):
+            raise MelismaError("That take is no longer here.")
+        if is_voice(self.run) and not (self.run / LEARNT).is_file():
+            self._write_takes(self.run / LEARNT)
+        remove(gone[0])
+        if not is_voice(self.run):  # Resume then begins the round anew
+            self._choose_start()
+
+    @property
+    def remembers_removed(self) -> bool:
+        """Whether its newest voice has learnt from a take that is gone."""
+        newest = self.run if is_voice(self.run) else self.run / EARLIER
+        return not _learnt(newest) <= {take.name for take in self.takes()}
+
+    def _choose_start(self) -> None:
+        present = {take.name for take in self.takes()}
+        clean = [voice.name for voice in self.earlier_voices() if _learnt(voice) <= present]
+        remove(self.run / START)
+        if self.earlier_voices() and clean[-1:] != [EARLIER]:
+            write_json(self.run / START, CONFIG_FORMAT.stamped({"from": clean[-1] if clean else BASE}))
+        if not clean:
+            remove(self.run / HERITAGE)
+
+    def _write_takes(self, file: Path) -> None:
+        write_json(file, CONFIG_FORMAT.stamped({"takes": [take.name for take in self.takes()]}))
 
     def earlier_voices(self) -> list[Path]:
         """The oldest first."""
@@ -95,8 +132,7 @@ class Job:
 
     def restore(self, earlier: Path, run: Path) -> None:
         """Make a finished job in `run` of an earlier voice, with the takes that it had. This one stays as it is."""
-        names = read_json(earlier / LEARNT)["takes"] if (earlier / LEARNT).is_file() else []
-        takes = [take for take in self.takes() if take.name in names]
+        takes = [take for take in self.takes() if take.name in _learnt(earlier)]
         with atomic(run) as scratch:
             claim_run(scratch, [])
             shutil.copytree(earlier, scratch / "voice", ignore=shutil.ignore_patterns(LEARNT))
@@ -118,11 +154,16 @@ class Job:
             rename(self.run / EARLIER, self.run / f"{EARLIER}-{len(list(self.run.glob(f'{EARLIER}-*'))) + 1}")
         with atomic(self.run / EARLIER) as scratch:
             shutil.copytree(locate_voice(self.run), scratch)
-            write_json(scratch / LEARNT, CONFIG_FORMAT.stamped({"takes": [take.name for take in self.takes()]}))
+            if (self.run / LEARNT).is_file():
+                shutil.copyfile(self.run / LEARNT, scratch / LEARNT)
+            else:
+                self._write_takes(scratch / LEARNT)
 
     def _add(self, recordings: Sequence[Path], folder: Path) -> None:
         (self.run / TAKES).mkdir(exist_ok=True)
-        for number, file in enumerate(recordings, 1 + len(self.takes())):
+        names = {take.name for take in self.takes()}.union(*map(_learnt, self.earlier_voices()))
+        last = max((int(name[:3]) for name in names if name[:3].isdecimal()), default=0)  # a removed one's too
+        for number, file in enumerate(recordings, last + 1):
             suffix = file.suffix if file.suffix.lower() in AUDIO_SUFFIXES else ".wav"  # its bytes tell its format
             with atomic(folder / f"{number:03} {plain_file_name(file.stem)}{suffix}") as scratch:
                 shutil.copyfile(file, scratch)
@@ -160,8 +201,9 @@ class Job:
     def start(self) -> None:
         """Or resume."""
         arguments = ["train", self.run / TAKES, "--config", self.run / SETTINGS]
-        if is_voice(self.run / EARLIER) and not is_voice(self.run):
-            arguments += ["--from", self.run / EARLIER]
+        start = read_json(self.run / START)["from"] if (self.run / START).is_file() else EARLIER
+        if is_voice(self.run / start) and not is_voice(self.run):
+            arguments += ["--from", self.run / start]
         arguments += ["--out", self.run]
         (self.run / "logs").mkdir(exist_ok=True)
         for name in (STOP, ENDING):
@@ -212,6 +254,11 @@ class Job:
             return process if flag == "--out" and real_path(Path(run)) == real_path(self.run) else None
         except (FileNotFoundError, ValueError, psutil.Error):
             return None
+
+
+def _learnt(voice: Path) -> set[str]:
+    """The names of its takes. One that was brought in from elsewhere has none."""
+    return set(read_json(voice / LEARNT)["takes"]) if (voice / LEARNT).is_file() else set()
 
 
 def _detached() -> dict[str, Any]:

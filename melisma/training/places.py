@@ -18,6 +18,7 @@ from melisma.io.tensors import CONFIG
 
 SCRATCH, BUILT_IN_RUN = "scratch", "built-in"
 OVERRIDES = "overrides.json"  # within a run: what its user set, as against what was chosen for them
+LEARNT = "takes.json"  # in the voice of an earlier round of a studio's job: the takes that it has learnt from
 PROGRESS = "logs/progress.json"  # for a program that watches the run
 RUN_FILES = (
     *("config.json", "voice", "cache", "checkpoints", "logs", "samples", "skipped"),

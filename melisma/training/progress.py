@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 
 from melisma.config import TrainConfig
+from melisma.io.console import counted
 
 FORCING_SIGNALS = 3
 MARGIN = 1.2  # on an estimate of the time that more steps will take
@@ -35,6 +36,10 @@ class Progress:
         self.since_best += 1
         if score is not None and (self.best_score is None or score < self.best_score):
             self.best_step, self.best_score, self.best_scores, self.since_best = self.step, score, scores, 0
+
+    def minutes_for(self, steps: int) -> int:
+        """That so many steps would take at this pace."""
+        return max(math.ceil(MARGIN * self.seconds / max(self.step, 1) * steps / 60), 1)
 
     def unjudged(self, validation_digest: str = "") -> "Progress":
         """The same point, with no best score: for when the clips or the best weights are no longer at hand."""
@@ -66,16 +71,17 @@ class RunLimits:
         """What to tell a user whose run reached a limit with fewer steps than `enough`."""
         if progress.step >= enough or self.share_done(progress) < 1:
             return None
-        minutes = math.ceil(MARGIN * progress.seconds / max(progress.step, 1) * enough / 60)
+        minutes = progress.minutes_for(enough)
         options = [f"--minutes {minutes}"] if self.seconds and self.seconds < 60 * minutes else []
         options += [f"train.max_steps={enough}"] if self.steps and self.steps < enough else []
+        had = "1 step is" if progress.step == 1 else f"{progress.step} steps are"
         return (
-            f"{progress.step} steps are too few to sing well, which takes {enough} or more. "
+            f"{had} too few to sing well, which takes {enough} or more. "
             f"To go on from here, run the same command with {' '.join(options)}"
         )
 
     def __str__(self) -> str:
-        limits = [self.steps and f"{self.steps} steps", self.seconds and f"{self.seconds / 60:g} minutes"]
+        limits = [self.steps and counted(self.steps, "step"), self.seconds and counted(self.seconds / 60, "minute")]
         return " or ".join(str(limit) for limit in limits if limit)
 
 

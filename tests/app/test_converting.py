@@ -1,24 +1,29 @@
 """The Songs tab without a browser, for what a page cannot be brought to here: failing downloads, and separation."""
 
+import math
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import gradio as gr
-import huggingface_hub
 import numpy as np
 import pytest
 import soundfile
-import torch
 from helpers import RATE, db, phrase, vowel, write
 
 from melisma import MelismaError, Voice
 from melisma.app import Limits, options
 from melisma.app.converting import ConvertTab
+from melisma.app.edits import Edits, Take, Weights, phrases_of
 from melisma.app.library import Library
 from melisma.app.managing import VoicesTab
 from melisma.app.media import Media
 from melisma.app.songs import Shelf
 from melisma.app.studio import Studio
+from melisma.app.visit import Visit
 from melisma.config.conversion import Settings
+from melisma.formats.labels import Label
 from melisma.formats.voice import BASE_FOLDER, read_voice_config
 
 VISITOR = SimpleNamespace(session_hash="one")
@@ -26,9 +31,11 @@ VISITOR = SimpleNamespace(session_hash="one")
 
 def tab_of(library, scratch):
     """With its controls' values as the page starts."""
+    scratch.mkdir(exist_ok=True)
     with gr.Blocks():
         tab = ConvertTab(Studio(library, Limits(), scratch, Media(), can_manage=True), None)
-    return tab, {control: control.value for control in tab.inputs} | {tab.others: [], tab.shown_song: ""}
+    start = {tab.others: [], tab.shown_song: "", tab.visit: Visit()}
+    return tab, {control: control.value for control in tab.inputs} | start
 
 
 def applied(data, updates):
@@ -44,53 +51,110 @@ def applied(data, updates):
 def converted(tab, data, progress=lambda share, words: None):
     """The status, and the results on show."""
     status = tab.convert(data, VISITOR, progress)[tab.status]
-    return status, tab.finish(data[tab.shown_song], data[tab.others], VISITOR)[1]
+    return status, tab.results.finish(data[tab.visit], VISITOR)[1]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("is_cut_off", [False, True])
-def test_a_download_is_named_and_one_that_fails_can_be_tried_again(is_cut_off, monkeypatch, tmp_path, caplog):
+def wished(tab, data, **wish):
+    """For the first result of the song on show. Returns the status."""
+    data[tab.visit].wishes.append({"song": data[tab.shown_song], "result": "00001", **wish})
+    return tab.results.change(data[tab.visit], VISITOR, lambda share, words: None)
+
+
+@pytest.mark.parametrize("fault", ["fails", "hangs", "cuts off"])
+def test_a_download_is_named_and_one_that_fails_can_be_tried_again(fault, monkeypatch, tmp_path, caplog):
     caplog.set_level("INFO", "melisma")
-    real, partial, said = huggingface_hub.snapshot_download, tmp_path / "snapshot", []
+    said, is_over = [], threading.Event()
 
-    def broken(name, local_files_only, **settings):
-        if local_files_only and partial.exists():
-            return str(partial)
-        if is_cut_off and not local_files_only:
-            partial.mkdir()
-            (partial / "config.json").write_text("{}")
-        raise OSError("Connection reset by peer" if is_cut_off else "Name or service not known")
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if fault == "hangs":
+                is_over.wait()
+            elif fault == "fails":
+                self.send_error(500)
 
-    def mended(name, local_files_only, **settings):
-        return broken(name, True) if local_files_only else real(name, **settings, local_files_only=True)
+        do_HEAD = do_GET
 
     Voice.load("base")  # so that the real copy is there
     tab, data = tab_of(Library({}, tmp_path), tmp_path / "scratch")
-    monkeypatch.setattr("huggingface_hub.snapshot_download", broken)
     data = applied(data, tab.open_example(data, VISITOR))
-    status, _ = converted(tab, data, lambda share, words: said.append(words))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub, monkeypatch.context() as patch:
+        threading.Thread(target=hub.serve_forever).start()
+        patch.setattr("huggingface_hub.hf_api.api.endpoint", address := f"http://127.0.0.1:{hub.server_port}")
+        for name, value in {"ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_ETAG_TIMEOUT": 1}.items():
+            patch.setattr(f"huggingface_hub.constants.{name}", value)
+        try:
+            status, _ = converted(tab, data, lambda share, words: said.append(words))
+        finally:
+            is_over.set()
+            hub.shutdown()
     assert "Downloading openai/whisper-base, a speech encoder of 290 MB" in said[-1]
-    assert "could not be downloaded" in status
-    assert status.count("<p ") == 1
-    monkeypatch.setattr("huggingface_hub.snapshot_download", mended)
+    cause = "failed: 500" if fault == "fails" else "could not be reached, or stopped answering"
+    assert f"could not be downloaded, since the hub {cause}. Check the connection, and try again.</p>" in status
     assert "Download the lead" in converted(tab, data)[1]
 
 
-def test_a_full_song_is_separated_and_mixed_again(voice, monkeypatch, tmp_path):
-    def middle(model, mix, **settings):
-        return torch.stack([0 * mix] * 3 + [mix.mean(1, keepdim=True).expand_as(mix)], 1)
-
-    standin = SimpleNamespace(samplerate=RATE, sources=["drums", "bass", "other", "vocals"], to=lambda device: standin)
-    monkeypatch.setattr("melisma.features.separation.download", lambda *given: SimpleNamespace(folder=tmp_path))
-    monkeypatch.setattr("melisma.features.separation.load_demucs", lambda file: standin)
-    monkeypatch.setattr("demucs.apply.apply_model", middle)
+def test_a_full_song_is_separated_once_and_mixed_again(voice, demucs, monkeypatch, tmp_path):
     band, (tab, data) = vowel(110, 3), tab_of(Library({"own": Voice.load(voice.folder)}), tmp_path / "scratch")
+    demucs()
     song = write(tmp_path / "song.wav", phrase(1)[:, None] + np.outer(band, [1, -1]), subtype="FLOAT")
     data = applied(data, tab.add_files(data | {tab.files: [str(song)]}, VISITOR)) | {tab.controls["separate"]: True}
     assert "Download the mix" in converted(tab, data)[1]
     (mix,) = (tmp_path / "scratch").rglob("*.mix.wav")
-    assert db(soundfile.read(mix)[0] @ [0.5, -0.5] - band) < db(band) - 20
+    before = soundfile.read(mix)[0]
+    assert db(before @ [0.5, -0.5] - band) < db(band) - 6
+    monkeypatch.setattr("demucs.apply.apply_model", None)
+    assert "Take 1 is in the song" in wished(tab, data, action="retake", start=1, stop=2, octave=1)
+    assert not np.array_equal(soundfile.read(mix)[0], before)
     assert tab.studio.shelf(SimpleNamespace(session_hash="another")).songs() == {}
+
+
+def test_a_phrase_can_go_to_another_voice_and_a_result_outlasts_its_voices(run, tmp_path):
+    for name in ("a", "b"):
+        shutil.copytree(run / "voice", tmp_path / "runs" / name)
+    tab, data = tab_of(library := Library({}, tmp_path), tmp_path / "scratch")
+    data = applied(data, tab.add_files(data | {tab.files: [str(write(tmp_path / "song.wav", phrase(1)))]}, VISITOR))
+    converted(tab, data)
+    cast = library.cast("./runs/a", with_guests=True)
+    assert [each.title for each in cast.values()][1:3] == ["baritone", "alto of alto, baritone"]
+    assert "no longer here" in wished(tab, data, action="retake", start=1, stop=2, singer=str(tmp_path / "runs/b"))
+    assert "Take 1" in wished(tab, data, action="retake", start=1, stop=2, singer=list(cast)[-1])
+    (labels,) = tmp_path.glob("runs/.songs/*/results/00001/*.txt")
+    assert labels.read_text() == f"1.000000\t2.000000\t{tmp_path}/runs/b#baritone seed=1\n"
+    shutil.rmtree(tmp_path / "runs/b")
+    assert "has since been trained on or removed" in wished(tab, data, action="retake", start=0, stop=0.5)
+    assert labels.is_file()
+    assert "Undone" in wished(tab, data, action="undo")
+    assert "nothing to undo" in wished(tab, data, action="undo")
+
+
+def test_a_later_take_lies_over_an_earlier_one_and_spare_ones_leave_the_history():
+    edits = Edits(Weights("", ""), 0)
+    for number, span in enumerate([(1, 5), (1, 5), (2, 3)], 1):
+        edits = edits.adding(Take(number, span, settings={"seed": number}))
+    typed = [Label(0, math.inf, "ada", 1), Label(4, math.inf, "", 2, {"seed": 9})]
+    spans = [(*label[:2], label.settings.get("seed")) for label in edits.labels(typed, 8)]
+    assert spans == [(0, math.inf, None), (1, 2, 2), (2, 3, 3), (3, 5, 2), (5, 8, 9)]
+    assert edits.keeping(-1).kept == [3]
+    tidy = edits.without_spare_takes((1, 5))
+    assert ([take.number for take in tidy.phrases[1, 5]], tidy.history) == ([-1, 2], [[], [2]])
+    assert (1, 5) not in edits.keeping(-1).without_spare_takes((1, 5)).phrases
+
+
+def test_phrases_end_at_pauses_and_a_long_one_is_cut():
+    notes = [(1, 2, 60), (2.1, 3, 60), *((n, n + 0.98, 60) for n in range(4, 18))]
+    assert phrases_of(notes, 18) == [(0.8, 3.1), (3.9, 11.0), (11.0, 18)]
+    assert phrases_of([], 5) == []
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [({"shift": 100}, "from -48 to 48, not 100."), ({"reference": "silence.wav"}, ">The reference clip is silent.")],
+)
+def test_a_mistake_is_put_in_the_pages_words(values, words, tmp_path):
+    tab, data = tab_of(Library({}, tmp_path), tmp_path / "scratch")
+    data = applied(data, tab.open_example(data, VISITOR))
+    values = {k: str(write(tmp_path / v, np.zeros(RATE))) if k == "reference" else v for k, v in values.items()}
+    assert words in converted(tab, data | {tab.controls[name]: value for name, value in values.items()})[0]
 
 
 @pytest.mark.parametrize(

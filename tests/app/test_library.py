@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import re
 import shutil
 import time
 import zipfile
@@ -92,6 +93,15 @@ def test_the_library_lists_the_voices_here_and_takes_no_path(archive, tmp_path):
         library.voice(str(RELEASED))
 
 
+def test_a_new_name_goes_with_the_voice(tmp_path):
+    shutil.copytree(RELEASED, tmp_path / "runs/old")
+    (library := Library({}, tmp_path)).rename("./runs/old", "Choir")
+    pack_voice(library.weights("./runs/old"), tmp_path / "voice.zip")
+    assert library.entry(library.add(tmp_path / "voice.zip")).title == "Choir"
+    Job.create(tmp_path / "runs/next", [], {}, library.weights("./runs/old"))
+    assert library.entry("./runs/next").title == "Choir"
+
+
 def wait_for(job, has_come):
     deadline = time.monotonic() + 180
     while not has_come(status := job.status()):
@@ -140,6 +150,9 @@ def test_a_job_stops_resumes_and_takes_more_and_a_second_one_is_refused(recordin
     assert (entry.title, len(entry.takes), entry.state()) == ("Ada", 5, "ready, with a warning")
     assert 60 * (entry.config().singers[0].minutes - before) == pytest.approx(22, abs=3)
     assert voice_info(entry.folder)["training"]["started_from"] == FROM_VOICE
+    assert re.fullmatch(
+        r"It had 15\d steps of training, and needs 500. Train on for \d+ minutes?.", entry.warnings()[0]
+    )
 
     library.train_on(key, [], None, "", {"train": {"max_steps": 1}})
     wait_for(job, lambda status: status.state == "finished")
@@ -147,6 +160,14 @@ def test_a_job_stops_resumes_and_takes_more_and_a_second_one_is_refused(recordin
     back = library.entry(library.bring_back(key, 0))
     assert (back.title, len(back.takes), back.status().state) == ("Ada, round 1", 4, "finished")
     assert (back.folder / "model.safetensors").read_bytes() == first
+    assert not voice_info(job.run)["built_on"][1:]
+
+    library.remove_take(key, "005 more.wav")
+    assert "a take that was removed" in library.entry(key).warnings()[0]
+    library.train_on(key, [], None, "", {"train": {"max_steps": 1}})
+    wait_for(job, lambda status: status.state == "finished")
+    assert library.entry(key).config().singers[0].minutes == before  # it went on from the first round
+    assert "removed" not in " ".join(library.entry(key).warnings())
 
 
 def test_a_name_is_never_used_twice_and_only_what_was_asked_about_is_removed(archive, tmp_path):
@@ -221,6 +242,6 @@ def test_a_voice_that_learnt_from_a_full_mix_says_so_wherever_it_goes(cli, tiny,
     pack_voice(tmp_path / "run", tmp_path / "voice.zip")
     (home := tmp_path / "home").mkdir()
     entry = (library := Library({}, home)).entry(library.add(tmp_path / "voice.zip"))
-    assert "1 of its 1 takes have instruments" in " ".join(entry.warnings())
-    assert "Warning: 1 of its 1 takes" in cli("info", entry.folder)
+    assert "Its only take has instruments" in " ".join(entry.warnings())
+    assert "Warning: Its only take" in cli("info", entry.folder)
     assert "secret" not in (entry.folder / "training.json").read_text()

@@ -13,7 +13,7 @@ from tunes import in_turn, midi_file, midi_track
 
 from melisma import MelismaError
 from melisma.asr.lyrics import lyrics_beside
-from melisma.formats.labels import check_fit, read_labels
+from melisma.formats.labels import check_fit, labels_text, read_labels
 from melisma.formats.midi import HARMONY, read_line
 from melisma.formats.midi_events import read_events
 from melisma.formats.pitch_curve import read_pitch_file
@@ -284,3 +284,48 @@ def test_labels_must_fit_the_song(tmp_path):
 def test_tags_and_times_are_not_words(suffix, text, tmp_path):
     (tmp_path / f"a{suffix}").write_text(text)
     assert lyrics_beside(tmp_path / "a.wav").text == "Hold on let go Hold on"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0\t9\tbo\n1\t2\tada b seed=5 manner=0.5\n3\t4\tshift=-12\n",
+        "0;9;bo\r\n1;2;ada b, Seed = 5, manner=0,5\r\n3;4;--shift=\N{MINUS SIGN}12\r\n",
+        "start,end,singer,how\n0,9,bo,x=1\n1,2,ada b,seed=5 manner=.5\n3,4,,shift=-12\n",
+        "3 4 shift=-12\n0 9 bo\n1 2 ada b seed=5 manner=0.5",
+    ],
+)
+def test_a_label_may_have_settings_and_then_lies_over_the_others(text, tmp_path):
+    (tmp_path / "a.txt").write_text(text)
+    for _ in range(2):
+        labels = read_labels(tmp_path / "a.txt")
+        assert [(*label[:3], label.settings) for label in labels] == [
+            (0, 9, "bo", {}),
+            (1, 2, "ada b", {"seed": 5, "manner": 0.5}),
+            (3, 4, "", {"shift": -12}),
+        ]
+        (tmp_path / "a.txt").write_text(labels_text(labels))
+
+
+def test_a_name_may_look_like_a_setting_and_a_retake_at_a_point_ends_at_any_label(tmp_path):
+    (tmp_path / "a.txt").write_text("0\t0\tdj a=b\n2\t2\tdj a=b seed=1\n5\t5\tbo")
+    labels = read_labels(tmp_path / "a.txt", "dj a=b".__eq__)
+    assert [label[:3] for label in labels[:2]] == [(0, 5, "dj a=b"), (2, 5, "dj a=b")]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("1 2 ada sed=5", "line 1 sets sed, and a label may set only seed, manner"),
+        ("1 2 harmony=third-above", "line 1 sets harmony"),
+        ("1 2 manner=3", "in line 1, manner must be at least 0 and at most 1"),
+        ("1 2 seed=", "in line 1, seed must be a whole number"),
+        ("1 2 seed=5 ada", "has ada among its settings"),
+        ("1,2,manner=0,5", "If its decimal mark is a comma"),
+        ("1 3 seed=1\n2 4 seed=2", "lines 1 and 2 overlap. Give each stretch one retake"),
+    ],
+)
+def test_a_wrong_setting_in_a_label_is_named(text, words, tmp_path):
+    (tmp_path / "a.txt").write_text(text)
+    with pytest.raises(MelismaError, match=words):
+        read_labels(tmp_path / "a.txt")

@@ -9,8 +9,7 @@ import pytest
 import soundfile
 import soxr
 import torch
-from helpers import RATE, ROOT, db, finish, in_hub_cache, noise, phrase, praat_pitch, silence, start, vowel, write
-from safetensors.torch import save_file
+from helpers import RATE, ROOT, db, finish, noise, phrase, praat_pitch, silence, start, vowel, write
 from scipy.signal import correlate, resample_poly
 
 from melisma import MelismaError
@@ -18,7 +17,7 @@ from melisma.audio.meta import scan_audio
 from melisma.audio.reading import ArraySource, open_audio
 from melisma.audio.writing import write_audio
 from melisma.dsp.dynamics import loudness_lufs
-from melisma.features.separation import MODEL, REVISION, WEIGHTS, Separator
+from melisma.features.separation import Separator
 from melisma.formats.preset import load_preset, save_preset
 from melisma.io.console import log
 from melisma.music.effects import transposed
@@ -155,21 +154,6 @@ def test_a_preset_names_no_file_and_replaces_only_a_preset(tmp_path):
             load_preset(path)
     with pytest.raises(MelismaError, match="is not a preset"):
         save_preset(path, {"shift": 1})
-
-
-@pytest.fixture
-def demucs(tmp_path, monkeypatch):
-    """Its own network with a few random weights, as if downloaded."""
-    from demucs.htdemucs import HTDemucs
-
-    torch.manual_seed(0)
-    sizes = {"sources": ["drums", "bass", "other", "vocals"], "channels": 8, "t_layers": 1, "t_heads": 2, "segment": 2}
-    (folder := tmp_path / "demucs").mkdir()
-    stored = sizes | {"segment": {"_type": "fraction", "numerator": 4, "denominator": 2}, "since_dropped": 1}
-    # Demucs's own loader would import this class, and call it.
-    metadata = {"klass": "this.Payload", "args": "[]", "kwargs": json.dumps(stored)}
-    save_file(HTDemucs(**sizes).state_dict(), folder / WEIGHTS, metadata)
-    return lambda commit=REVISION: in_hub_cache(folder, MODEL, tmp_path / "hub", monkeypatch, commit)
 
 
 def test_demucs_comes_from_one_commit_and_runs_no_code_of_its_own(demucs, tmp_path):

@@ -1,12 +1,15 @@
 // A song's player. It switches between sounds without losing its place, at matched loudness, and loops a passage.
 const FADE_SECONDS = 0.008, SHORTEST_LOOP_SECONDS = 0.1, DRAG_PIXELS = 5, KEPT_SOUNDS = 6, MOST_MATCHING_DB = 30;
+const HANDOVER_MS = 200;
+const players = new Map();  // each song's latest, which takes over from the one before when the page is drawn anew
 let context = null, playingNow = null;
 
-customElements.define("melisma-compare", class extends HTMLElement {
+class Player extends HTMLElement {
   sounds = new Map();  // decoded, by address
   voice = null;  // the nodes that play now, and the clock's time and the song's when they started
   resting = 0;  // the position while nothing plays
   wanted = false;
+  duration = 0;  // of the sound that was last played, which for a mix may be longer than the song
 
   connectedCallback() {
     const part = (name) => this.querySelector(`.${name}`);
@@ -14,7 +17,8 @@ customElements.define("melisma-compare", class extends HTMLElement {
     this.seconds = Number(this.dataset.seconds);
     this.button.onclick = () => { this.wanted = !this.wanted; this.go(); };
     this.slider.oninput = () => this.go(Number(this.slider.value));
-    this.onchange = (event) => event.target === this.slider || this.go();
+    this.onchange = ({ target }) => target.matches(".position, [data-carried], .phrases") || this.go();
+    this.addEventListener("focusin", ({ target }) => { this.focused = target; });
     const timeline = part("timeline");
     const timeAt = ({ clientX }) => {
       const { left, width } = timeline.getBoundingClientRect();
@@ -31,16 +35,52 @@ customElements.define("melisma-compare", class extends HTMLElement {
       };
       timeline.onpointerup = timeline.onpointercancel = (event) => {
         timeline.onpointermove = null;
-        if (event.type === "pointerup") this.go(isDrag(event) ? Number(this.from.value) : timeAt(event));
+        if (event.type !== "pointerup") return;
+        if (isDrag(event)) this.loopOver(this.from.value, this.to.value);
+        else if (down.target.dataset.span) this.loopOver(...down.target.dataset.span.split(" "));
+        else this.go(timeAt(event));
       };
     };
-    this.draw();
+    const before = players.get(this.dataset.song);
+    players.set(this.dataset.song, this);
+    if (before && before !== this) this.takeOver(before);
+    this.go();
   }
 
   disconnectedCallback() {
-    this.wanted = false;
-    this.fadeOut();
+    setTimeout(() => {
+      if (this.isConnected || players.get(this.dataset.song) !== this) return;
+      this.wanted = false;
+      this.go();
+      this.sounds.clear();
+    }, HANDOVER_MS);
   }
+
+  // With its loop, its place and the focus. A new result is chosen, and otherwise the sound that was.
+  takeOver(before) {
+    const twin = (part, player = this) => part?.dataset.name && player.querySelector(`[data-name="${part.dataset.name}"]`);
+    for (const part of before.querySelectorAll(".looping input, [data-carried]")) {
+      Object.assign(twin(part) ?? {}, { value: part.value, checked: part.checked });
+    }
+    if (twin(this.chosen, before) && twin(before.chosen)) twin(before.chosen).checked = true;
+    for (const name of ["sounds", "voice", "resting", "wanted", "duration", "shownResult"]) this[name] = before[name];
+    Object.assign(before, { voice: null, wanted: false, turn: null });
+    if (playingNow === before) playingNow = this;
+    this.follow();
+    requestAnimationFrame(() => {
+      if (before.focused && document.activeElement === document.body) this.refocus(twin(before.focused));
+    });
+  }
+
+  refocus(part) { part?.focus({ preventScroll: true }); }
+
+  loopOver(from, to) {
+    [this.from.value, this.to.value, this.loop.checked, this.wanted] = [from, to, true, true];
+    this.go(Number(from));
+  }
+
+  // What is to be heard, and where in the song it starts.
+  get sound() { return { address: this.chosen.value, start: 0 }; }
 
   get chosen() { return this.querySelector(".sounds :checked"); }
 
@@ -83,31 +123,39 @@ customElements.define("melisma-compare", class extends HTMLElement {
     if (playingNow && playingNow !== this) { playingNow.wanted = false; playingNow.go(); }
     playingNow = this;
     context ??= new AudioContext();
-    const buffer = await this.decoded(this.chosen.value).catch(() => null);
+    const { address, start } = this.sound, buffer = await this.decoded(address).catch(() => null);
     await context.resume();
     if (turn !== this.turn || !this.wanted) return;
     problem.hidden = Boolean(buffer);
-    if (buffer) return this.start(buffer);
+    if (buffer) return this.start(buffer, start);
     problem.textContent = "This sound cannot be played. It may have expired; otherwise download it.";
-    this.sounds.delete(this.chosen.value);
+    this.sounds.delete(address);
     this.wanted = false;
     this.go();
   }
 
-  start(buffer) {
+  start(buffer, start) {
     const passage = this.passage, began = context.currentTime;
     let offset = this.position;
     if (passage ? offset < passage.from || offset >= passage.to : offset >= buffer.duration) offset = passage?.from ?? 0;
     this.fadeOut();
-    const looping = passage ? { loop: true, loopStart: passage.from, loopEnd: passage.to } : {};
+    const looping = passage ? { loop: true, loopStart: passage.from - start, loopEnd: passage.to - start } : {};
     const source = new AudioBufferSourceNode(context, { buffer, ...looping }), level = new GainNode(context, { gain: 0 });
     source.connect(level).connect(context.destination);
     level.gain.setTargetAtTime(this.gain, began, FADE_SECONDS);
-    source.onended = () => { if (this.voice?.source === source) { this.wanted = false; this.go(0); } };
-    source.start(began, offset);
-    const voice = (this.voice = { source, level, began, offset, passage });
-    const follow = () => { if (this.voice === voice) { this.draw(); requestAnimationFrame(follow); } };
-    follow();
+    source.onended = () => {
+      const player = players.get(this.dataset.song);
+      if (player.voice?.source === source) Object.assign(player, { wanted: false }).go(0);
+    };
+    source.start(began, offset - start);
+    [this.voice, this.duration] = [{ source, level, began, offset, passage }, buffer.duration];
+    this.follow();
+  }
+
+  follow(voice = this.voice) {
+    if (!voice || voice !== this.voice) return;
+    this.draw();
+    requestAnimationFrame(() => this.follow(voice));
   }
 
   fadeOut() {
@@ -117,15 +165,16 @@ customElements.define("melisma-compare", class extends HTMLElement {
   }
 
   draw() {
-    const time = Math.min(this.position, this.seconds), percent = (seconds) => `${100 * seconds / this.seconds}%`;
+    const end = Math.max(this.seconds, this.duration), time = Math.min(this.position, end);
+    const percent = (seconds) => `${100 * Math.min(seconds / this.seconds, 1)}%`;
     const shade = this.querySelector(".passage"), passage = this.passage;
     this.querySelectorAll(".roll").forEach((roll) => { roll.hidden = roll.dataset.roll !== this.chosen.dataset.roll; });
     this.querySelector(".playhead").style.left = percent(time);
     this.querySelector(".time").textContent = `${Math.floor(time / 60)}:${String(Math.floor(time % 60)).padStart(2, "0")}`;
-    this.slider.value = time;
+    [this.slider.max, this.slider.value] = [end, time];
     const word = this.wanted ? "Pause" : "Play";
     if (this.button.textContent !== word) this.button.textContent = word;
     shade.hidden = !passage;
     if (passage) Object.assign(shade.style, { left: percent(passage.from), width: percent(passage.to - passage.from) });
   }
-});
+}

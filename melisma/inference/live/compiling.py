@@ -18,9 +18,9 @@ from melisma.inference.analysis import AnalysedSong
 from melisma.inference.live.runner import NEXT, STATE, Runner, open_graph
 from melisma.inference.live.step import StreamAnalyser, StreamStep, Timing, controls_of
 from melisma.inference.live.verifying import check_graphs
-from melisma.inference.planning import PartTake
 from melisma.inference.renderer import Renderer
 from melisma.inference.request import Request
+from melisma.inference.takes import PartTake
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.synthesisers import weightless_synthesisers
 
@@ -84,6 +84,7 @@ class Compiler:
             request.model,
             request.sampling,
             request.target.shaping.diction,
+            request.has_own_breath,
             excitation,
             self.timing(settings),
             bool(settings.formant),

@@ -23,7 +23,7 @@ from melisma.models.vocoders.interface import Position
 from melisma.modules.memory import evenly
 from melisma.modules.singers import SingerRecord
 
-RECORD = tuple(field.name for field in fields(SingerRecord) if field.name != "range_hz")
+RECORD = tuple(field.name for field in fields(SingerRecord) if field.name not in {"range_hz", "manner"})
 MOST_SLOTS = 512  # of a reference's memory, which has every frame. Reading them all would add a tenth to the load.
 CEILING = 0.99  # of the output's samples
 LIMITER_STEPS, HELD_STEPS = 4, 16  # in a hop; and for which a peak holds the gain down, which spans a period
@@ -63,7 +63,7 @@ def controls_of(request: Request) -> dict[str, Tensor]:
     shaping, gate = request.target.shaping, request.settings.gate
     numbers = {"singer_bandwidth": shaping.bandwidth_hz, "sharpen": shaping.sharpen, "formant": shaping.formant}
     numbers |= {"gate": 0 if gate in {None, "auto"} else 10 ** (float(gate) / 20), "auto_gate": gate == "auto"}
-    record = {name: getattr(request.record, name).detach().cpu().float() for name in RECORD}
+    record = {name: getattr(request.target.singer, name).detach().cpu().float() for name in RECORD}
     if request.shares is None and (slots := record["memory"].shape[2]) > MOST_SLOTS:
         record["memory"] = record["memory"][:, :, evenly(torch.arange(slots), MOST_SLOTS)]
     return record | {name: torch.tensor([float(value)]) for name, value in numbers.items()}

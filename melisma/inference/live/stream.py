@@ -107,6 +107,9 @@ class Stream:
         return runner.output.copy()
 
     def _cue_for(self, request: Request) -> Cue:
+        if request.settings.manner or request.settings.vibrato != 1:
+            name = "manner" if request.settings.manner else "vibrato"
+            raise MelismaError(f"A stream cannot change the {name}, which needs whole notes. Convert a file for that.")
         if request.curve or (request.tuning and not request.tuning.key):
             raise MelismaError("A stream cannot follow a pitch file or find a key. Name the key, as in A-minor.")
         excitation = request.excitation(request.settings.offset)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from melisma.config import FeatureConfig, MelConfig, ModelConfig, TableEncoderConfig
+from melisma.models.manner import MannerModel
 from melisma.models.svc.centring import Centring
 from melisma.models.svc.denoisers import DiffusionWrapper
 from melisma.models.svc.scaling import EnvelopeScaling, MinMaxScaling, Scaling
@@ -51,6 +52,7 @@ class SVCModel(nn.Module):
         self.reference = ReferenceEncoder(config.reference, bands, start) if config.is_base else None
         self.dryer = Dryer(config.dryer, sum(content_widths)) if has_prior and config.dryer.width else None
         self.diction = Diction(config.diction, features.mel) if config.diction.width else None
+        self.manner = MannerModel(config.manner, features.mel.frame_rate) if config.has_manner else None
         self.memories = None
         if self.encoder.recall and not config.is_base:  # a base remembers nobody
             self.memories = MemoryTable(config.memory, bands, singers)

@@ -1,5 +1,6 @@
 """What turns a mel into audio in a conversion, and what it may make that of."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from melisma.dsp.timeline import Timeline
 from melisma.models.vocoders.interface import Position, Vocoder
 from melisma.models.vocoders.weightless import WeightlessVocoder
 
+HISS_HZ = (3000.0, 5000.0)
 CROSSOVER = 0.05  # of the bandwidth, over which the recording gives way to pulses and noise
 
 
@@ -44,6 +46,10 @@ class Synthesiser(nn.Module, ABC):
     def forward(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
         """A log-mel [T, M] to [T * hop] samples."""
 
+    def with_own_breath(self, excitation: Excitation) -> Excitation:
+        """With other noise in the recording's breaths and consonants, if it takes those."""
+        return excitation
+
 
 class VocoderSynthesiser(Synthesiser):
     """A neural vocoder, which makes its own excitation and takes only whole clips."""
@@ -70,6 +76,9 @@ class PlainPulses(Synthesiser):
         window_power[0] /= 2
         self.register_buffer("window_power", window_power / window_power.sum(), persistent=False)
         self.register_buffer("hz", torch.linspace(0, vocoder.mel.sample_rate / 2, len(window_power)), persistent=False)
+        # White noise of unit power has Rayleigh magnitudes, and this brings the mel of their mean to 1.
+        mean = (math.pi / 4 * self.transform.window.square().sum()).sqrt()
+        self.noise_scale = float(1 / (mean * self.transform.filters.sum(0).median()))
 
     @property
     def transform(self) -> MelTransform:
@@ -83,6 +92,13 @@ class PlainPulses(Synthesiser):
         """Complex [T, bins]."""
         mixed = self.vocoder.mixed(excitation.melody, excitation.pulses, excitation.hiss)
         return self.vocoder.shaped(mixed, mel, excitation.melody).last
+
+    def with_own_breath(self, excitation: Excitation) -> Excitation:
+        """In a note that is the top, where a voiced consonant hisses."""
+        level = self.vocoder.to_bins(self.transform.bands(excitation.recording)) * self.noise_scale
+        share = ramp(self.hz, *HISS_HZ).maximum((~excitation.melody.voiced)[:, None].float())
+        recording = excitation.recording * (1 - share).sqrt() + excitation.hiss * (level * share.sqrt())
+        return excitation._replace(recording=recording)
 
     def periodicity(self, power: Tensor, pitch: Tensor) -> Tensor:
         """[..., T, bins] to [..., T]: the autocorrelation at one period, less the window's own effect on it."""

@@ -38,9 +38,6 @@ class SingerPulses(PlainPulses):
     def __init__(self, vocoder: WeightlessVocoder) -> None:
         super().__init__(vocoder)
         self.envelope = Envelope(vocoder.mel)
-        # White noise of unit power has Rayleigh magnitudes, and this brings the mel of their mean to 1.
-        mean = (math.pi / 4 * self.transform.window.square().sum()).sqrt()
-        self.noise_scale = float(1 / (mean * self.transform.filters.sum(0).median()))
 
     def spectrum(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
         wanted = mel.exp() * above_floor(mel)

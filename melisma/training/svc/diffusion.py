@@ -24,6 +24,7 @@ from melisma.training.places import SCRATCH
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.conversion import ConversionLosses
 from melisma.training.svc.noise import as_index, as_normal, lots, uniform
+from melisma.training.svc.phrases import MannerLoss
 from melisma.training.svc.rehearsal import Rehearsal
 from melisma.training.svc.trainer import SVCTrainer
 
@@ -41,6 +42,7 @@ class DiffusionObjective(nn.Module):
         self.takes_halves = not (model.reference and model.reference.dropout)  # likewise; torch draws that dropout
         self.rehearsal: Rehearsal | None = None
         self.conversion: ConversionLosses | None = None
+        self.manner: MannerLoss | None = None
         self.discriminator: EnvelopeDiscriminator | None = None  # here, so that it is trained and saved with the model
         self.trains_dryer = model.dryer is not None and model.dryer.output.weight.requires_grad
 
@@ -76,6 +78,8 @@ class DiffusionObjective(nn.Module):
             losses |= _room_losses(room, heard, batch) if self.trains_dryer else {}
         if self.conversion:
             losses |= self.conversion(self.model, batch, room, noise, dropout)
+        if self.manner and self.model.manner:
+            losses["manner"] = self.manner(self.model.manner, batch)
         if self.rehearsal:
             losses["rehearsal"] = self.rehearsal(self.model, batch, noisy, timesteps, dropout)
         return losses
@@ -109,6 +113,8 @@ class DiffusionTrainer(SVCTrainer):
         model = self.build_model()
         if model.diction:
             model.diction.requires_grad_(bool(self.config.train.conversion.content))
+        if model.manner:
+            model.manner.requires_grad_()
         encoder, wrapper, total = (
             sum(parameter.numel() for parameter in part.parameters() if parameter.requires_grad)
             for part in (model.encoder, model.diffusion, model)
@@ -137,6 +143,8 @@ class DiffusionTrainer(SVCTrainer):
         if train.conversion.is_on:
             sampling, transform = self.config.sampling, self.extractor.mel
             live.conversion = ConversionLosses(train.conversion, sampling, transform, live.discriminator)
+        if self.phrases:
+            live.manner = self.phrases.loss(self.singers, self.group.device)
         start, share = self.starting_model, train.rehearsal
         if start and share and start.singer_tables():  # without tables, a model cannot tell its singers apart
             live.rehearsal = Rehearsal(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -15,7 +16,8 @@ from melisma.modules.singers import SingerRecord, SingerTable
 
 # Of `ModelConfig`. A run that changes any of them starts its denoiser anew, and keeps the encoder.
 DIFFUSION_SETTINGS = ("objective", "denoiser", "gated", "dilated", "schedule")
-DRYER = ("dryer.",)
+APART = ("diction", "manner")  # parts whose sizes may change, and leave the other weights as they are
+DRYER, MANNER = ("dryer.",), ("manner.",)
 
 
 def lacks_memory(model: ModelConfig) -> bool:
@@ -63,10 +65,12 @@ def inherit_base(model: SVCModel, base: SVCModel, records: Iterable[SingerRecord
 
 
 @torch.no_grad()
-def graft(model: SVCModel, prefixes: tuple[str, ...]) -> bool:
-    """Start these parts as the shipped base model's, if their sizes fit. Returns whether they did."""
+def graft(model: SVCModel, prefixes: tuple[str, ...], file: Path | None = None) -> bool:
+    """Start these parts as the shipped base model's, or one as its own `file`. Returns whether their sizes fit."""
+    stored = load_tensors(file or BASE_FOLDER / WEIGHTS)
+    stored = {prefixes[0] + name: value for name, value in stored.items()} if file else stored
     ours = {name: value for name, value in model.state_dict().items() if name.startswith(prefixes)}
-    theirs = {name: value for name, value in load_tensors(BASE_FOLDER / WEIGHTS).items() if name.startswith(prefixes)}
+    theirs = {name: value for name, value in stored.items() if name.startswith(prefixes)}
     if fits := _shapes(theirs) == _shapes(ours):
         for name, value in theirs.items():
             ours[name].copy_(value)  # the average singer's row goes to every singer
@@ -76,8 +80,8 @@ def graft(model: SVCModel, prefixes: tuple[str, ...]) -> bool:
 def _not_inherited(model: SVCModel, start: SVCModel) -> tuple[str, ...]:
     """The prefixes of those weights."""
     is_changed = any(getattr(model.config, key) != getattr(start.config, key) for key in DIFFUSION_SETTINGS)
-    diction = ("diction.",) * (model.config.diction != start.config.diction)
-    return ("diffusion.",) * is_changed + diction + (*READERS, MEMORIES) * lacks_memory(start.config)
+    apart = tuple(f"{part}." for part in APART if getattr(model.config, part) != getattr(start.config, part))
+    return ("diffusion.",) * is_changed + apart + (*READERS, MEMORIES) * lacks_memory(start.config)
 
 
 def _shapes(weights: dict[str, Tensor]) -> dict[str, tuple[int, ...]]:

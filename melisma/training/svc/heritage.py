@@ -8,14 +8,14 @@ from pathlib import Path
 from melisma.config.stored import stored_settings
 from melisma.config.validation import build
 from melisma.config.versions import Format
-from melisma.data.singers import Singer
+from melisma.data.singers import Singer, mean_manner
 from melisma.data.statistics import bandwidth_reached
-from melisma.formats.provenance import SingerData, read_provenance
+from melisma.formats.provenance import Provenance, SingerData, read_provenance
 from melisma.formats.voice import read_voice_config
 from melisma.io.text import write_json
 
 FILE_NAME, FORMAT = "heritage.json", Format()  # in the run, which then needs that voice no more
-TOO_FEW_STEPS = r"It had \d+ steps"  # the one warning that more training can end
+TOO_FEW_STEPS = r"It had \d+ step"  # the one warning that more training can end
 INHERITED = "Of the voice that it was built on: "
 
 
@@ -24,6 +24,8 @@ class Heritage:
     singers: tuple[Singer, ...] = ()
     data: dict[str, SingerData] = field(default_factory=dict)  # by singer
     warnings: tuple[str, ...] = ()
+    steps: int = 0
+    needed_steps: int = 0
 
     @classmethod
     def of_voice(cls, folder: Path) -> "Heritage":
@@ -31,7 +33,12 @@ class Heritage:
         if provenance is None:
             return cls(singers)
         lasting = (text for text in provenance.warnings if not re.match(TOO_FEW_STEPS, text))
-        return cls(singers, provenance.singers, tuple(INHERITED + text.removeprefix(INHERITED) for text in lasting))
+        warnings = tuple(INHERITED + text.removeprefix(INHERITED) for text in lasting)
+        return cls(singers, provenance.singers, warnings).with_steps_of(folder)
+
+    def with_steps_of(self, voice: Path) -> "Heritage":
+        provenance = read_provenance(voice) or Provenance("")
+        return replace(self, steps=provenance.earlier_steps + provenance.steps, needed_steps=provenance.needed_steps)
 
     @classmethod
     def of_run(cls, run: Path) -> "Heritage":
@@ -67,4 +74,5 @@ def pooled(old: Singer, new: Singer) -> Singer:
     median_hz = old.median_hz * (new.median_hz / old.median_hz) ** (minutes[1] / sum(minutes))
     bandwidth_hz = bandwidth_reached([old.bandwidth_hz, new.bandwidth_hz], [60 * each for each in minutes])
     low_hz, high_hz = min(old.low_hz, new.low_hz), max(old.high_hz, new.high_hz)
-    return Singer(new.name, low_hz, round(median_hz, 1), high_hz, bandwidth_hz, round(old.minutes + new.minutes, 3))
+    total, manner = round(old.minutes + new.minutes, 3), mean_manner([old, new], minutes)
+    return Singer(new.name, low_hz, round(median_hz, 1), high_hz, bandwidth_hz, total, manner)

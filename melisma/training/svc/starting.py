@@ -22,7 +22,7 @@ from melisma.formats.voice import (
 )
 from melisma.training.places import SCRATCH, is_there
 from melisma.training.resolution import Resolution
-from melisma.training.svc.finetuning import DIFFUSION_SETTINGS, hears_as_the_base, lacks_memory
+from melisma.training.svc.finetuning import APART, DIFFUSION_SETTINGS, hears_as_the_base, lacks_memory
 
 FROM_BASE, FROM_VOICE = "the base model", "another voice"  # as a voice's provenance spells them
 MIN_MINUTES, MAX_MINUTES, MINUTES_PER_MINUTE = 1.0, 10.0, 0.5
@@ -109,6 +109,8 @@ def _built_on(resolution: Resolution, bundle: Bundle) -> Start:
     if not voice.model.is_base:
         own |= {"sampling": asdict(voice.sampling)}
         own |= {} if resolution.is_stated("vocoder.name") else {"vocoder": asdict(bundle.vocoder())}
+    if not voice.model.has_manner:  # it gets Melisma's
+        del own["model"]["manner"]
     if lacks_memory(voice.model):  # it gets one, and what suits that
         del own["model"]["memory"], own["model"]["dryer"]
         own.pop("sampling", None)
@@ -140,8 +142,7 @@ def _resumed(resolution: Resolution, began: str) -> Start:
 def _sizes(made_with: VoiceConfig | Config, any_pitch: bool = False, stays_a_base: bool = False) -> Tree:
     """The settings that shape a model's encoder. A voice has a row for each singer where a base has a reference."""
     features = asdict(made_with.features)
-    model = {key: value for key, value in asdict(made_with.model).items() if key not in DIFFUSION_SETTINGS}
-    del model["diction"]  # which stands apart from the rest
+    model = {key: value for key, value in asdict(made_with.model).items() if key not in (*DIFFUSION_SETTINGS, *APART)}
     if any_pitch or made_with.model.is_base:
         del features["pitch"]
     if lacks_memory(made_with.model):

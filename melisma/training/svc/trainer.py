@@ -21,6 +21,7 @@ from melisma.dsp.seeds import SeedUse, derive
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.formats.card import credit_base, restate_terms, start_card
+from melisma.formats.manner import FILE as MANNER_FILE
 from melisma.formats.provenance import Provenance, SingerData, read_provenance, write_provenance
 from melisma.formats.vocoder_choice import ChosenVocoder
 from melisma.formats.voice import (
@@ -33,7 +34,7 @@ from melisma.formats.voice import (
 )
 from melisma.inference.reference import frames_of
 from melisma.io.atomic import remove_partials
-from melisma.io.console import duration_text, log
+from melisma.io.console import counted, duration_text, log
 from melisma.io.devices import to_device
 from melisma.models.objectives import check_steps
 from melisma.models.svc.denoisers import DENOISERS
@@ -45,13 +46,22 @@ from melisma.modules.reference import ReferenceFrames
 from melisma.music.notes import held_share
 from melisma.training.checkpoints import Identity
 from melisma.training.corpus import CorpusTrainer
-from melisma.training.places import SCRATCH
+from melisma.training.places import LEARNT, SCRATCH
 from melisma.training.progress import Progress
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.collator import Collator, Loaded, ReferenceSampler, by_length
 from melisma.training.svc.drift import DriftMonitor
-from melisma.training.svc.finetuning import DRYER, graft, hears_as_the_base, inherit_base, inherit_voice, lacks_memory
+from melisma.training.svc.finetuning import (
+    DRYER,
+    MANNER,
+    graft,
+    hears_as_the_base,
+    inherit_base,
+    inherit_voice,
+    lacks_memory,
+)
 from melisma.training.svc.heritage import Heritage
+from melisma.training.svc.phrases import Phrases
 from melisma.training.svc.starting import (
     FROM_BASE,
     FROM_VOICE,
@@ -121,13 +131,18 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             config.features, self.group.device, self.base.encoder_folders() if self.base else ()
         )
         self.prepare_corpus(self.extractor)
+        self.phrases = Phrases(self.corpus.train) if config.model.has_manner else None
         if config.model.is_base:
             clips = itertools.chain(*self.corpus.train.values(), *self.corpus.valid.values())
             self.singers, references = [average_singer(self.corpus.singers)], ReferenceSampler(clips)
         else:
             known = self.base.config.singers if self.base and self.start.origin == FROM_VOICE else ()
-            self.singers, references = self.heritage.all_singers(known, self.corpus.singers), None
+            manners = self.phrases.manners if self.phrases else {}
+            recorded = [replace(each, manner=manners.get(each.name, each.manner)) for each in self.corpus.singers]
+            self.singers, references = self.heritage.all_singers(known, recorded), None
             self.keeps_start = any(singer.name not in self.corpus.train for singer in self.singers)
+        if self.start.origin == FROM_VOICE:
+            self.enough_steps = max(self.heritage.needed_steps - self.heritage.steps, 0)
         if self.is_from_base_model:
             audio_minutes = sum(singer.minutes for singer in self.corpus.singers)
             choose_tuning_strength(self.resolution, audio_minutes)
@@ -150,8 +165,11 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
             return Heritage()
         if self.start.is_own or self.base.folder.absolute().is_relative_to(run.absolute()):
             heritage = Heritage.of_run(self.resolution.earlier or run)
+            heritage = heritage if self.start.is_own else heritage.with_steps_of(self.base.folder)
         else:
             heritage = Heritage.of_voice(self.base.folder)
+        if not self.start.is_own and set(self.corpus.train) - {singer.name for singer in self.base.config.singers}:
+            heritage = replace(heritage, needed_steps=heritage.steps + ENOUGH_TUNING_STEPS)  # for a new singer
         if self.group.is_main:
             heritage.save(run)
         return heritage
@@ -202,7 +220,10 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         )
         has_readers = bool(can_graft and start and lacks_memory(start.config)) and graft(model, READERS)
         has_dryer = bool(can_graft and (is_scratch or (start and not start.dryer))) and graft(model, DRYER)
-        self._is_grafted = has_readers or has_dryer
+        has_manner = bool(model.manner and not (start and start.manner)) and graft(model, MANNER, MANNER_FILE)
+        self._is_grafted = has_readers or has_dryer or has_manner
+        if model.manner:  # it learns only in a trainer that has a loss for it
+            model.manner.requires_grad_(False)
         if model.dryer and (has_dryer or not is_scratch):
             model.dryer.requires_grad_(False)
 
@@ -277,25 +298,30 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         voice = replace(self.voice_config(), features=features, vocoder=vocoder)
         origin = None if self.start.is_own else self.base
         old_singers = origin.config.singers if origin and not self.is_from_base_model else None
-        start_card(self.voice_folder, self.singers, self.config.card, origin.folder if origin else None, old_singers)
+        folder = origin.folder if origin else None
+        is_next_round = bool(folder and (folder / LEARNT).is_file())
+        start_card(self.voice_folder, self.singers, self.config.card, folder, old_singers, is_next_round)
         if self._is_grafted:
             credit_base(self.voice_folder, BASE_FOLDER)
         save_bundle(self.voice_folder, voice, self.averaged_model, CardConfig())
         steps, minutes = self.progress.best_step or self.progress.step, round(self.progress.seconds / 60, 2)
-        write_provenance(
-            self.voice_folder, Provenance(self.start.origin, steps, minutes, self._singer_data, tuple(self._warnings()))
-        )
+        provenance = Provenance(self.start.origin, steps, minutes, self._singer_data, tuple(self._warnings()))
+        earlier, needed = self.heritage.steps, self.heritage.steps + self.enough_steps
+        write_provenance(self.voice_folder, replace(provenance, earlier_steps=earlier, needed_steps=needed))
 
     def _warnings(self) -> Iterator[str]:
         """They travel with the voice, so they name no file."""
         yield from self.heritage.warnings
         if spoilt := spoilt_files(file_notes(self.corpus.takes)):
+            total = len(self.corpus.takes)
+            which = f"{len(spoilt)} of its {total} takes" if total > 1 else "Its only take"
             yield (
-                f"{len(spoilt)} of its {len(self.corpus.takes)} takes have instruments, other voices or reverb, which "
-                "it has learnt too. Train a new voice on dry solo takes."
+                f"{which} {'have' if len(spoilt) > 1 else 'has'} instruments, other voices or reverb, which it has "
+                "learnt too. Train on dry solo takes alone."
             )
-        if self.progress.step < self.enough_steps:
-            yield f"It had {self.progress.step} steps of training, and needs {self.enough_steps}. Train on."
+        if (lacking := self.enough_steps - self.progress.step) > 0:
+            had, more = self.heritage.steps + self.progress.step, counted(self.progress.minutes_for(lacking), "minute")
+            yield f"It had {counted(had, 'step')} of training, and needs {had + lacking}. Train on for {more}."
 
     @cached_property
     def _singer_data(self) -> dict[str, SingerData]:
