@@ -109,6 +109,7 @@ def test_a_download_takes_one_copy_of_the_weights(monkeypatch, tmp_path, wanted)
         return tmp_path
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    monkeypatch.setattr("huggingface_hub.model_info", lambda name, **_: None)
     assert {path.name for path in locate_model("some/model").folder.iterdir()} == {"config.json", *wanted}
 
 

@@ -107,7 +107,7 @@ class ConvertTab:
         self.song.input(self.pick, {self.song, *inputs}, outputs, **QUIET)
         self.others.input(self.show_batch, [self.visit, *chosen], outputs, **QUIET)
         self.voice.input(self.follow_voice, {self.shown_voice, *inputs}, outputs, **QUIET)
-        controls["preset"].upload(self.fill, [controls["preset"], self.shown_voice], outputs, **QUIET)
+        controls["preset"].upload(self.fill, {self.shown_voice, *inputs}, outputs, **QUIET)
         controls["backing"].change(self.check_backing, controls["backing"], controls.notes["backing"], **QUIET)
         controls["reference"].change(self.check_reference, controls["reference"], controls.notes["reference"], **QUIET)
         self.removal.click(self.ask, chosen, outputs, **QUIET)
@@ -146,7 +146,8 @@ class ConvertTab:
     def show_batch(self, visit: Visit, key: str, others: list[str], request: gr.Request) -> Updates:
         return {self.results.view: self.results.show(visit, [key, *others], request)} | self._asking("")
 
-    def fill(self, preset: str, key: str) -> Updates:
+    def fill(self, data: Updates) -> Updates:
+        preset, key = data[self.controls["preset"]], data[self.shown_voice]
         try:
             values, left_out = options.values_of(load_preset(preset), self.library.entry(key).config())
             words = paragraphs(f"The controls now show {Path(preset).name}.", "quiet")
@@ -154,6 +155,7 @@ class ConvertTab:
         except MISTAKES as error:
             values, words = {}, self.studio.warning(error)
         updates = {self.controls[name]: value for name, value in values.items()}
+        updates |= self.controls.panel_titles(self._values(data) | values)
         return updates | {self.controls["preset"]: None, self.controls.notes["preset"]: words}
 
     def check_backing(self, file: str | None) -> str:
@@ -172,7 +174,7 @@ class ConvertTab:
             problems = reference_problems(scan_audio(open_audio(Path(file))))
         except MISTAKES as error:
             return self.studio.warning(error)
-        return warning(in_page_words("\n".join(f"In this clip, {problem}." for problem in problems)))
+        return warning(in_page_words("\n".join(f"The clip: {problem}." for problem in problems)))
 
     def add_files(self, data: Updates, request: gr.Request) -> Updates:
         """Several at once are a batch."""
@@ -197,10 +199,11 @@ class ConvertTab:
         return self._asking(f"This deletes the studio's copy of {what}. It cannot be undone.")
 
     def remove_songs(self, data: Updates, request: gr.Request) -> Updates:
+        updates: Updates = {} if data[self.visit].jobs else {self.status: ""}
         for song in self._songs([data[self.shown_song], *data[self.others]], request):
             remove(song.folder)
         self.studio.changes += 1
-        return self._open([], {name: self._values(data)[name] for name in CARRIED}, data[self.visit], request)
+        return updates | self._open([], {name: self._values(data)[name] for name in CARRIED}, data[self.visit], request)
 
     def convert(self, data: Updates, request: gr.Request, progress: gr.Progress = gr.Progress()) -> Updates:  # noqa: B008
         values, visit, key = self._values(data), data[self.visit], data[self.shown_song]
@@ -251,7 +254,8 @@ class ConvertTab:
             visit.leave(left, values)
         own = visit.draft_of(songs[0]) if songs else {}
         carried = {} if own else {name: values[name] for name in CARRIED} if left else values
-        return self._open(songs, carried | own | {name: values[name] for name in insists}, visit, request)
+        updates = self._open(songs, carried | own | {name: values[name] for name in insists}, visit, request)
+        return updates if visit.jobs else updates | {self.status: ""}
 
     def _open(self, songs: Sequence[Song], values: Values, visit: Visit, request: gr.Request) -> Updates:
         """The first song with these values, and the others as its batch. Every control is set."""
@@ -266,7 +270,6 @@ class ConvertTab:
         return self._voice_with(values, self.controls.keys() & values.keys()) | {
             **dict.fromkeys([self.song_note, self.controls.notes["sections"]], ""),
             **dict.fromkeys([self.controls.notes[name] for name in ("pitch", "harmony_line", "preset")], ""),
-            **({} if visit.jobs else {self.status: ""}),
             **self._asking(""),
             **self.controls.panel_titles(values),
             self.shown_song: key,

@@ -55,11 +55,13 @@ def build_page(studio: Studio, on_gpu: Decorator | None = None) -> gr.Blocks:
                 def follow(started: tuple[str, str], request: gr.Request) -> Updates:
                     return voices.show(started[0], request) | {tabs: gr.Tabs(selected="voices")}
 
+                def watch_voices(seen: dict[str, str]) -> Updates:
+                    return voices.watch(seen) | {banner: voices.banner()}
+
                 making.started.change(follow, making.started, [tabs, *voices.outputs], **IN_TURN)
                 page.load(making.load, None, making.takes.outputs, **IN_TURN)
-                timer.tick(voices.watch, voices.seen, voices.watched, **IN_TURN)
-                timer.tick(voices.banner, None, banner, **IN_TURN)
-                watched = [songs.visit, songs.voice, songs.shown_voice, songs.voice_note, *songs.results.outputs]
+                timer.tick(watch_voices, voices.seen, [banner, *voices.watched], **IN_TURN)
+                watched = [songs.visit, songs.voice, songs.shown_voice, songs.voice_note, *songs.results.watched]
                 timer.tick(songs.watch, [songs.visit, songs.shown_voice], watched, **QUIET)
         page.load(songs.load, songs.visit, songs.outputs, **QUIET)
         songs_tab.select(songs.revisit, songs.shown_voice, songs.outputs, **QUIET)

@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 
 from melisma.app.batch import Change, Outcome, Reporter, SongBatch
-from melisma.app.controls import asking_html
+from melisma.app.controls import asking_html, note
 from melisma.app.converter import Decorator
 from melisma.app.editing import Wish
 from melisma.app.messages import paragraphs, warning
@@ -33,8 +33,9 @@ class Results:
                 self.button = gr.Button("Convert", variant="primary", scale=3)
                 self.cancel = gr.Button("Cancel", visible=False)
             self.status = gr.HTML(elem_id="status", elem_classes="note")
+            self.elsewhere = note("activity")  # of another page's work. An update of the status would hide its progress.
         self.view = asking_html("results")
-        self.outputs = [self.cancel, self.status, self.view]
+        self.watched = [self.cancel, self.elsewhere, self.view]
         self.cancel.click(self.stop, visit, **QUIET)
         self.start_on(self.view.ask, self.change, visit, self.status, self.note_wish, "multiple")
 
@@ -42,7 +43,7 @@ class Results:
         self, event: Callable[..., Any], work: Any, inputs: Any, outputs: Any, begin: Any = None, mode: str = "once"
     ) -> None:
         settings = {"trigger_mode": mode, **PRIVATE}
-        begun = event(begin or self.begin, self.visit, [self.cancel, self.status], **QUIET | settings)
+        begun = event(begin or self.begin, self.visit, [self.cancel, self.status, self.elsewhere], **QUIET | settings)
         done = begun.then(work, inputs, outputs, show_progress_on=self.status, **QUEUED, **settings)
         done.then(self.finish, self.visit, [self.cancel, self.view], **QUIET | {"trigger_mode": "multiple"})
 
@@ -54,13 +55,13 @@ class Results:
         visit.shown, visit.seen["changes"] = list(keys), self.studio.changes
         return self.studio.views.songs(self.songs(keys, request))
 
-    def begin(self, visit: Visit, request: gr.Request) -> tuple[Any, str]:
+    def begin(self, visit: Visit, request: gr.Request) -> tuple[Any, str, str]:
         if not visit.jobs:
             remove(self.cancelled(request))
         visit.jobs += 1
-        return gr.update(visible=True), ""
+        return gr.update(visible=True), "", ""
 
-    def note_wish(self, visit: Visit, event: gr.EventData, request: gr.Request) -> tuple[Any, str]:
+    def note_wish(self, visit: Visit, event: gr.EventData, request: gr.Request) -> tuple[Any, str, str]:
         visit.wishes.append(event._data)
         return self.begin(visit, request)
 
@@ -100,7 +101,7 @@ class Results:
             bar = f'<progress max="1" value="{activity.share:.2f}" aria-label="Progress"></progress>'
             status = paragraphs(activity.words) + bar if activity.status is None else activity.status
             if visit.is_new("status", (activity.key, status)):
-                updates = {self.status: status, self.cancel: gr.update(visible=activity.status is None)}
+                updates = {self.elsewhere: status, self.cancel: gr.update(visible=activity.status is None)}
         if visit.is_new("changes", self.studio.changes):
             updates[self.view] = self.show(visit, visit.shown, request)
         return updates

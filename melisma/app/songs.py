@@ -22,7 +22,6 @@ from melisma.dsp.dynamics import loudness_lufs
 from melisma.errors import AudioError, MelismaError
 from melisma.features.check import QUIETEST_RMS
 from melisma.io.atomic import PREVIOUS_SUFFIX, atomic, recover
-from melisma.io.console import duration_text
 from melisma.io.paths import file_digest, remove
 from melisma.io.text import plain_file_name, write_json
 
@@ -143,7 +142,7 @@ class Shelf:
         for songs in namesakes.values():
             for number, song in enumerate(songs if songs[1:] else (), 1):
                 day = time.strftime("%Y-%m-%d %H:%M", time.localtime(song.added))
-                song.title += f" ({number}: {duration_text(song.source.seconds)}, added {day})"
+                song.title += f" ({number}, added {day})"
         return found
 
     def add(self, upload: Path, max_minutes: float, name: str | None = None) -> str:

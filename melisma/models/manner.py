@@ -20,7 +20,8 @@ GLIDES = slice(1, 5)  # those that are shapes which the curve may take
 SPREAD_SEMITONES = 0.4
 # Unlike the mel's, it spends many steps at low noise, since a voice's jitter is a tenth of its vibrato.
 SCHEDULE = ScheduleConfig(beta_schedule="scaled_linear", beta_start=1e-6)
-SAMPLING = SamplingConfig(steps=12)
+SAMPLING = SamplingConfig(steps=10, temperature=1.1)  # so few steps would otherwise lose a tenth of each swing
+LEAST_DRIFT_CENTS, LEAST_JITTER_CENTS = 10.0, 2.5  # a tuned or synthetic voice has less than any that it learnt from
 # The widths of Gaussians over time: of low-pass filters, and of band-pass ones at the singer's rate of vibrato.
 SMOOTHING_SECONDS, RESONANCE_SECONDS = (0.012, 0.04, 0.12), (0.06, 0.15)
 FILTERS = len(SMOOTHING_SECONDS) + len(RESONANCE_SECONDS)
@@ -61,6 +62,7 @@ class MannerModel(nn.Module):
     @torch.no_grad()
     def draw(self, kept: Tensor, is_free: Tensor, score: Tensor, manner: Tensor, noise: Tensor) -> Tensor:
         """A curve that is new where it `is_free` [B, T, 1], and fits the `kept` one around that."""
+        noise = noise * SAMPLING.temperature
 
         def predict(noisy: Tensor, timesteps: Tensor) -> Tensor:
             known = self.objective.add_noise(kept / SPREAD_SEMITONES, noise, timesteps)
@@ -84,5 +86,6 @@ class MannerModel(nn.Module):
 def _standardised(manner: Tensor) -> Tensor:
     """With about zero mean and unit spread among singers."""
     rate, depth, scoop, drift, jitter = manner.unbind(1)
+    drift, jitter = drift.clamp(min=LEAST_DRIFT_CENTS), jitter.clamp(min=LEAST_JITTER_CENTS)
     sizes = [(depth + 5).log() - 3.5, (drift + 3).log() - 2.7, (jitter + 1).log() - 1.6]
     return torch.stack([rate - 5.6, (scoop / 50).asinh() + 0.7, *(2 * each for each in sizes)], 1)

@@ -23,7 +23,10 @@ from melisma.training.progress import Progress
 
 FORMAT = Format(
     renamed={"identity.model.prior.emphasis": "loud_band_weight"},
-    added={"identity.model.dryer": {"width": 0}, "identity.model.memory.slots": None},
+    added={
+        **{f"identity.model.{part}": {"width": 0} for part in ("dryer", "manner")},
+        "identity.model.memory.slots": None,
+    },
 )
 TENSORS, STATE = CHECKPOINT_TENSORS, "state.json"
 

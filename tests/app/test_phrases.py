@@ -135,14 +135,14 @@ def test_on_a_phone_a_drag_is_a_phrase_and_a_restart_keeps_its_takes(tmp_path):
 @pytest.mark.slow
 def test_a_conversion_outlives_a_reload_and_leaves_another_song_alone(page, released, tmp_path):
     add_song(page, write(tmp_path / "one/vocal.wav", phrase(1, 2)))
-    give(page, "source", write(tmp_path / "two/vocal.flac", np.tile(phrase(2, 5), 60)))
-    expect(page.locator(".song h3")).to_contain_text("vocal (2: 5.0 min, added")
+    give(page, "source", write(tmp_path / "two/vocal.flac", np.tile(phrase(2, 5), 40)))
+    expect(page.locator(".song h3")).to_contain_text("vocal (2, added")
     press(page, "Convert")
     expect(page.locator("#status").get_by_text("Converting")).to_be_visible()
     page.reload()
-    expect(page.locator("#status progress")).to_be_visible()
+    expect(page.locator("#activity-note progress")).to_be_visible()
     press(page, "Cancel")
-    expect(page.locator("#status")).to_contain_text("Cancelled")
+    expect(page.locator("#activity-note")).to_contain_text("Cancelled")
 
     page.get_by_label("Shift", exact=True).fill("2")
     press(page, "Convert")
@@ -155,6 +155,7 @@ def test_a_conversion_outlives_a_reload_and_leaves_another_song_alone(page, rele
     expect(page.locator(".result")).to_have_count(0)
 
     choose(page, "Songs", "vocal (2")
+    expect(page.locator(".result")).to_have_count(1)
     page.get_by_label("Shift", exact=True).fill("3")
     press(page, "Convert")
     expect(page.locator("#status").get_by_text("Converting")).to_be_visible()
@@ -184,7 +185,7 @@ def test_results_are_told_apart_and_one_goes_alone_while_the_loop_stays(page, re
 
     page.get_by_text("Throw this result away").last.click()
     press(page, "Delete result 1 for good")
-    expect(page.locator(".result .title")).to_have_text("2. alto, +12")
+    expect(page.locator(".result .title")).to_have_text(["2. alto, +12"])
 
     (other := page.context.browser.new_page(viewport=DESKTOP)).goto(served[0])
     press(other, "Voices", "tab")

@@ -53,7 +53,7 @@ def test_a_checkpoint_from_before_the_upgrade_still_loads(cli, second):
 
 
 def test_a_voice_with_the_bases_features_takes_its_readers_and_credits_it(cli, recordings, tmp_path):
-    sizes = ["model.memory.slots=1", "model.dryer.width=0"]
+    sizes = ["model.memory.slots=1", "model.dryer.width=0", "model.manner.width=0"]
     cli("train", recordings, "--out", tmp_path / "old", *QUICK, *sizes)
     assert not card_terms(tmp_path / "old/voice")["built_on"]
     cli("train", recordings, "--from", tmp_path / "old", "--out", tmp_path / "new", *QUICK, "train.base_lr_ratio=0")

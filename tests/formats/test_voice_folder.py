@@ -24,7 +24,7 @@ def copy(run, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda c: c.update(format_version=2), "format_version is 2"),
+        (lambda c: c.update(format_version=3), "format_version is 3"),
         (lambda c: c.pop("format_version"), "not a Melisma voice"),
         (lambda c: c.pop("model"), "model is missing"),
         (lambda c: c["model"]["gated"].update(width=4096, blocks=128), "does not fit its config"),

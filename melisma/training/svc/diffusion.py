@@ -78,7 +78,7 @@ class DiffusionObjective(nn.Module):
             losses |= _room_losses(room, heard, batch) if self.trains_dryer else {}
         if self.conversion:
             losses |= self.conversion(self.model, batch, room, noise, dropout)
-        if self.manner and self.model.manner:
+        if self.manner and self.model.manner and self.training:
             losses["manner"] = self.manner(self.model.manner, batch)
         if self.rehearsal:
             losses["rehearsal"] = self.rehearsal(self.model, batch, noisy, timesteps, dropout)
@@ -121,6 +121,7 @@ class DiffusionTrainer(SVCTrainer):
         )
         log.info(f"Parameters: ConditionEncoder {encoder:,}, DiffusionWrapper {wrapper:,}, total {total:,}.")
         objective = DiffusionObjective(model)
+        objective.manner = self.phrases.loss(self.singers, self.group.device) if self.phrases else None
         if self.start.origin != SCRATCH and (ratio := self.config.train.base_lr_ratio) is not None:
             tables = (f"model.{name}." for name, layer in model.named_modules() if isinstance(layer, SingerTable))
             objective.lr_multipliers = dict.fromkeys(tables, max(ratio, 1.0)) | {"": ratio}
@@ -143,8 +144,6 @@ class DiffusionTrainer(SVCTrainer):
         if train.conversion.is_on:
             sampling, transform = self.config.sampling, self.extractor.mel
             live.conversion = ConversionLosses(train.conversion, sampling, transform, live.discriminator)
-        if self.phrases:
-            live.manner = self.phrases.loss(self.singers, self.group.device)
         start, share = self.starting_model, train.rehearsal
         if start and share and start.singer_tables():  # without tables, a model cannot tell its singers apart
             live.rehearsal = Rehearsal(

@@ -109,7 +109,7 @@ def _built_on(resolution: Resolution, bundle: Bundle) -> Start:
     if not voice.model.is_base:
         own |= {"sampling": asdict(voice.sampling)}
         own |= {} if resolution.is_stated("vocoder.name") else {"vocoder": asdict(bundle.vocoder())}
-    if not voice.model.has_manner:  # it gets Melisma's
+    if not voice.model.has_manner and not resolution.config.model.is_base:  # it gets Melisma's
         del own["model"]["manner"]
     if lacks_memory(voice.model):  # it gets one, and what suits that
         del own["model"]["memory"], own["model"]["dryer"]
