@@ -34,6 +34,7 @@ RATE = FEATURES.mel.frame_rate
 COPIES, SPEEDS = 20, (0.75, 1.35)
 VIBRATOS, DEVIATIONS, JITTERS = (0.0, 1.6), (0.5, 1.5), (-0.6, 0.8)  # factors; the last is of what is added
 SCOOP_SEMITONES, SCOOP_SECONDS = (-2.5, 0.7), (0.03, 0.09)  # that some copies gain
+SCOOP_HELD_SECONDS = (-0.02, 0.06)
 MEASURED_SECONDS = (2.0, 12.0)
 BATCH, FRAMES, LEARNING_RATE = 24, 128, 4e-3
 
@@ -46,9 +47,10 @@ def varied(hz: np.ndarray, level_db: np.ndarray, random: np.random.Generator) ->
     jitter = (contour.signal - gaussian_filter1d(contour.signal, 1)) * contour.is_sung
     bend = (random.uniform(*VIBRATOS) - 1) * vibrato + random.uniform(*JITTERS) * jitter
     bend += (random.uniform(*DEVIATIONS) - 1) * (contour.signal - vibrato)
-    scoop, seconds = random.uniform(*SCOOP_SEMITONES) * (random.random() < 0.3), random.uniform(*SCOOP_SECONDS)
+    scoop, seconds = random.uniform(*SCOOP_SEMITONES) * (random.random() < 0.4), random.uniform(*SCOOP_SECONDS)
+    held = random.uniform(*SCOOP_HELD_SECONDS)
     for start, stop in true_runs(hz > 0):
-        bend[start:stop] += scoop * np.exp(-np.arange(stop - start) / RATE / seconds)
+        bend[start:stop] += scoop * np.exp(-(np.arange(stop - start) / RATE - held).clip(0) / seconds)
     return Contour.of(hz * 2 ** (bend / 12), RATE), np.interp(places, frames, level_db)
 
 

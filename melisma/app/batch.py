@@ -11,7 +11,7 @@ from melisma.app import options
 from melisma.app.converter import LABELS, Converter, downloads_told, with_roles
 from melisma.app.editing import Editor, Wish
 from melisma.app.edits import Edits, Weights
-from melisma.app.library import Entry
+from melisma.app.entries import Entry
 from melisma.app.messages import MISTAKES, paragraphs, warning
 from melisma.app.songs import Song
 from melisma.app.studio import Studio

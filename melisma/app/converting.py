@@ -123,10 +123,13 @@ class ConvertTab:
 
     def watch(self, visit: Visit, key: str, request: gr.Request) -> Updates:
         """Conversions, results and voices may come and go on other pages."""
-        if not visit.seen:  # it is still being loaded
-            return {self.visit: visit}
-        voices = self._voice(key) if visit.is_new("voices", self.library.choices()) else {}
-        return {self.visit: visit} | voices | self.results.watch(visit, request)
+        if "voices" not in visit.seen:  # it is still being loaded
+            return {self.voice: gr.skip()}
+        updates = {self.voice: gr.skip()} | self.results.watch(visit, request)
+        if visit.is_new("voices", choices := self.library.choices()):
+            # The key may be outdated by now, so it only ever takes away a voice that is gone.
+            updates |= {self.voice: gr.update(choices=choices)} if key in self.library.singing() else self._voice(key)
+        return updates
 
     def revisit(self, key: str) -> Updates:
         """Voices may have come, gone or been renamed in the other tabs."""

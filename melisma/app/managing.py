@@ -13,7 +13,7 @@ import soundfile
 
 from melisma.app.controls import asking_html, note
 from melisma.app.converter import Decorator
-from melisma.app.library import Entry
+from melisma.app.entries import Entry
 from melisma.app.making import MAX_TERMS, consent_control, minutes_control, one_line
 from melisma.app.messages import MISTAKES, paragraphs, warning
 from melisma.app.studio import IN_TURN, PRIVATE, QUEUED, Studio, Updates

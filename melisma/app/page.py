@@ -12,7 +12,7 @@ from matplotlib.image import imread
 from melisma.app.controls import note
 from melisma.app.converter import Converter, Decorator
 from melisma.app.converting import ConvertTab
-from melisma.app.library import Entry
+from melisma.app.entries import Entry
 from melisma.app.making import MakeTab
 from melisma.app.managing import VoicesTab
 from melisma.app.media import RUNNING
@@ -61,7 +61,7 @@ def build_page(studio: Studio, on_gpu: Decorator | None = None) -> gr.Blocks:
                 making.started.change(follow, making.started, [tabs, *voices.outputs], **IN_TURN)
                 page.load(making.load, None, making.takes.outputs, **IN_TURN)
                 timer.tick(watch_voices, voices.seen, [banner, *voices.watched], **IN_TURN)
-                watched = [songs.visit, songs.voice, songs.shown_voice, songs.voice_note, *songs.results.watched]
+                watched = [songs.voice, songs.shown_voice, songs.voice_note, *songs.results.watched]
                 timer.tick(songs.watch, [songs.visit, songs.shown_voice], watched, **QUIET)
         page.load(songs.load, songs.visit, songs.outputs, **QUIET)
         songs_tab.select(songs.revisit, songs.shown_voice, songs.outputs, **QUIET)

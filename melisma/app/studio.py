@@ -11,7 +11,8 @@ import gradio as gr
 
 from melisma.app import messages
 from melisma.app.converter import Limits
-from melisma.app.library import Library, Member
+from melisma.app.entries import Member
+from melisma.app.library import Library
 from melisma.app.media import Media
 from melisma.app.songs import Shelf, Song
 from melisma.app.views import Views
@@ -21,6 +22,7 @@ from melisma.io.paths import remove
 
 # In `runs`, and hidden, so that training on the studio's folder never takes them for recordings.
 SONGS, WAITING = ".songs", ".takes"
+KEPT_GROUNDWORKS = 4
 # Settings of events.
 PRIVATE: dict[str, Any] = {"api_visibility": "private"}
 QUIET = PRIVATE | {"show_progress": "hidden"}
@@ -51,7 +53,7 @@ class Studio:
         self.views = Views(media, scratch, self.cast, *self._homes)
         self.activity: Activity | None = None  # the last, if the songs are kept
         self.changes = 0  # to the songs and their results
-        self._groundwork: tuple[tuple[Path, str], Groundwork] | None = None
+        self._groundworks: dict[tuple[Path, str], Groundwork] = {}
         for song in Shelf(self._kept / SONGS).songs().values() if self._kept else ():
             library.remembered.add(song.settings().get("voice", ""))
             song.recover_results()
@@ -61,10 +63,10 @@ class Studio:
         return self._kept is not None
 
     def groundwork(self, song: Song, inputs: str) -> Groundwork:
-        """That of the last result is kept, so that a retake of it is quick."""
-        if not self._groundwork or self._groundwork[0] != (song.folder, inputs):
-            self._groundwork = (song.folder, inputs), Groundwork(self.scratch, is_reused=True)
-        return self._groundwork[1]
+        """Those of the last results are kept, so that a retake of them is quick."""
+        found = self._groundworks.pop(key := (song.folder, inputs), None) or Groundwork(self.scratch, is_reused=True)
+        self._groundworks = dict([*self._groundworks.items(), (key, found)][-KEPT_GROUNDWORKS:])
+        return found
 
     def cast(self, key: str) -> dict[str, Member]:
         """Who else may sing a phrase of that voice's. Labels name other voices by their paths, so not for visitors."""
@@ -93,8 +95,7 @@ class Studio:
 
     def leave(self, request: gr.Request) -> None:
         remove(visit := self.visit(request))
-        if self._groundwork and self._groundwork[0][0].is_relative_to(visit):
-            self._groundwork = None
+        self._groundworks = {key: each for key, each in self._groundworks.items() if not key[0].is_relative_to(visit)}
 
     def sentence(self, error: Exception) -> str:
         return messages.sentence(error, *self._homes)

@@ -10,7 +10,7 @@ import numpy as np
 
 from melisma.app.converter import MIX
 from melisma.app.edits import Edits, phrases_of
-from melisma.app.library import Member
+from melisma.app.entries import Member
 from melisma.app.media import Media, version_of
 from melisma.app.messages import in_page_words
 from melisma.app.options import BLANK, OCTAVES
@@ -57,7 +57,9 @@ class Views:
         name = f"{version_of(audio)} {suffix}"
 
         def make() -> Path:
-            if not (copy := self._scratch / self.media.token(name) / f"copy{suffix}").exists():
+            home = audio.parent if audio.is_relative_to(self._scratch) else self._scratch  # a visitor's goes with them
+            copy = home / self.media.token(name) / f"copy{suffix}"
+            if not copy.exists():
                 copy_audio(audio, copy)
             return copy if audio.exists() else audio
 

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from scipy.ndimage import distance_transform_edt
 
+from melisma.data.singers import Manner
 from melisma.dsp.blocks import overlapped
+from melisma.dsp.filters import running_max
 from melisma.dsp.seeds import SeedUse, noise_at
 from melisma.inference.request import Request
-from melisma.music.contour import Contour
+from melisma.music.contour import MOST_ABOVE_SEMITONES, REACH_SECONDS, Contour
 from melisma.music.notes import spread, vibrato_of
 
 WINDOW_FRAMES, CONTEXT_FRAMES, FADE_FRAMES = 4096, 96, 16
@@ -30,6 +32,7 @@ def bend_of(
     within = np.ones(len(bend), bool) if stretch is None else stretch
     if shares.any() and (is_free := within & (shares > 0) & contour.is_sung).any():
         drawn = _draw(contour, level_db, request, contour.signal + before * ~within, is_free)
+        drawn = _limited(contour, drawn, request.singer.manner)
         bend = shares * _eased(is_free | ~voiced | ~within, rate) * (_centred(contour, drawn) - contour.deviation)
     if request.settings.vibrato != 1:
         bend += (request.settings.vibrato - 1) * vibrato_of(contour.hz * 2 ** (bend / 12), rate)
@@ -58,6 +61,14 @@ def _draw(
         list(overlapped(window, last - first, WINDOW_FRAMES, CONTEXT_FRAMES, FADE_FRAMES))
     )
     return drawn
+
+
+def _limited(contour: Contour, deviation: np.ndarray, manner: Manner) -> np.ndarray:
+    """Now and then a draw shoots so far above the notes around it that it would be heard as another."""
+    most = max(MOST_ABOVE_SEMITONES, 2 * manner.vibrato_cents / 100)
+    top = running_max(contour.line, round(REACH_SECONDS * contour.frame_rate) | 1)
+    above = (contour.line + deviation - top).clip(0)
+    return deviation - above + most * np.tanh(above / most)
 
 
 def _centred(contour: Contour, deviation: np.ndarray) -> np.ndarray:

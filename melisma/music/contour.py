@@ -18,6 +18,7 @@ STEP_SECONDS = 0.025  # the width of the Gaussian that rounds the step between t
 OTHER_STEP_SECONDS = (0.008, 0.06, 0.15)  # of which any glide or overshoot can be mixed
 NEAR_SECONDS = (0.04, 0.2)  # over which a note's start and end are felt
 REACH_SECONDS, MOST_SEMITONES, MOST_ABOVE_SEMITONES = 0.2, 4.0, 1.5  # of a way into a note or out of it
+FOOT_SECONDS = 0.11
 LEVEL_SECONDS, LEVEL_SPREAD_DB = 0.08, 10.0  # a Gaussian this wide hides the vibrato of whoever sang that level
 # Of a manner's measures.
 LONG_SECONDS, SETTLING_SECONDS, ONSET_SECONDS = 0.35, 0.06, 0.06
@@ -33,7 +34,17 @@ class Contour:
 
     @classmethod
     def of(cls, hz: np.ndarray, frame_rate: float) -> "Contour":
-        return cls(hz, find_notes(hz, frame_rate), frame_rate)
+        """A moment's hold at the foot of a scoop is no note of its own."""
+        notes, starts = find_notes(hz, frame_rate), {start for start, _ in true_runs(hz > 0)}
+        whole = legato(notes, hz)
+
+        def is_foot(note: Note, span: Note, after: Note) -> bool:
+            is_brief = note.frames < min(FOOT_SECONDS * frame_rate, after.frames / 3)
+            is_first = span.start in starts and hz[note.stop : after.start + 1].all()
+            return is_brief and is_first and 0 < after.centre - note.centre < MOST_SEMITONES
+
+        feet = {each[0] for each in zip(notes, whole, notes[1:], strict=False) if is_foot(*each)}
+        return cls(hz, [note for note in notes if note not in feet], frame_rate)
 
     @cached_property
     def is_sung(self) -> np.ndarray:

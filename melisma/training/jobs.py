@@ -139,6 +139,8 @@ class Job:
             for take in takes:
                 (copy := scratch / take.relative_to(self.run)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(take, copy)
+            if len(takes) < len(_learnt(earlier)):
+                shutil.copyfile(earlier / LEARNT, scratch / LEARNT)
             (Heritage.of_run(self.run) if takes else Heritage.of_voice(earlier)).save(scratch)
             shutil.copyfile(self.run / SETTINGS, scratch / SETTINGS)
             write_json(scratch / PROGRESS, {"share_done": 1.0, "is_finished": True})

@@ -154,7 +154,7 @@ def test_a_visitor_converts_on_a_phone_and_is_told_each_mistake_beside_its_cause
 
         page.get_by_label("Shift", exact=True).fill("99")
         page.get_by_label("Shift", exact=True).press("Enter")
-        expect(status).to_contain_text("The shift must be auto, or semitones from -48 to 48")
+        expect(status).to_contain_text("The shift must be semitones from -48 to 48")
         page.get_by_label("Shift", exact=True).fill("0")
         press(page, "Key, tuning and harmonies")
         page.get_by_label("Sections").fill(f"0 1 {app[2].parent / 'voice'}")  # which the command would load

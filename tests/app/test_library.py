@@ -209,7 +209,9 @@ def test_a_job_holds_what_it_needs_and_its_card_stays_true(run, tmp_path):
     assert [each["files"] for each in after["singers"]] == [alto["files"] + 1, baritone["files"] + 1]
     assert baritone["median_hz"] < after["singers"][1]["median_hz"] < 1.5 * baritone["median_hz"]
     assert after["warnings"][0] == f"Of the voice that it was built on: {spoilt}"
-    assert len(after["warnings"]) == 2
+    assert len(after["warnings"]) == 1  # its steps count on from the 300 that it had
+    assert after["training"]["earlier_steps"] > before["training"]["steps"]
+    assert len(after["built_on"]) == len(before["built_on"]) + 1
     assert after["consent"].endswith("For later takes of baritone: Bo agreed. For later takes of alto: Al too.")
     assert str(tmp_path) not in (job.run / "job.json").read_text()
 

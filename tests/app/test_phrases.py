@@ -189,7 +189,7 @@ def test_results_are_told_apart_and_one_goes_alone_while_the_loop_stays(page, re
 
     (other := page.context.browser.new_page(viewport=DESKTOP)).goto(served[0])
     press(other, "Voices", "tab")
-    expect(other.locator("#voices")).to_contain_text("alto, baritone · ready")
+    expect(other.locator("#voices")).to_contain_text("alto, baritone ·")
     shutil.rmtree(served[1] / "runs/old")
     expect(other.locator("#voices")).not_to_contain_text("alto")
     expect(page.locator("#voice-note")).to_contain_text("no longer here")

@@ -196,7 +196,8 @@ def test_a_singer_makes_a_voice_and_keeps_a_song_through_restarts_of_the_app(tmp
         expect(state).to_contain_text("Stopped at")
         press(page, "Resume")
         expect(state).to_contain_text("Ready", timeout=300_000)
-        page.wait_for_function("document.querySelector('audio.sample')?.duration > 1")
+        press(page, "Hear a sample")  # what was held out of so few takes is too short for one
+        page.wait_for_function("document.querySelector('audio.sample')?.duration == 5")
         press(page, "Add takes and train on")
         press(page, "Or record one")
         record(page, 2)

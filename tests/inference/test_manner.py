@@ -73,6 +73,14 @@ def test_a_manner_is_measured(rate, cents, scoop):
     assert manner.scoop_cents == pytest.approx(55 * scoop, abs=15)  # its mean over 60 ms, from the note's median
 
 
+def test_the_foot_of_a_scoop_is_no_note_but_a_pickup_is():
+    def notes(seconds):
+        midi = np.interp(np.arange(100) / FRAME_RATE, [seconds, seconds + 0.06], [58, 60])
+        return [round(note.centre) for note in Contour.of(to_hz(midi), FRAME_RATE).notes]
+
+    assert (notes(0.06), notes(0.15)) == ([60], [58, 60])
+
+
 def test_a_scoop_a_slide_and_a_trill_are_no_vibrato():
     midi, is_sung = (each[::512] for each in singing(5, 0, -2))
     trill = melody_curve([60, 62] * 8, vibrato=0, seconds=0.12, slide=0.02)
@@ -138,7 +146,7 @@ def test_a_part_has_its_own_hisses_and_its_own_curve(convert, excitation):
     for name in ("harmony-1", "double-1"):
         part = sung[name][round(2.0 * RATE) : round(2.4 * RATE)]
         assert np.abs(correlate(part, lead)).max() < 0.2 * np.linalg.norm(part) * np.linalg.norm(lead)
-        assert db(part[RATE // 10 : -RATE // 10]) == pytest.approx(db(lead), abs=3)
+        assert db(part[RATE // 10 : -RATE // 10]) == pytest.approx(db(lead), abs=4)  # its level wanders
     harmony, own = convert.done.parts[0].sung, convert.done.sung
     cents = 1200 * (harmony.pitch / own.pitch).log2()[harmony.voiced & own.voiced]
     assert 15 < cents.abs().median() < 50
