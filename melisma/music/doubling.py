@@ -11,7 +11,7 @@ from melisma.music.notes import spread
 from melisma.music.transcription import Transcription
 
 # Each take leans one way in time and in pitch. One that lingered near the lead in both would comb with it.
-LEAN_SECONDS, LEAN_SEMITONES = (0.014, 0.022), (0.08, 0.12)
+LEAN_SECONDS, LEAN_SEMITONES = (0.014, 0.022), (0.1, 0.14)
 # Each of these is a standard deviation, and the seconds over which it changes.
 TIMING_SECONDS, DRIFT_SEMITONES, WAVER_SEMITONES, LEVEL_DB = (0.01, 0.35), (0.035, 0.3), (0.04, 0.04), (1.0, 0.3)
 NOTE_SEMITONES = 0.035  # the standard deviation of a note's own error
