@@ -40,7 +40,7 @@ class Contour:
 
         def is_foot(note: Note, span: Note, after: Note) -> bool:
             is_brief = note.frames < min(FOOT_SECONDS * frame_rate, after.frames / 3)
-            is_first = span.start in starts and hz[note.stop : after.start + 1].all()
+            is_first = span.start in starts and bool(hz[note.stop : after.start + 1].all())
             return is_brief and is_first and 0 < after.centre - note.centre < MOST_SEMITONES
 
         feet = {each[0] for each in zip(notes, whole, notes[1:], strict=False) if is_foot(*each)}
