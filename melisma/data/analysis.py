@@ -13,6 +13,7 @@ from melisma.audio.reading import note_on, open_audio
 from melisma.config import FeatureConfig
 from melisma.dsp.bandwidth import bandwidth_hz
 from melisma.dsp.blocks import BlockReader
+from melisma.dsp.clarity import Clarity, clarity_db
 from melisma.dsp.mel import MelTransform
 from melisma.errors import AudioError
 from melisma.features.check import QUIETEST_RMS as QUIETEST_RMS
@@ -39,6 +40,7 @@ class Summary:
     digest: str = ""  # of the decoded samples
     slices: tuple[int, ...] = ()  # the length of each, in mel frames
     bandwidth_hz: float = 0.0
+    clarity_db: tuple[float, ...] = ()
     clipped_share: float = 0.0
     is_duet: bool = False
     note: str = ""  # on how it was read
@@ -47,9 +49,8 @@ class Summary:
     @classmethod
     def read(cls, folder: Path) -> "Summary":
         stored = read_json(folder / SUMMARY)
-        return cls(
-            **{**stored, "slices": tuple(stored["slices"]), "problems": tuple(map(tuple, stored.get("problems", ())))}
-        )
+        lists = {name: tuple(stored[name]) for name in ("slices", "clarity_db")}
+        return cls(**stored | lists | {"problems": tuple(map(tuple, stored["problems"]))})
 
 
 class Analyser:
@@ -65,6 +66,7 @@ class Analyser:
         self.separator = separator
         self.config, self.slice_seconds = config, slice_seconds
         self.transform = MelTransform(config.mel)
+        self.clarity = Clarity(config.mel, self.transform.window)
         self.tracker = PitchTracker(config.pitch, config.mel, threads)
 
     def __call__(self, path: Path, folder: Path, progress: Callable[[float], None]) -> None:
@@ -82,7 +84,7 @@ class Analyser:
         if found.active_rms < QUIETEST_RMS:
             return Summary("it is silent", found.seconds)
         reader = BlockReader(found.levelled(mel.sample_rate, self.config.level))
-        lengths, spectrum = [], np.zeros(mel.fft_size // 2 + 1)
+        lengths, noise, spectrum = [], [], np.zeros(mel.fft_size // 2 + 1)
         with (
             (folder / AUDIO).open("wb") as sound,
             (folder / PITCH).open("wb") as notes,
@@ -95,13 +97,15 @@ class Analyser:
                 if (pitch > 0).sum() < MIN_VOICED_SECONDS * mel.frame_rate:
                     continue
                 samples = torch.tensor(audio)
-                power, frames = self.transform.stft(samples).abs().square().numpy(), self.transform(samples)
+                power, frames = self.transform.stft(samples).abs().square(), self.transform(samples)
                 statistics = [(frames - loudness(frames)[:, None]).sum(0), frames.amin(0), frames.amax(0)]
                 for file, values in ((sound, audio), (notes, pitch), (bands, torch.stack(statistics).numpy())):
                     file.write(values.astype("<f4").tobytes())
                 lengths.append(stop - start)
                 # The first and last frames hold the click of a cut, which fills every band.
-                spectrum += power[3:-3].sum(0)
+                spectrum += power[3:-3].sum(0).numpy()
+                hz = torch.tensor(pitch, dtype=torch.float32)
+                noise.append(self.clarity.noise_shares(power[hz > 0], hz[hz > 0]))
         if not lengths:
             return Summary("no sung or spoken notes were found in it", found.seconds)
         return Summary(
@@ -109,6 +113,7 @@ class Analyser:
             digest=found.digest,
             slices=tuple(lengths),
             bandwidth_hz=bandwidth_hz(spectrum, mel.sample_rate, found.source.sample_rate),
+            clarity_db=clarity_db(noise),
             clipped_share=found.clipped_share,
             is_duet=found.is_duet,
             note=note_on(found.source),

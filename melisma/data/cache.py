@@ -21,7 +21,7 @@ from melisma.io.atomic import atomic
 from melisma.io.console import advance, progress_bar
 from melisma.io.paths import file_digest, remove
 
-VERSION = 7  # raise it when the same settings come to give other contents
+VERSION = 8  # raise it when the same settings come to give other contents
 
 
 @dataclass(frozen=True)

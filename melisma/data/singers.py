@@ -1,4 +1,4 @@
-"""A singer's name, range, manner and amount of audio."""
+"""A singer's name, range, manner, clarity and amount of audio."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
@@ -7,6 +7,9 @@ import numpy as np
 
 from melisma.config import within
 from melisma.dsp.scales import note_name
+
+BandLevels = tuple[float, float, float, float]
+TYPICAL_CLARITY_DB = (10.0, 7.0, 4.0, 3.0)
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,15 @@ class Singer:
     bandwidth_hz: float = within(22_050.0, 1000, 400_000)
     minutes: float = within(0.0, 0)
     manner: Manner = field(default=Manner(), compare=False)
+    clarity_db: BandLevels = field(default=TYPICAL_CLARITY_DB, compare=False)  # in the bands of dsp/clarity.py
 
 
 def mean_manner(singers: Sequence[Singer], weights: Sequence[float]) -> Manner:
     return Manner(*np.average([astuple(singer.manner) for singer in singers], 0, weights).round(2).tolist())
+
+
+def mean_clarity(each: Sequence[Sequence[float]], weights: Sequence[float]) -> BandLevels:
+    return tuple(np.average(each, 0, weights).round(1).tolist())
 
 
 def note_range(singer: Singer) -> str:

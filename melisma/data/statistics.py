@@ -7,7 +7,7 @@ import torch
 
 from melisma.config import MelConfig
 from melisma.data.clips import Clip
-from melisma.data.singers import Singer
+from melisma.data.singers import Singer, mean_clarity
 from melisma.dsp.mel import LOG_FLOOR, live_bands
 from melisma.dsp.scales import to_hz, to_midi
 from melisma.modules.singers import MelStatistics
@@ -35,7 +35,8 @@ def describe_singer(name: str, clips: Sequence[Clip]) -> Singer:
     low, median, high = (round(float(hz), 1) for hz in to_hz(notes))
     seconds = [clip.seconds for clip in clips]
     bandwidth_hz = bandwidth_reached([clip.take.summary.bandwidth_hz for clip in clips], seconds)
-    return Singer(name, low, median, high, bandwidth_hz, round(sum(seconds) / 60, 3))
+    clarity_db = mean_clarity([clip.take.summary.clarity_db for clip in clips], seconds)
+    return Singer(name, low, median, high, bandwidth_hz, round(sum(seconds) / 60, 3), clarity_db=clarity_db)
 
 
 def bandwidth_reached(bandwidths_hz: Sequence[float], seconds: Sequence[float]) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from melisma.audio.meta import AudioMeta, scan_and_keep
 from melisma.audio.reading import ArraySource, Source, open_audio
@@ -16,6 +17,7 @@ from melisma.data.singers import Singer
 from melisma.data.statistics import RANGE_PERCENTILES
 from melisma.dsp.bandwidth import bandwidth_hz
 from melisma.dsp.blocks import BlockReader
+from melisma.dsp.clarity import Clarity, clarity_db
 from melisma.dsp.mel import live_bands
 from melisma.errors import MelismaError
 from melisma.features.check import Problem, check_vocal
@@ -116,8 +118,9 @@ def analyse_reference(sources: Sequence[Source], extractor: FeatureExtractor, mo
     frames = sum(stop - start for own in slices for start, stop in own)
     stride = max(round(frames / mel.frame_rate / MOST_SECONDS), 1)
     clips, tops, warnings = list[Features](), list[float](), list[str]()
+    noise = list[Tensor]()
     for found, own in zip(recordings, slices, strict=True):
-        name, (sung, top) = found.source.name, _sung_slices(found, own[::stride], extractor)
+        name, (sung, top, shares) = found.source.name, _sung_slices(found, own[::stride], extractor)
         if _seconds_of_notes(sung, mel) < LEAST_SECONDS:
             raise MelismaError(f"The reference {name} holds too few sung or spoken notes to tell a voice by. {ADVICE}")
         sung, top = _denoised(sung, top, mel)
@@ -129,6 +132,7 @@ def analyse_reference(sources: Sequence[Source], extractor: FeatureExtractor, mo
             )
         warnings += [f"{name}: {problem}." for problem in problems]
         clips += sung
+        noise += shares
         tops += [top] * len(sung)
     if (seconds := _seconds_of_notes(clips, mel)) < ENOUGH_SECONDS:
         names = " with ".join(source.name for source in sources)
@@ -138,27 +142,28 @@ def analyse_reference(sources: Sequence[Source], extractor: FeatureExtractor, mo
     pitch = np.concatenate([clip.pitch[clip.voiced].cpu().numpy() for clip in clips])
     low, median, high = np.percentile(pitch, RANGE_PERCENTILES).tolist()
     hz = np.concatenate([np.append((clip.pitch * clip.voiced).cpu(), 0) for clip in clips])
-    singer = Singer(
-        REFERENCE_SINGER, low, median, high, max(tops), seconds / 60, Contour.of(hz, mel.frame_rate).manner()
-    )
+    manner = Contour.of(hz, mel.frame_rate).manner()
+    singer = Singer(REFERENCE_SINGER, low, median, high, max(tops), seconds / 60, manner, clarity_db(noise))
     notices = tuple(Notice("reference", text) for text in warnings)
     return ReferenceSinger(singer, record_of(model, clips, tops, mel), notices)
 
 
 def _sung_slices(
     found: AudioMeta, slices: Sequence[tuple[int, int]], extractor: FeatureExtractor
-) -> tuple[list[Features], float]:
-    """The features of those that have a note, and their bandwidth in Hz."""
+) -> tuple[list[Features], float, list[Tensor]]:
+    """The features of those that have a note, their bandwidth in Hz, and the noise's shares in their notes."""
     mel = extractor.config.mel
+    clarity = Clarity(mel, extractor.mel.window).to(extractor.device)
     reader = BlockReader(found.levelled(mel.sample_rate, extractor.config.level))
-    clips, power = [], np.zeros(mel.fft_size // 2 + 1)
+    clips, noise, power = [], [], np.zeros(mel.fft_size // 2 + 1)
     for start, stop in slices:
         audio = reader.read(start * mel.hop, stop * mel.hop)
         if (melody := extractor.pitch(audio)).voiced.any():
-            clips.append(extractor(audio, melody))
-            spectrum = extractor.mel.stft(torch.tensor(audio, device=extractor.device))
-            power += spectrum[3:-3].abs().square().sum(0).cpu().numpy()  # a cut's click would fill every band
-    return clips, bandwidth_hz(power, mel.sample_rate, found.source.sample_rate)
+            clips.append(clip := extractor(audio, melody))
+            spectrum = extractor.mel.stft(torch.tensor(audio, device=extractor.device)).abs().square()
+            power += spectrum[3:-3].sum(0).cpu().numpy()  # a cut's click would fill every band
+            noise.append(clarity.noise_shares(spectrum, clip.pitch)[clip.voiced])
+    return clips, bandwidth_hz(power, mel.sample_rate, found.source.sample_rate), noise
 
 
 def _denoised(clips: Sequence[Features], top: float, config: MelConfig) -> tuple[list[Features], float]:

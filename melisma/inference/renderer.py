@@ -64,6 +64,7 @@ class Renderer(nn.Module):
         bands = transform.bands(frames.spectrum * gain[:, None])
         frames, dry = self._find_room(frames, bands, time.at("room"))
         excitation, sung_pulses = self._excite(frames, gain, dry, time.at("excitation"))
+        excitation = excitation._replace(clarity_db=target.singer.clarity_db if target else None)
         if target and target.shaping.has_own_breath:
             excitation = self.synthesiser.with_own_breath(excitation)
         mel = log_mel(bands * dry[:, None])

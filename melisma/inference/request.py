@@ -14,7 +14,7 @@ from torch import Tensor
 from melisma.config import WEIGHTLESS, SamplingConfig
 from melisma.config.conversion import Settings
 from melisma.config.validation import build
-from melisma.data.singers import Singer, mean_manner
+from melisma.data.singers import Singer, mean_clarity, mean_manner
 from melisma.dsp.seeds import SeedUse, noise_at
 from melisma.errors import MelismaError
 from melisma.formats.midi import MidiLine
@@ -96,7 +96,8 @@ class Request:
         if diction is None:
             diction = (REFERENCE_DICTION if self.model.config.is_base else 1.0) * (borrows and self.has_memory)
         contrast, formant = self.sampling.contrast, self.settings.formant
-        record, bandwidth_hz = self.record, self.singer.bandwidth_hz
+        record = replace(self.record, clarity_db=self.record.shares.new_tensor([self.singer.clarity_db]))
+        bandwidth_hz = self.singer.bandwidth_hz
         if self.settings.seed and self.has_memory:
             draws = torch.from_numpy(noise_at(self.settings.seed, SeedUse.MEMORY, 0, COLOURS))
             record = replace(record, memory=favouring(record.memory, self.model.mel.bands, draws))
@@ -147,7 +148,7 @@ def _blend(text: str, names: Sequence[str]) -> list[tuple[str, float]]:
 
 
 def blended(shares: Tensor, singers: Sequence[Singer]) -> Singer:
-    """The singer that a blend amounts to: the members' mean range and manner, and the brightest one's bandwidth."""
+    """The singer that a blend amounts to: the members' mean, with the brightest one's bandwidth."""
     members = [(singer, float(share)) for singer, share in zip(singers, shares, strict=True) if share > 0]
     if len(members) == 1:
         return members[0][0]
@@ -157,4 +158,6 @@ def blended(shares: Tensor, singers: Sequence[Singer]) -> Singer:
     )
     name = " + ".join(f"{singer.name} {share:.0%}" for singer, share in members)
     bandwidth_hz = max(singer.bandwidth_hz for singer, _ in members)
-    return Singer(name, low, median, high, bandwidth_hz, manner=mean_manner(singers, shares.tolist()))
+    manner = mean_manner(singers, shares.tolist())
+    clarity_db = mean_clarity([singer.clarity_db for singer in singers], shares.tolist())
+    return Singer(name, low, median, high, bandwidth_hz, manner=manner, clarity_db=clarity_db)

@@ -296,8 +296,9 @@ class Voice:
         else:
             described, record, _ = self._from_reference(settings)
         edges = [getattr(described, edge) for edge in RANGE_EDGES]
-        range_hz, manner = (torch.tensor([each], dtype=torch.float64) for each in (edges, astuple(described.manner)))
-        return replace(record.pruned(), range_hz=range_hz, manner=manner)
+        measures = {"range_hz": edges, "manner": astuple(described.manner), "clarity_db": described.clarity_db}
+        rows = {name: torch.tensor([each], dtype=torch.float64) for name, each in measures.items()}
+        return replace(record.pruned(), **rows)
 
     def unusual_features(self) -> str | None:
         """What keeps it from being streamed or exported, if anything."""
@@ -322,12 +323,13 @@ class Voice:
             given, wanted = list(getattr(getattr(record, name), "shape", ())), list(own.shape)
             if name in {"memory", "shares"} and wanted[1]:  # a blend has one for each of its singers
                 wanted[1] = max(record.shares.numel(), 1)
-            if given != wanted and (name != "manner" or record.manner is not None):
+            if given != wanted and (name not in {"manner", "clarity_db"} or getattr(record, name) is not None):
                 raise MelismaError(f"The singer record does not fit this voice: its {name} must be {wanted}.")
         range_hz = dict(zip(RANGE_EDGES, cast(Tensor, record.range_hz)[0].tolist(), strict=True))
         measures = [] if record.manner is None else record.manner[0].tolist()
         manner = {field.name: value for field, value in zip(fields(Manner), measures, strict=False)}
-        return build(Singer, {"name": "a singer record", **range_hz, "manner": manner})
+        clarity = {} if record.clarity_db is None else {"clarity_db": record.clarity_db[0].tolist()}
+        return build(Singer, {"name": "a singer record", **range_hz, "manner": manner, **clarity})
 
     def _knows_only_speech(self, shares: Tensor | None) -> bool:
         if shares is None or not self._provenance:

@@ -26,6 +26,7 @@ class SingerRecord:
     memory: Tensor = field(default_factory=lambda: torch.zeros(1, 0, 0, 0))  # [B, G, K, W]; see modules/memory.py
     shares: Tensor = field(default_factory=lambda: torch.zeros(1, 0))  # [B, G] of each memory
     manner: Tensor | None = None  # [B, 5] the fields of a `Manner`, which likewise only a conversion reads
+    clarity_db: Tensor | None = None  # [B, 4] a `Singer`'s, for the synthesiser
 
     @property
     def remembered(self) -> Tensor:

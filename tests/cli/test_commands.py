@@ -8,6 +8,7 @@ import pytest
 import soundfile
 from helpers import BIN, RATE, ROOT, board, finish, metrics, phrase, pitch_accuracy, spectrum, start, write
 
+from melisma import Voice
 from melisma.cli import COMMANDS, parse
 
 
@@ -36,7 +37,8 @@ def test_the_run_says_what_it_did(launched):
     run, output = launched
     counts = re.search(r"ConditionEncoder ([\d,]+), DiffusionWrapper ([\d,]+), total ([\d,]+)\.", output)
     encoder, wrapper, total = (int(count.replace(",", "")) for count in counts.groups())
-    assert 0 < total - encoder - wrapper <= 128  # the residual's spread belongs to neither
+    manner = sum(weights.numel() for weights in Voice.load(run).model.manner.parameters())
+    assert 0 < total - encoder - wrapper - manner <= 128  # the residual's spread belongs to none of them
     assert "built-in" in output
     assert "melisma train FOLDER" in output
     assert re.search(r"mel_error.*pitch_accuracy.*\n.*voice is in.*\n +melisma convert", output)
@@ -46,7 +48,7 @@ def test_the_run_says_what_it_did(launched):
 
 def test_the_voice_pins_its_encoder_and_has_a_card(run):
     config = json.loads((run / "voice/config.json").read_text())
-    assert config["format_version"] == 1
+    assert config["format_version"] == 2
     assert re.fullmatch("[0-9a-f]{40}", config["features"]["content"][0]["revision"])
     alto, baritone = config["singers"]
     assert 110 < baritone["low_hz"] + 5 < alto["low_hz"] < alto["median_hz"] < alto["high_hz"] < 520

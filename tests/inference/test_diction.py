@@ -58,11 +58,12 @@ def test_it_looks_only_back_and_leaves_the_bands_that_the_source_lacks(change):
 def test_a_whisper_that_did_not_teach_it_hears_more_of_the_words(base, live):
     audio, rate = soundfile.read(sorted((SHARED / "speech/test").rglob("*.flac"))[0], dtype="float32")
     audio, clip = soxr.resample(audio, rate, RATE), SHARED / "singing/train/goekhan/kimseye-01.flac"
-    with_it, without = (base.convert(audio, RATE, reference=clip, diction=each, **live) for each in (None, "off"))
-    mels = MelTransform(MEL)(torch.tensor(np.stack([with_it, without, audio])) * (0.1 / audio.std()))
-    whisper, mask = MelWhisper("openai/whisper-tiny", MEL, torch.device("cpu")), torch.ones_like(mels[:2, :, :1]) > 0
-    nearer, further = whisper.distance(mels[:2], mels[[2, 2]], mask)
-    assert nearer < 0.9 * further
+    sung = [base.convert(audio, RATE, reference=clip, diction=each, **live) for each in (1, None, "off")]
+    mels = MelTransform(MEL)(torch.tensor(np.stack([*sung, audio])) * (0.1 / audio.std()))
+    whisper, mask = MelWhisper("openai/whisper-tiny", MEL, torch.device("cpu")), torch.ones_like(mels[:3, :, :1]) > 0
+    whole, default, off = whisper.distance(mels[:3], mels[[3, 3, 3]], mask)
+    assert whole < 0.9 * off
+    assert default < off
 
 
 def test_a_voice_takes_the_shipped_one_and_stores_nothing_that_earlier_releases_would_refuse(voice):

@@ -1,7 +1,6 @@
 """The renderer in a file and in a stream, the decoding that feeds it, and the singer record."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -76,7 +75,7 @@ def test_the_files_way_and_the_streams_way_give_the_same_from_the_same_frames(ex
 def test_a_song_is_the_same_in_one_window_as_in_many(voice, sing, monkeypatch, excitation):
     """With the content of one window, since Whisper attends to all that it hears."""
     content = [voice.extractor.content(np.pad(SONG, (0, -len(SONG) % 512))).numpy()]
-    monkeypatch.setattr("melisma.inference.singing.Performance._content", SimpleNamespace(blocks=lambda: content))
+    monkeypatch.setattr("melisma.inference.singing.Performance._content", lambda self: iter(content))
     whole = sing(SONG, shift=3, excitation=excitation)
     monkeypatch.setattr("melisma.inference.windows.WINDOW_SECONDS", 0.7)
     assert db(sing(SONG, shift=3, excitation=excitation) - whole) < db(whole) - 50

@@ -1,13 +1,19 @@
-"""With the base model: what a conversion keeps of quiet phrases, vowels, hums, trills and held notes."""
+"""With the base model: what a conversion keeps of quiet phrases, vowels, hums, trills, held notes and clarity."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import scipy.signal
 import soundfile
+import torch
 from helpers import RATE, SHARED, db, levels_db, needs_shared, noise, phrase, silence
 from throats import at_level, band_levels_db, glottis, throat, vibrato
 
 from melisma import Voice
+from melisma.config import MelConfig
+from melisma.dsp.clarity import Clarity
+from melisma.dsp.mel import MelTransform
 
 SONGS = SHARED / "singing"
 THIRDS_HZ = 250 * 2 ** (np.arange(14) / 3)
@@ -91,3 +97,38 @@ def test_a_references_noise_is_not_sung(base, clip, flaw, band):
     added = clip.std() * (whine if flaw == "whine" else noise(len(clip) / RATE, 0.1))
     clean, flawed = (base.convert(phrase(3, 3), RATE, shift=0, reference=(each, RATE)) for each in (clip, clip + added))
     assert band_levels_db(flawed, band) < band_levels_db(clean, band) + 8
+
+
+def in_noise(level_db, hz=180):
+    """Even harmonics, with white noise that far below them."""
+    cycles = hz * np.arange(2 * RATE) / RATE
+    harmonics = sum(np.cos(2 * np.pi * k * cycles + k * k) for k in range(1, int(RATE / 2 / hz)))
+    return at_level(harmonics) + noise(2, 0.1) * 10 ** (-level_db / 20)
+
+
+def noise_db(audio, hz=180):
+    """How far the noise lies below each of the four bands."""
+    power = (transform := MelTransform(MelConfig())).stft(torch.tensor(audio))[20:-20].abs().square()
+    shares = Clarity(MelConfig(), transform.window).noise_shares(power, torch.full((len(power),), float(hz)))
+    return -10 * shares.mean(0).log10().numpy()
+
+
+@pytest.mark.parametrize("level_db", [3, 10, 18])
+@pytest.mark.parametrize("tracked_hz", [180, 180.25])
+def test_the_share_of_noise_has_its_known_answer(level_db, tracked_hz):
+    wanted = 10 * np.log10(1 + 10 ** (level_db / 10))
+    assert noise_db(in_noise(level_db), tracked_hz) == pytest.approx(wanted, abs=1.5)
+
+
+@pytest.mark.parametrize("live", [{}, {"block_ms": 23}], ids=["file", "live"])
+def test_a_note_is_as_clear_as_its_singer_and_less_so_in_a_noisier_song(base, live):
+    clear, breathy = (base.singer_record(reference=(throat(in_noise(each)), RATE)) for each in (20, 5))
+    assert [float(each.clarity_db[0, 1]) for each in (clear, breathy)] == pytest.approx([20, 6], abs=2)
+
+    def at_4_khz(singer, song_db):
+        return noise_db(base.convert(throat(in_noise(song_db)), RATE, singer, 0, **live))[1]
+
+    best = at_4_khz(clear, 30)
+    assert best > 15
+    assert at_4_khz(replace(clear, clarity_db=breathy.clarity_db), 30) < best - 5
+    assert at_4_khz(clear, 10) < best - 2

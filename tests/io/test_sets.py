@@ -151,6 +151,7 @@ def test_a_preset_that_was_saved_with_a_path_from_the_current_folder_still_opens
 def test_options_override_a_preset_and_turn_each_setting_off(cli, home):
     (home / "labels.txt").write_text("0\t1\tada\n")
     numbers = dict.fromkeys(["shift", "double", "steps", "formant", "vocal_db", "reverb", "sharpen", "guidance"], 1)
+    numbers |= {"manner": 1, "vibrato": 2}
     others = {
         "tune": "auto",
         "key": "A-minor",

@@ -147,7 +147,7 @@ def test_a_validation_that_a_signal_put_off_is_made_on_resuming(tmp_path):
 def test_too_few_steps_are_reported_with_the_limit_that_would_do(cli, recordings, tiny, tmp_path):
     limit = ["train.max_steps=null", "--minutes", "0.001"]
     output = cli("train", recordings, "--out", tmp_path, *tiny, *limit)
-    assert re.search(r"Warning: \d+ steps are too few to sing well.* --minutes \d+", output)
+    assert re.search(r"Warning: (1 step is|\d+ steps are) too few to sing well.* --minutes \d+", output)
     two_minutes = RunLimits(None, 120, 1)
     assert two_minutes.shortfall(Progress(65, 120), 500).endswith("--minutes 19")
     assert two_minutes.shortfall(Progress(500, 120), 500) is None

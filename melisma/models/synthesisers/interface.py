@@ -4,10 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from melisma.audio.melody import Melody
+from melisma.dsp.clarity import Clarity
 from melisma.dsp.mel import MelTransform
 from melisma.dsp.timeline import Timeline
 from melisma.models.vocoders.interface import Position, Vocoder
@@ -32,6 +32,7 @@ class Excitation(NamedTuple):
     dry: Tensor  # [T] the singer's share of its amplitude, beside the room's
     gain: Tensor  # [T] that brought it to the voice's level, and that the synthesiser takes off again
     position: Position
+    clarity_db: Tensor | None = None  # [1, B] the singer's, unless the song is sung as itself
 
     def beyond_bandwidth(self, hz: Tensor) -> Tensor:
         """From 0 where the recording has sound to 1 where it has none."""
@@ -66,16 +67,10 @@ class VocoderSynthesiser(Synthesiser):
 class PlainPulses(Synthesiser):
     """The weightless vocoder's pulses and noise. A subclass puts another `spectrum` in their place."""
 
-    hz: Tensor  # [bins]
-    window_power: Tensor
-
     def __init__(self, vocoder: WeightlessVocoder) -> None:
         super().__init__()
         self.vocoder, self.context_frames, self.frame_rate = vocoder, vocoder.context_frames, vocoder.mel.frame_rate
-        window_power = torch.fft.rfft(self.transform.window).abs().square()
-        window_power[0] /= 2
-        self.register_buffer("window_power", window_power / window_power.sum(), persistent=False)
-        self.register_buffer("hz", torch.linspace(0, vocoder.mel.sample_rate / 2, len(window_power)), persistent=False)
+        self.clarity = Clarity(vocoder.mel, self.transform.window)
         # White noise of unit power has Rayleigh magnitudes, and this brings the mel of their mean to 1.
         mean = (math.pi / 4 * self.transform.window.square().sum()).sqrt()
         self.noise_scale = float(1 / (mean * self.transform.filters.sum(0).median()))
@@ -83,6 +78,11 @@ class PlainPulses(Synthesiser):
     @property
     def transform(self) -> MelTransform:
         return self.vocoder.transform
+
+    @property
+    def hz(self) -> Tensor:
+        """[bins]"""
+        return self.clarity.hz
 
     def forward(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
         spectrum = self.spectrum(mel, excitation, time) * excitation.gain.reciprocal()[:, None]
@@ -99,11 +99,6 @@ class PlainPulses(Synthesiser):
         share = ramp(self.hz, *HISS_HZ).maximum((~excitation.melody.voiced)[:, None].float())
         recording = excitation.recording * (1 - share).sqrt() + excitation.hiss * (level * share.sqrt())
         return excitation._replace(recording=recording)
-
-    def periodicity(self, power: Tensor, pitch: Tensor) -> Tensor:
-        """[..., T, bins] to [..., T]: the autocorrelation at one period, less the window's own effect on it."""
-        comb = (self.hz * (2 * torch.pi / pitch[:, None])).cos_()
-        return torch.linalg.vecdot(power, comb) / (power.sum(-1) + 1e-20) / (comb @ self.window_power).clamp(min=0.1)
 
 
 def ramp(values: Tensor, low: float, high: float) -> Tensor:

@@ -15,7 +15,9 @@ from melisma.dsp.timeline import Timeline
 from melisma.models.synthesisers.interface import Excitation, PlainPulses, ramp
 from melisma.models.vocoders.weightless import WeightlessVocoder
 
-WANDER_HZ = 3000.0  # a harmonic's amplitude and phase vary more the higher it lies, and from here on are all chance
+WANDER_HZ = 3000.0  # at most, a harmonic's amplitude and phase are all chance from here on, and less so below
+SONG_SHARE = 0.4  # of the noise that the song has beyond the singer's
+CLARITY_SECONDS = 0.03  # the width of a Gaussian
 FITS = 2
 ALL_SUNG = 1 - 1e-6  # of a frame's power
 FLATTENED_HZ = 200.0  # the width over which an unvoiced frame is flattened; less would smear the pulses of fry
@@ -43,9 +45,10 @@ class SingerPulses(PlainPulses):
         wanted = mel.exp() * above_floor(mel)
         pitch, voiced, hiss = excitation.melody.pitch, excitation.melody.voiced, excitation.hiss
         sung = time.at("voicing").smoothed(voiced[:, None].float(), VOICING_SECONDS * self.frame_rate)
-        share = self._breath_share(excitation, time)
+        heard_power = power_of(excitation.original)
+        share = self._breath_share(heard_power, excitation, time)
         is_rough = time.at("roughness").smoothed(share[:, None], BREATH_SECONDS * self.frame_rate) > 0
-        drawn = (excitation.pulses, hiss, excitation.draws)
+        drawn = (excitation.pulses, hiss, excitation.draws, self._noise(heard_power, excitation, time.at("clarity")))
         voice = time.where_needed(sung > 0, self._voice, *drawn, mel, wanted, pitch, voiced)
         heard = (excitation.recording, hiss, torch.where(voiced, pitch, FLATTENED_HZ), excitation.rest, wanted)
         flattened = partial(self._texture, excitation.beyond_bandwidth(self.hz))
@@ -54,17 +57,37 @@ class SingerPulses(PlainPulses):
         voice = time.where_needed(is_rough, roughened, voice, texture, hiss, share, pitch, otherwise=voice)
         return voice * sung.sqrt() + texture * (1 - sung).clamp(min=0).sqrt()
 
+    def _noise(self, power: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
+        """[T, B]: the noise's amplitude against each band's. It is the singer's, and more where the song has more."""
+        shares = self.clarity.noise_shares(power, excitation.melody.pitch / excitation.ratio)
+        song = time.smoothed(shares, CLARITY_SECONDS * self.frame_rate).sqrt()
+        if excitation.clarity_db is None:
+            return song
+        singer = (excitation.clarity_db.clamp(min=0) * (-math.log(10) / 20)).exp()
+        return singer + SONG_SHARE * (song - singer).clamp(min=0)
+
     def _voice(
-        self, pulses: Tensor, hiss: Tensor, draws: Tensor, mel: Tensor, wanted: Tensor, pitch: Tensor, voiced: Tensor
+        self,
+        pulses: Tensor,
+        hiss: Tensor,
+        draws: Tensor,
+        noise: Tensor,
+        mel: Tensor,
+        wanted: Tensor,
+        pitch: Tensor,
+        voiced: Tensor,
     ) -> Tensor:
         """Complex [T, bins]. Harmonics that keep perfect step buzz, so each gets two of a frame's normal `draws`.
 
+        They wander as far as gives that `noise`. It has a ceiling, since a recording's own noise passes for breath.
         The pulses point down, as a glottis's do when it closes.
         """
         halves = draws.chunk(2, 1)
         harmonic = (self.hz / pitch[:, None] + 0.5).long() % halves[1].shape[1]
         along, across = (each.gather(1, harmonic) for each in halves)
-        chance, share = (self.hz / WANDER_HZ).clamp(max=1), self.vocoder.noise_share
+        periods = pitch[:, None] / self.frame_rate  # between two draws; the more, the less one differs from the next
+        chance = ((noise * periods) @ self.clarity.spread).minimum((self.hz / WANDER_HZ).clamp(max=1))
+        share = self.vocoder.noise_share
         spread = chance / math.sqrt(2)
         depth = -(1 - share).sqrt()
         wander = torch.complex(depth * (1 - chance.square()).sqrt() + depth * spread * along, depth * spread * across)
@@ -88,10 +111,10 @@ class SingerPulses(PlainPulses):
         size, some, whole = self.vocoder.to_bins(torch.stack([gain, fill, envelope])).unbind()
         return heard * (size * (1 - empty).sqrt()) + hiss * (some.lerp(whole, empty.sqrt()) * self.noise_scale)
 
-    def _breath_share(self, excitation: Excitation, time: Timeline) -> Tensor:
+    def _breath_share(self, power: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
         """[T]: the power that lies between the recording's harmonics, against theirs, where it is breathy or rough."""
         melody = excitation.melody
-        noise = (1 - self.periodicity(power_of(excitation.original), melody.pitch / excitation.ratio)) * melody.voiced
+        noise = (1 - self.clarity.periodicity(power, melody.pitch / excitation.ratio)) * melody.voiced
         noise = time.at("noise").without_peaks(noise, round(ROUGH_SECONDS * self.frame_rate / 2))
         is_wet = (excitation.dry < WET_PAUSE).float()
         pauses = time.at("pauses").moving_mean(is_wet, round(ROOM_SECONDS * self.frame_rate / 2))

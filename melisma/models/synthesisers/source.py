@@ -67,7 +67,9 @@ class SourceFilter(PlainPulses):
         rasp. Such a frame takes only the wanted envelope."""
         width = torch.where(melody.voiced, melody.pitch, UNVOICED_DETAIL_HZ)
         tilt = torch.div(*self.envelope.mean_around(torch.stack([wanted, present]).square(), width))
-        periodicities = self.periodicity(torch.stack([power, self.vocoder.to_bins(tilt).mul_(power)]), melody.pitch)
+        periodicities = self.clarity.periodicity(
+            torch.stack([power, self.vocoder.to_bins(tilt).mul_(power)]), melody.pitch
+        )
         noise, tilted_noise = ((1 - periodicities) * hidden).clamp(min=1 - CLEAN).unbind()
         # An envelope that lifts the noisy bands would make it rougher than it was, which some of the combing undoes.
         roughened = ramp((tilted_noise / noise).log(), *ROUGHER_NATS)

@@ -23,6 +23,7 @@ from melisma.training.svc.batches import Batch
 from melisma.training.svc.mel_whisper import MelWhisper
 
 CHANGE_COST = 0.5  # of a squared nat in each band, against Whisper's distance
+MOST_STEPS = 3  # of the sampler, since every step of training pays for them
 
 
 class ConversionLosses:
@@ -34,7 +35,8 @@ class ConversionLosses:
         discriminator: EnvelopeDiscriminator | None,
     ) -> None:
         self.config, self.transform, self.discriminator = config, transform, discriminator
-        self.sampling = replace(sampling, sampler="ddim")  # which draws nothing on its way
+        # DDIM draws nothing on its way.
+        self.sampling = replace(sampling, sampler="ddim", steps=min(sampling.steps, MOST_STEPS))
         device = transform.window.device
         self.whisper = MelWhisper(config.whisper, transform.config, device) if config.content else None
 

@@ -17,7 +17,7 @@ from melisma.modules.singers import SingerRecord, SingerTable
 # Of `ModelConfig`. A run that changes any of them starts its denoiser anew, and keeps the encoder.
 DIFFUSION_SETTINGS = ("objective", "denoiser", "gated", "dilated", "schedule")
 APART = ("diction", "manner")  # parts whose sizes may change, and leave the other weights as they are
-DRYER, MANNER = ("dryer.",), ("manner.",)
+DICTION, DRYER, MANNER = ("diction.",), ("dryer.",), ("manner.",)
 
 
 def lacks_memory(model: ModelConfig) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from melisma.config.stored import stored_settings
 from melisma.config.validation import build
 from melisma.config.versions import Format
-from melisma.data.singers import Singer, mean_manner
+from melisma.data.singers import Singer, mean_clarity, mean_manner
 from melisma.data.statistics import bandwidth_reached
 from melisma.formats.provenance import Provenance, SingerData, read_provenance
 from melisma.formats.voice import read_voice_config
@@ -75,4 +75,5 @@ def pooled(old: Singer, new: Singer) -> Singer:
     bandwidth_hz = bandwidth_reached([old.bandwidth_hz, new.bandwidth_hz], [60 * each for each in minutes])
     low_hz, high_hz = min(old.low_hz, new.low_hz), max(old.high_hz, new.high_hz)
     total, manner = round(old.minutes + new.minutes, 3), mean_manner([old, new], minutes)
-    return Singer(new.name, low_hz, round(median_hz, 1), high_hz, bandwidth_hz, total, manner)
+    clarity_db = mean_clarity([old.clarity_db, new.clarity_db], minutes)
+    return Singer(new.name, low_hz, round(median_hz, 1), high_hz, bandwidth_hz, total, manner, clarity_db)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from melisma.config import CardConfig, Config
+from melisma.config import CardConfig, Config, MelConfig
 from melisma.data.clips import Clip
 from melisma.data.crops import Crop, clips_from_all_over
 from melisma.data.report import file_notes, spoilt_files
@@ -21,6 +21,7 @@ from melisma.dsp.seeds import SeedUse, derive
 from melisma.errors import MelismaError
 from melisma.features.extractor import FeatureExtractor
 from melisma.formats.card import credit_base, restate_terms, start_card
+from melisma.formats.diction import FILE as DICTION_FILE
 from melisma.formats.manner import FILE as MANNER_FILE
 from melisma.formats.provenance import Provenance, SingerData, read_provenance, write_provenance
 from melisma.formats.vocoder_choice import ChosenVocoder
@@ -52,6 +53,7 @@ from melisma.training.svc.batches import Batch
 from melisma.training.svc.collator import Collator, Loaded, ReferenceSampler, by_length
 from melisma.training.svc.drift import DriftMonitor
 from melisma.training.svc.finetuning import (
+    DICTION,
     DRYER,
     MANNER,
     graft,
@@ -221,7 +223,9 @@ class SVCTrainer(CorpusTrainer[Loaded, Batch]):
         has_readers = bool(can_graft and start and lacks_memory(start.config)) and graft(model, READERS)
         has_dryer = bool(can_graft and (is_scratch or (start and not start.dryer))) and graft(model, DRYER)
         has_manner = bool(model.manner and not (start and start.manner)) and graft(model, MANNER, MANNER_FILE)
-        self._is_grafted = has_readers or has_dryer or has_manner
+        needs_diction = bool(model.diction and not (start and start.diction))
+        has_diction = needs_diction and model.mel == MelConfig() and graft(model, DICTION, DICTION_FILE)
+        self._is_grafted = has_readers or has_dryer or has_manner or has_diction
         if model.manner:  # it learns only in a trainer that has a loss for it
             model.manner.requires_grad_(False)
         if model.dryer and (has_dryer or not is_scratch):

@@ -8,6 +8,7 @@ import soxr
 import torch
 from helpers import (
     RATE,
+    ROOT,
     SHARED,
     TINY_MODEL,
     assert_identical,
@@ -19,10 +20,12 @@ from helpers import (
     random_batch,
 )
 
+from melisma import Voice
 from melisma.config import ConversionLossConfig, MelConfig, SamplingConfig
 from melisma.config.loader import load_config
 from melisma.dsp.mel import MelTransform
 from melisma.errors import MelismaError
+from melisma.formats.diction import shipped_diction
 from melisma.models.svc.discriminator import EnvelopeDiscriminator
 from melisma.modules.reference import ReferenceFrames
 from melisma.modules.whisper import LogMel
@@ -136,3 +139,16 @@ def test_the_content_loss_needs_a_diction_to_teach(recordings, tiny, tmp_path):
     settings = [*tiny, f"data.recordings={recordings}", f"run.dir={tmp_path}", "train.conversion.content=1"]
     with pytest.raises(MelismaError, match=r"model\.diction\.width"):
         make_trainer(load_config(None, settings))
+
+
+def test_the_large_recipe_goes_on_teaching_the_shipped_diction(cli, recordings, tiny, whisper, tmp_path):
+    small = [
+        f"train.conversion.whisper={whisper}",
+        "train.precision=fp32",
+        "features.content.0.layer=1",
+        "train.max_steps=1",
+    ]
+    cli("train", recordings, "--config", ROOT / "egs/svc/diffusion_large.json", "--out", tmp_path, *tiny, *small)
+    assert any("loss/content" in row for row in metrics(tmp_path))
+    learnt, shipped = Voice.load(tmp_path).model.diction.output.weight, shipped_diction(MEL).output.weight
+    assert 0 < (learnt - shipped).norm() < shipped.norm() / 10
