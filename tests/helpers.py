@@ -316,5 +316,5 @@ def metrics(run):
 
 def converted(song, output):
     """`output`, once it is known not to be the song itself, which would pass every test of what a conversion keeps."""
-    assert db(output - song) > db(song) - 30 or not np.any(song)
+    assert db(output - song) > db(song) - 30 or not np.any(song[1:])  # one sample has only its loudness
     return output

@@ -39,9 +39,9 @@ class BlockReader:
         part = held[: stop - start]
         return np.pad(part, [(0, stop - start - len(part))] + [(0, 0)] * (part.ndim - 1))
 
-    def until(self, stop: int, start: int = 0) -> Blocks:
-        """Exactly those rows, in blocks."""
-        return (self.read(first, min(first + READ_ROWS, stop)) for first in range(start, stop, READ_ROWS))
+    def until(self, stop: int, start: int = 0, rows: int = READ_ROWS) -> Blocks:
+        """Exactly those rows, in blocks of so many."""
+        return (self.read(first, min(first + rows, stop)) for first in range(start, stop, rows))
 
 
 def summed(signals: Iterable[Iterable[np.ndarray]], length: int) -> Blocks:

@@ -13,7 +13,7 @@ from torch import Tensor
 from melisma.modules.quantised import round_weights
 
 OPSET, IR_VERSION = 20, 9
-QUANTISED_WEIGHTS = 30_000  # from which a layer gains by it
+QUANTISED_WEIGHTS = 8000  # from which a layer gains by it
 WEIGHT_LEVELS = 63  # either way from zero; with more, the sum of two products overflows on processors without VNNI
 TYPES = {
     torch.float32: onnx.TensorProto.FLOAT,

@@ -22,6 +22,7 @@ from melisma.models.svc.generator import MelGenerator
 VOCAL_CEILING = 0.99
 
 # Sings a stretch of a take as a stream would, from its audio, and tells of the frames that are done.
+READ_FRAMES = 256
 Streamer = Callable[[AnalysedSong, PartTake, range, Blocks, Callable[[int], None]], Blocks]
 
 
@@ -90,7 +91,8 @@ class Performance:
 
         def own(blocks: Blocks, rows_per_frame: int) -> Blocks:
             frames = take.curves.frames
-            blocks = BlockReader(blocks).until(frames.stop * rows_per_frame, frames.start * rows_per_frame)
+            stop, start, rows = (each * rows_per_frame for each in (frames.stop, frames.start, READ_FRAMES))
+            blocks = BlockReader(blocks).until(stop, start, rows)
             return blocks if take.delay is None else delayed(blocks, take.delay, rows_per_frame)
 
         song, request, hop, done = self.song, take.request, self.mel.hop, 0

@@ -108,7 +108,8 @@ def test_a_preset_fills_the_controls_and_an_arrangement_gives_stems_and_a_mix(pa
     assert page.locator(".roll:visible .harmony rect").count() > 2
     (saved,) = served[1].glob("runs/.songs/*/results/*/song*.json")
     shown = {"shift": 2, "harmony": ["third-above:alto"], "double": 1, "seed": 7, "formant": 1}
-    assert load_preset(saved) == preset | shown
+    assert load_preset(saved) == preset | shown | {"sections": str(labels := saved.with_suffix(".txt"))}
+    assert labels.read_text().split()[-1] == "alto"
 
     page.reload()
     expect(page.get_by_label("Shift", exact=True)).to_have_value("2")
@@ -202,6 +203,11 @@ def test_a_singer_makes_a_voice_and_keeps_a_song_through_restarts_of_the_app(tmp
         press(page, "Or record one")
         record(page, 2)
         expect(page.locator("#more-takes")).to_contain_text("recording 1")
+        expect(page.locator("#more-takes-note")).to_contain_text("left out: recording 1.wav")  # the microphone's beeps
+        page.locator("#more-takes").get_by_label("Clear", exact=True).click()
+        expect(page.locator("#more-takes-note")).to_have_text("")
+        upload(page, "more-takes", write(tmp_path / "take 4.wav", phrase(4, 7, "alto")))
+        expect(page.locator("#more-takes-note")).to_contain_text("Ready")
         page.get_by_label("number input for Minutes to train").first.fill("0.5")
         press(page, "Train on")
         expect(page.locator(".take")).to_have_count(5)

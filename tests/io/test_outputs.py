@@ -223,7 +223,8 @@ def test_the_later_statement_of_consent_stands(cli, run):
 @pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "utf-16", "utf-8-sig"])
 def test_a_card_keeps_its_bytes_however_it_was_saved(cli, run, recordings, tmp_path, encoding):
     card, words = run / "voice/README.md", "Я согласна"
-    card.write_bytes(data := card.read_text().replace("for demos", words).replace("\n", "\r\n").encode(encoding))
+    text = card.read_text(encoding="utf-8").replace("for demos", words).replace("\n", "\r\n")
+    card.write_bytes(data := text.encode(encoding, "replace"))
     cli("train", "--out", run, "card.consent=for demos", "train.max_steps=3")
     assert card.read_bytes() == data
     is_unicode = encoding.startswith("utf")

@@ -57,7 +57,8 @@ def test_without_a_memory_guidance_goes_on_from_the_average_singer_through_the_c
 @pytest.mark.parametrize(("objective", "sampler"), [("ddpm", "ddpm"), ("flow", "ddim")])
 def test_the_denoiser_learns_what_the_prior_cannot(objective, sampler):
     """Each clip is all 1 or all -1, by chance. The prior can only fall between the two, but sampling must choose."""
-    model = make_model([*WITHOUT_DRYER, "model.gated.width=64", f"model.objective={objective}"], randomised=False)
+    settings = ["model.gated.width=64", "model.manner.width=0", f"model.objective={objective}"]
+    model = make_model([*WITHOUT_DRYER, *settings], randomised=False)
     model.memories.is_filled.fill_(1)
     objective, optimizer = DiffusionObjective(model.requires_grad_()), torch.optim.Adam(model.parameters())
     batch = random_batch([3] * 32)

@@ -90,7 +90,7 @@ def test_what_a_program_changes_in_a_config_counts_as_typed(trained):
 
 
 def test_a_typed_value_holds_though_it_is_the_plain_default(tmp_path):
-    assert resolved(tmp_path).sampling.guidance == 0.5
+    assert resolved(tmp_path).sampling.guidance == 0.3
     config = resolved(tmp_path, "sampling.guidance=0.25")
     assert (config.sampling.guidance, config.train.init_from) == (0.25, "base")
 
@@ -128,7 +128,7 @@ def test_a_prepared_run_keeps_what_was_typed_and_chooses_the_rest_anew(cli, reco
     cli("prepare", recordings, "--out", tmp_path / "run", *tiny, "seed=7", "card.consent=theirs")
     config = resolved(tmp_path / "run", "train.init_from=scratch")
     assert (config.seed, config.card.consent, config.data.recordings) == (7, "theirs", str(recordings))
-    assert (config.model.prior.width, config.sampling.guidance, config.sampling.contrast) == (16, 0.5, 0.3)
+    assert (config.model.prior.width, config.sampling.guidance, config.sampling.contrast) == (16, 0.3, 0.3)
     other = resolved(tmp_path / "run", f"data.recordings={recordings / 'alto'}")
     assert (other.seed, other.card.consent) == (7, "not stated")
 

@@ -98,7 +98,7 @@ def test_the_dictions_recipe_leaves_the_base_as_it_is_and_gives_what_the_package
     cli("train", recordings, "--out", run := tmp_path / "run", *recipe, *QUICK, "train.batch_size=2")
     subprocess.run([sys.executable, ROOT / "egs/base/take_diction.py", run, file := tmp_path / "taken"], check=True)
     (diction := shipped_diction(MelConfig())).load_state_dict(load_tensors(file))
-    assert 0 < diction.output.weight.abs().max() < 0.01
+    assert 0 < (diction.output.weight - shipped_diction(MelConfig()).output.weight).abs().max() < 0.01
     own, shipped = (dict(load_bundle(folder).model.named_parameters()) for folder in (run, BASE_FOLDER))
     assert all(torch.allclose(own[name], shipped[name], atol=1e-7) for name in shipped if not name.endswith(".rows"))
 
