@@ -34,6 +34,7 @@ def arrange(page, tmp_path):
     return convert(page, 1)
 
 
+@pytest.mark.slow
 def test_a_new_song_starts_clean_and_a_picked_one_opens_as_it_was(page, released, served, tmp_path):
     arrange(page, tmp_path)
     before = stored(served[1], "first")
@@ -61,6 +62,7 @@ def test_a_new_song_starts_clean_and_a_picked_one_opens_as_it_was(page, released
     assert before[1] == ["band.wav"]
 
 
+@pytest.mark.slow
 def test_each_singer_is_told_of_and_neither_a_failure_nor_a_passing_focus_changes_a_song(
     page, released, served, tmp_path
 ):
