@@ -33,9 +33,8 @@ class Results:
                 self.button = gr.Button("Convert", variant="primary", scale=3)
                 self.cancel = gr.Button("Cancel", visible=False)
             self.status = gr.HTML(elem_id="status", elem_classes="note")
-            self.elsewhere = note(
-                "activity"
-            )  # of another page's work. An update of the status would hide its progress.
+            # Of another page's work. An update of the status would hide its progress.
+            self.elsewhere = note("activity")
         self.view = asking_html("results")
         self.watched = [self.cancel, self.elsewhere, self.view]
         self.cancel.click(self.stop, visit, **QUIET)

@@ -20,9 +20,9 @@ from melisma.inference.windows import FileAnalyser, WindowJob, Windows
 from melisma.models.svc.generator import MelGenerator
 
 VOCAL_CEILING = 0.99
+READ_FRAMES = 256  # at once, since a frame of content is hundreds of values
 
 # Sings a stretch of a take as a stream would, from its audio, and tells of the frames that are done.
-READ_FRAMES = 256
 Streamer = Callable[[AnalysedSong, PartTake, range, Blocks, Callable[[int], None]], Blocks]
 
 
