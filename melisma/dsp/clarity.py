@@ -31,16 +31,20 @@ class Clarity(nn.Module):
 
     def periodicity(self, power: Tensor, pitch: Tensor) -> Tensor:
         """[..., T, bins] to [..., T]: the autocorrelation at one period, less the window's own effect on it."""
-        comb = (self.hz * (2 * torch.pi / pitch[:, None])).cos_()
-        return torch.linalg.vecdot(power, comb) / (power.sum(-1) + 1e-20) / (comb @ self.window_power).clamp(min=0.1)
+        _, comb, ceiling = self._comb(pitch)
+        return torch.linalg.vecdot(power, comb) / (power.sum(-1) + 1e-20) / ceiling
 
     def noise_shares(self, power: Tensor, pitch: Tensor) -> Tensor:
         """[T, bins] to [T, B]. From the autocorrelation's envelope, which a small error of pitch leaves alone."""
-        angle = self.hz * (2 * torch.pi / pitch[:, None])
-        comb = angle.cos()
+        angle, comb, ceiling = self._comb(pitch)
         real, imaginary, whole = (torch.stack([power * comb, power * angle.sin(), power]) @ self.bands).unbind()
-        whole = whole * (comb @ self.window_power).clamp(min=0.1)[:, None] + 1e-20
+        whole = whole * ceiling[:, None] + 1e-20
         return (1 - ((real / whole).square() + (imaginary / whole).square()).sqrt()).clamp(LEAST_NOISE, 1)
+
+    def _comb(self, pitch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each bin's angle after one period, its cosine, and the window's own autocorrelation [T] there."""
+        angle = self.hz * (2 * torch.pi / pitch[:, None])
+        return angle, (comb := angle.cos()), (comb @ self.window_power).clamp(min=0.1)
 
 
 def clarity_db(shares: list[Tensor]) -> tuple[float, float, float, float]:

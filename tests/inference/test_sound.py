@@ -85,6 +85,14 @@ def test_a_rolled_r_keeps_its_beats(sing):
     assert sung > 0.6 * source
 
 
+def test_a_stops_burst_stays_ahead_of_its_vowel(sing):
+    """With pulses up to a note's edge, it stands 5 dB over what follows."""
+    syllable = np.concatenate([silence(0.2), noise(0.004, 0.1), silence(0.012), throat(glottis(200, 0.3))])
+    top = scipy.signal.butter(4, 5000, "high", fs=RATE, output="sos")
+    sung = scipy.signal.sosfiltfilt(top, sing(np.tile(syllable, 4))).reshape(4, -1)[:, RATE // 5 :]
+    assert np.mean([db(each[:220]) - db(each[300:1100]) for each in sung]) > 12
+
+
 def test_a_steady_note_stays_steady(sing):
     band = scipy.signal.butter(4, (2000, 5000), "band", fs=RATE, output="sos")
     levels = levels_db(scipy.signal.sosfilt(band, sing(throat(glottis(200, 4))))[RATE // 2 : -RATE // 2], RATE // 10)

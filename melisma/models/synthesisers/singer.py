@@ -1,4 +1,4 @@
-"""Synthesis in which the mel alone shapes the pulses. The recording lends its consonants, breath and roughness.
+"""Synthesis in which the mel alone shapes the pulses. The recording lends its consonants, attacks, breath and rasp.
 
 Its spectrum is flattened harmonic by harmonic first, which leaves nothing of its formants, however fine.
 """
@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from melisma.dsp.envelope import UNVOICED_HZ, Envelope
+from melisma.dsp.envelope import NARROWEST_HZ, UNVOICED_HZ, Envelope
 from melisma.dsp.mel import above_floor, power_of
 from melisma.dsp.timeline import Timeline
 from melisma.models.synthesisers.interface import Excitation, PlainPulses, ramp
@@ -18,6 +18,7 @@ from melisma.models.vocoders.weightless import WeightlessVocoder
 WANDER_HZ = 3000.0  # at most, a harmonic's amplitude and phase are all chance from here on, and less so below
 SONG_SHARE = 0.4  # of the noise that the song has beyond the singer's
 CLARITY_SECONDS = 0.03  # the width of a Gaussian
+EDGE_SECONDS, DRY_EDGE = 0.023, 0.9  # at either end of a note; and the singer's least share of it, beside a room's
 FITS = 2
 ALL_SUNG = 1 - 1e-6  # of a frame's power
 FLATTENED_HZ = 200.0  # the width over which an unvoiced frame is flattened; less would smear the pulses of fry
@@ -44,18 +45,29 @@ class SingerPulses(PlainPulses):
     def spectrum(self, mel: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
         wanted = mel.exp() * above_floor(mel)
         pitch, voiced, hiss = excitation.melody.pitch, excitation.melody.voiced, excitation.hiss
-        sung = time.at("voicing").smoothed(voiced[:, None].float(), VOICING_SECONDS * self.frame_rate)
+        is_edge = self._is_edge(excitation, time.at("edges"))
+        sung = time.at("voicing").smoothed((voiced & ~is_edge)[:, None].float(), VOICING_SECONDS * self.frame_rate)
         heard_power = power_of(excitation.original)
         share = self._breath_share(heard_power, excitation, time)
         is_rough = time.at("roughness").smoothed(share[:, None], BREATH_SECONDS * self.frame_rate) > 0
         drawn = (excitation.pulses, hiss, excitation.draws, self._noise(heard_power, excitation, time.at("clarity")))
         voice = time.where_needed(sung > 0, self._voice, *drawn, mel, wanted, pitch, voiced)
-        heard = (excitation.recording, hiss, torch.where(voiced, pitch, FLATTENED_HZ), excitation.rest, wanted)
+        width = torch.where(is_edge, NARROWEST_HZ, torch.where(voiced, pitch, FLATTENED_HZ))
+        heard = (excitation.recording, hiss, width, excitation.rest, wanted)
         flattened = partial(self._texture, excitation.beyond_bandwidth(self.hz))
         texture = time.where_needed((sung < ALL_SUNG) | is_rough, flattened, *heard)
         roughened = partial(self._add_breath, time.at("breath"))
         voice = time.where_needed(is_rough, roughened, voice, texture, hiss, share, pitch, otherwise=voice)
         return voice * sung.sqrt() + texture * (1 - sung).clamp(min=0).sqrt()
+
+    def _is_edge(self, excitation: Excitation, time: Timeline) -> Tensor:
+        """[T]: where a dry note starts or ends. Pulses would blur a stop's burst there, and the voice's attack.
+
+        So the recording is heard, but fitted band by band, or it would bring some of its voice.
+        """
+        voiced = excitation.melody.voiced
+        is_within = time.around(voiced.float(), round(EDGE_SECONDS * self.frame_rate)).amin(1) > 0
+        return voiced & ~is_within & (excitation.dry > DRY_EDGE)
 
     def _noise(self, power: Tensor, excitation: Excitation, time: Timeline) -> Tensor:
         """[T, B]: the noise's amplitude against each band's. It is the singer's, and more where the song has more."""
