@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import soxr
 from scipy.ndimage import gaussian_filter1d, median_filter
+from scipy.signal import butter, sosfilt
 
 from melisma.audio.folders import audio_files
 from melisma.audio.meta import scan_audio
@@ -40,6 +41,8 @@ RISE_SEMITONES = (0.0, 12.0)  # of the whole melody, above the speaking pitch
 NOTE_SECONDS, NOTE_SEMITONES = (0.2, 0.9), 5
 VIBRATO_HZ, VIBRATO_SEMITONES = (4.5, 6.5), 0.5
 THROAT_SEMITONES = 2.0  # by which the formants move, either way, which makes it another voice
+HUMMING_SHARE, HUM_SECONDS = 0.6, 2.5  # of the sung copies
+HUM_HZ, HUM_ORDER, HUM_LEAK_DB = (280.0, 420.0), 4, (-45.0, -28.0)  # a low-pass filter, and what gets past it
 SINGER_COPIES = {"lower": -1.5, "higher": 1.5}  # semitones by which a real singer is played slower or faster
 SYNTHETIC_VOICES, SYNTHETIC_PHRASES = 48, 3
 PLAIN_VOICES = 12  # of those, which sing only the five vowels
@@ -103,6 +106,18 @@ def write_speaker(out: Path, held_out: set[str], speaker: Path) -> None:
                 write_audio(scratch / f"{index}.wav", [audio], round(rate * throat))
 
 
+def write_hum(singer: Path) -> None:
+    """The start of a voice's singing, as if through a closed mouth. It is short, so references seldom have it."""
+    rng, files = np.random.default_rng(zlib.crc32(bytes(Path(singer.name)))), audio_files(singer)
+    if (path := singer / "hum.wav").exists() or not files or rng.random() > HUMMING_SHARE:
+        return
+    rate = (found := scan_audio(open_audio(files[0]))).source.sample_rate
+    audio = np.concatenate(list(found.levelled(rate, LEVEL)))[: round(HUM_SECONDS * rate)]
+    hum = sosfilt(butter(HUM_ORDER, rng.uniform(*HUM_HZ), fs=rate, output="sos"), audio)
+    hum += audio * 10 ** (rng.uniform(*HUM_LEAK_DB) / 20)
+    write_audio(path, [(hum * (LEVEL / hum.std())).astype(np.float32)], rate)
+
+
 def write_singer(out: Path, singer: Path) -> None:
     if not (link := out / "train" / singer.name).exists():
         link.symlink_to(singer.resolve(), target_is_directory=True)
@@ -153,6 +168,7 @@ def main() -> None:
         (args.out / name).mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(core_count()) as pool:
         list(pool.map(partial(write_speaker, args.out, held_out), speakers))
+        list(pool.map(write_hum, args.out.glob("*/*-sung")))
         list(pool.map(partial(write_singer, args.out), singers))
         list(pool.map(partial(write_synthetic, args.out), range(SYNTHETIC_VOICES)))
     print(f"{len(speakers) - len(held_out)} speakers are in {args.out / 'train'}, and {len(held_out)} held out.")

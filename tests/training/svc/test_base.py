@@ -10,10 +10,13 @@ import sys
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from helpers import RATE, ROOT, assert_identical, last_progress, last_state, metrics, phrase, praat_pitch, vowel
+from throats import band_levels_db
 
 from melisma import Voice
+from melisma.audio.writing import write_audio
 from melisma.config import MelConfig
 from melisma.config.loader import load_config
 from melisma.dsp.stretch import stretched
@@ -60,6 +63,17 @@ def test_speech_is_made_longer_and_higher(recipe):
     sung = recipe["sung"](spoken, 10, np.random.default_rng(0))
     assert len(sung) > 1.7 * len(spoken)
     assert 12 * np.log2(np.median(praat_pitch(sung)) / 118) == pytest.approx(10, abs=4)
+
+
+def test_some_voices_get_a_hum_as_loud_as_their_singing_and_far_duller(recipe, tmp_path):
+    for number in range(8):
+        write_audio(tmp_path / f"{number}/0.wav", [sung := vowel(197.0, 1)], RATE)
+        recipe["write_hum"](tmp_path / str(number))
+    hums = [soundfile.read(path)[0] for path in tmp_path.glob("*/hum.wav")]
+    assert 0 < len(hums) < 8
+    own, *theirs = (np.diff(band_levels_db(each, (20, 800, 8000))) for each in (sung, *hums))
+    assert max(theirs) < own - 20
+    assert [each.std() for each in hums] == pytest.approx([recipe["LEVEL"]] * len(hums), rel=0.01)
 
 
 @pytest.mark.slow
