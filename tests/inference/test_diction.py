@@ -66,7 +66,7 @@ def test_a_whisper_that_did_not_teach_it_hears_more_of_the_words(base, live):
     assert default < off
 
 
-def test_a_voice_takes_the_shipped_one_and_stores_nothing_that_earlier_releases_would_refuse(voice):
+def test_a_voice_takes_the_shipped_one_and_stores_none_of_its_own(voice):
     assert not json.loads((voice.folder / "config.json").read_text())["model"]["diction"]["width"]
     default, whole, off = (voice.convert(SONG, RATE, "alto", 0, diction=each) for each in (None, 1, "off"))
     assert np.array_equal(default, whole)
