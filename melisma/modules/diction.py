@@ -17,8 +17,8 @@ from melisma.modules.inputs import Features
 from melisma.modules.memory import CURVES, curves_of
 
 TOP_HZ = 8000.0  # above which Whisper, its teacher, hears nothing
-# Higher up, and outside the notes, the source tells more of its throat than of its words. The detail goes first.
-DETAIL_HZ, CHANGED_HZ, BROAD_MELS = (1750.0, 3250.0), (3000.0, 4000.0), 4.0
+# Finer detail above this range tells of the throat and not of the word, and would bring the source's voice along.
+DETAIL_HZ, BROAD_MELS = (1750.0, 3250.0), 4.0
 PAST_FRAMES = 24  # a difference that has lasted so long may be one of timbre
 CENTRE_NATS, SPREAD_NATS = -3.0, 2.0  # of an envelope, less the loudness
 
@@ -37,7 +37,7 @@ class Diction(nn.Module):
         self.output = zeroed(nn.Linear(config.width, 3 * bands))
         broad = torch.from_numpy(band_gaussians(mel, BROAD_MELS))
         basis = torch.eye(mel.bands, device="cpu").lerp(broad / broad.sum(0), crossover(mel, *DETAIL_HZ))
-        self.register_buffer("basis", basis[:bands] * (1 - crossover(mel, *CHANGED_HZ)), persistent=False)
+        self.register_buffer("basis", basis[:bands], persistent=False)
         past_mean = torch.full((bands, PAST_FRAMES), 1 / PAST_FRAMES, device="cpu")
         self.register_buffer("past_mean", past_mean, persistent=False)
 
@@ -53,5 +53,4 @@ class Diction(nn.Module):
         hidden = self.input(torch.cat([own / SPREAD_NATS, gap, new_gap, curves], -1))
         hidden = self.blocks(hidden, torch.zeros_like(hidden[:, 0]), torch.ones_like(hidden[..., :1]), time=time)
         offset, share, new_share = self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().chunk(3, -1)
-        change = (offset + share * gap + new_share * new_gap) @ self.basis
-        return change.float() * (is_live & features.voiced[..., None])
+        return ((offset + share * gap + new_share * new_gap) @ self.basis).float() * is_live
