@@ -38,7 +38,7 @@ Reference = Clip | Sequence[Clip]
 Excited = Literal["singer", "source", "pulses"]
 
 SHARPEN, SHARPEN_WITHOUT_MEMORY = 0.8, 0.5  # more gains naturalness, and loses likeness
-REFERENCE_DICTION = 0.75  # a base loses fewer words than a trained voice, so it can keep more likeness
+REFERENCE_DICTION = 0.75  # a base loses fewer words than a trained voice or a stream, so it can keep more likeness
 COLOURS = 12  # the ripples across the spectrum in which one take's choice of sounds differs from another's
 MAX_SOURCE_SHIFT = 24.0  # semitones either way, past which the source has lost its lead over pulses
 
@@ -94,7 +94,8 @@ class Request:
         if sharpen is None:
             sharpen = 0 if self.keeps_own_sound else SHARPEN if self.has_memory else SHARPEN_WITHOUT_MEMORY
         if diction is None:
-            diction = (REFERENCE_DICTION if self.model.config.is_base else 1.0) * (borrows and self.has_memory)
+            loses_few = self.model.config.is_base and not self.settings.is_live
+            diction = (REFERENCE_DICTION if loses_few else 1.0) * (borrows and self.has_memory)
         contrast, formant = self.sampling.contrast, self.settings.formant
         record = replace(self.record, clarity_db=self.record.shares.new_tensor([self.singer.clarity_db]))
         bandwidth_hz = self.singer.bandwidth_hz

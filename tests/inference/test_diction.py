@@ -73,6 +73,13 @@ def test_a_voice_takes_the_shipped_one_and_stores_none_of_its_own(voice):
     assert db(default - off) > db(off) - 30
 
 
+def test_a_stream_from_a_reference_takes_all_of_it_and_a_file_less(base):
+    record = base.singer_record(reference=(phrase(20, 5), RATE))
+    default, whole = (base.stream(RATE, record, diction=each).process(SONG[:RATE]) for each in (None, 1))
+    assert np.array_equal(default, whole)
+    assert 0 < base.request(record).target.shaping.diction < 1
+
+
 def test_a_voice_with_another_mel_has_none(cli, recordings, tiny, tmp_path):
     cli("train", recordings, "--out", tmp_path, *tiny, "features.mel.bands=40", "train.max_steps=1")
     voice = Voice.load(tmp_path)
