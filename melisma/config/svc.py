@@ -166,7 +166,7 @@ class SamplingConfig:
     sampler: Sampler = "ddim"
     steps: int = within(1, 0, 10_000)
     temperature: float = within(0.0, 0, 2)  # scales the starting noise
-    guidance: float = within(0.3, 0, 2)  # leans on the singer's memory
+    guidance: float = within(0.3, 0, 2)  # leans on the singer's memory; at 0.5 a trained voice flutters
     centring: float = within(0.0, 0, 1)  # moves the song's mean content to the singer's
     contrast: float = within(0.3, 0, 2)  # deepens the envelope's changes over time, after sampling
 

@@ -45,6 +45,7 @@ def ask(page, button, answer):
     expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_phrase_gets_other_takes_while_it_loops_and_the_command_makes_the_same(page, released, served, cli, tmp_path):
     add_song(page, song := write(tmp_path / "my song.wav", SONG))
     press(page, "Backing and mix")

@@ -32,12 +32,23 @@ def harmonics_db(audio, hz, count=12):
     return 10 * np.log10([power[np.abs(bins - k * hz) < hz / 4].sum() for k in range(1, count + 1)])
 
 
-def test_the_shape_of_the_sources_pulses_does_not_reach_the_output(sing):
-    """Two sounds with one spectrum, of which one has sharp pulses and the other none."""
+def likeness_of_waveforms(sing, excitation):
+    """Of two sounds with one spectrum, of which one has sharp pulses and the other none."""
     cycles, k = np.cumsum(throats.vibrato(200))[:, None] / RATE, np.arange(1, 20)
-    sharp, spread = (throats.at_level((np.cos(2 * np.pi * k * cycles + c * k**2) / k).sum(1)) for c in (0, 0.9))
-    singers, sources = ([sing(song, excitation=e) for song in (sharp, spread)] for e in (None, "source"))
-    assert np.corrcoef(*singers)[0, 1] > 0.8 > np.corrcoef(*sources)[0, 1]
+    songs = (throats.at_level((np.cos(2 * np.pi * k * cycles + c * k**2) / k).sum(1)) for c in (0, 0.9))
+    return np.corrcoef([sing(song, excitation=excitation) for song in songs])[0, 1]
+
+
+def test_the_shape_of_the_sources_pulses_does_not_reach_the_output(sing, request):
+    is_synthetic = request.node.callspec.params["sing"] == "synthetic"
+    request.applymarker(pytest.mark.xfail(is_synthetic, reason="the base gives the two unlike envelopes", strict=True))
+    assert likeness_of_waveforms(sing, None) > 0.8
+
+
+def test_a_singers_pulses_pass_on_no_more_of_that_shape_than_plain_ones(sing):
+    singer, plain, source = (likeness_of_waveforms(sing, each) for each in (None, "pulses", "source"))
+    assert singer > plain - 0.05
+    assert source < plain - 0.3
 
 
 def test_the_sources_fine_formants_do_not_reach_the_output(sing):

@@ -39,7 +39,10 @@ class ClipAsAStreamEnds(Timeline):
     moving_mean, without_peaks = StreamTimeline.moving_mean, StreamTimeline.without_peaks
 
 
-@pytest.mark.parametrize(("excitation", "ratio"), [("singer", 1.2), ("source", 0.8), ("pulses", 1.2)])
+@pytest.mark.parametrize(
+    ("excitation", "ratio"),
+    [("singer", 1.2), *(pytest.param(*each, marks=pytest.mark.slow) for each in [("source", 0.8), ("pulses", 1.2)])],
+)
 def test_the_files_way_and_the_streams_way_give_the_same_from_the_same_frames(excitation, ratio):
     """The base model with two diffusion steps, on a song that starts with a rest, as every stream does."""
     voice, audio = Voice.load("base", exact=True), np.concatenate([silence(1.5), SONG[: 2 * RATE], silence(0.5)])
