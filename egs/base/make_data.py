@@ -168,7 +168,8 @@ def main() -> None:
         (args.out / name).mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(core_count()) as pool:
         list(pool.map(partial(write_speaker, args.out, held_out), speakers))
-        list(pool.map(write_hum, args.out.glob("*/*-sung")))
+        copies = [path for path in args.out.glob("*/*-sung") if not path.is_symlink()]  # a link is a user's own folder
+        list(pool.map(write_hum, copies))
         list(pool.map(partial(write_singer, args.out), singers))
         list(pool.map(partial(write_synthetic, args.out), range(SYNTHETIC_VOICES)))
     print(f"{len(speakers) - len(held_out)} speakers are in {args.out / 'train'}, and {len(held_out)} held out.")
