@@ -73,8 +73,8 @@ class Request:
 
     @cached_property
     def sampling(self) -> SamplingConfig:
-        """The voice's own, under the settings."""
-        own = asdict(self.own_sampling)
+        """The voice's own, under the settings. A stream takes no diffusion steps unless it is asked to."""
+        own = asdict(self.own_sampling) | ({"steps": 0} if self.settings.is_live else {})
         return build(SamplingConfig, own | {k: v for k in own if (v := getattr(self.settings, k)) is not None})
 
     @cached_property

@@ -212,7 +212,7 @@ class Voice:
         rate = ArraySource(np.zeros(1), sample_rate, "the stream").sample_rate
         settings = Settings.of({"singer": singer, "shift": shift, **options}, without=(*MIX_KEYS, *SONG_KEYS))
         resolve = partial(self._resolve, synthesisers=self.compiler.synthesisers)
-        settings = replace(settings, steps=settings.steps or 0, lookahead_ms=settings.lookahead_ms or LIVE_LOOKAHEAD_MS)
+        settings = replace(settings, lookahead_ms=settings.lookahead_ms or LIVE_LOOKAHEAD_MS)  # which makes them live
         return Stream(self.compiler, resolve, resolve(settings), rate)
 
     @cached_property

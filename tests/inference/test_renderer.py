@@ -93,10 +93,8 @@ def test_two_pieces_of_state_cannot_have_one_name():
 @pytest.mark.parametrize(("block_ms", "lookahead_ms"), [(70, 46), (200, 400)])
 def test_a_file_that_is_given_a_timing_is_sung_as_a_stream_sings_it(voice, block_ms, lookahead_ms):
     """The phase of a singer's own pulses sums up every small difference in pitch, so this takes the source's."""
-    song, options = (
-        phrase(3, 3),
-        {"block_ms": block_ms, "lookahead_ms": lookahead_ms, "steps": 0, "excitation": "source"},
-    )
+    song, options = phrase(3, 3), {"block_ms": block_ms, "lookahead_ms": lookahead_ms, "excitation": "source"}
+    assert voice.request("alto", **options).sampling.steps == 0 < voice.request("alto").sampling.steps
     stream, file = voice.stream(RATE, "alto", 0, **options), voice.convert(song, RATE, "alto", 0, **options)
     blocks = np.split(song, np.sort(np.random.default_rng(0).integers(len(song), size=40)))
     streamed = np.concatenate([stream.process(block) for block in blocks])[stream.latency :]

@@ -25,7 +25,8 @@ def export_onnx(voice: Voice, options: dict[str, Any], folder: Path, overwrite: 
         inputs = [compiled.singer(request) for request in singers]
         return StepGraph(compiled.graph, inputs, excitation, compiled.timing.block, compiled.timing.late)
 
-    live, song = requests(steps=options.get("steps") or 0), requests(**SONG_TIMING)
+    steps = requests(block_ms=None, lookahead_ms=None)[0].sampling.steps  # a file's
+    live, song = requests(steps=options.get("steps") or 0), requests(**SONG_TIMING, steps=steps)
     default = min(live, key=lambda request: request.has_memory).excitation(0)
     excitations = dict.fromkeys([default, "singer", "source"])
     songs = [graph(song, excitation) for excitation in excitations]
