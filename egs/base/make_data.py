@@ -41,7 +41,7 @@ RISE_SEMITONES = (0.0, 12.0)  # of the whole melody, above the speaking pitch
 NOTE_SECONDS, NOTE_SEMITONES = (0.2, 0.9), 5
 VIBRATO_HZ, VIBRATO_SEMITONES = (4.5, 6.5), 0.5
 THROAT_SEMITONES = 2.0  # by which the formants move, either way, which makes it another voice
-HUMMING_SHARE, HUM_SECONDS = 0.6, 2.5  # of the sung copies
+HUMMING_SHARE, HUM_SECONDS = 0.6, 2.5  # of the sung copies and the synthetic singers
 HUM_HZ, HUM_ORDER, HUM_LEAK_DB = (280.0, 420.0), 4, (-45.0, -28.0)  # a low-pass filter, and what gets past it
 SINGER_COPIES = {"lower": -1.5, "higher": 1.5}  # semitones by which a real singer is played slower or faster
 SYNTHETIC_VOICES, SYNTHETIC_PHRASES = 48, 3
@@ -66,6 +66,10 @@ def tracker() -> PitchTracker:
     return PitchTracker(FEATURES.pitch, MEL, threads=1)
 
 
+def rng_for(voice: Path) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(bytes(Path(voice.name))))
+
+
 def sung(audio: np.ndarray, rise: float, rng: np.random.Generator) -> np.ndarray:
     """Speech with its vowels drawn out, on random notes with vibrato. It keeps its own jitter."""
     melody = tracker()(audio)
@@ -88,7 +92,7 @@ def write_speaker(out: Path, held_out: set[str], speaker: Path) -> None:
         link.symlink_to(speaker.resolve(), target_is_directory=True)
     if (singer := folder / f"{speaker.name}-sung").exists():
         return
-    rng, left = np.random.default_rng(zlib.crc32(bytes(Path(speaker.name)))), SUNG_SECONDS
+    rng, left = rng_for(speaker), SUNG_SECONDS
     rise, throat = rng.uniform(*RISE_SEMITONES), 2 ** (rng.uniform(-1, 1) * THROAT_SEMITONES / 12)
     with atomic(singer) as scratch:
         scratch.mkdir()
@@ -108,7 +112,9 @@ def write_speaker(out: Path, held_out: set[str], speaker: Path) -> None:
 
 def write_hum(singer: Path) -> None:
     """The start of a voice's singing, as if through a closed mouth. It is short, so references seldom have it."""
-    rng, files = np.random.default_rng(zlib.crc32(bytes(Path(singer.name)))), audio_files(singer)
+    if singer.is_symlink():  # a user's own folder
+        return
+    rng, files = rng_for(singer), audio_files(singer)
     if (path := singer / "hum.wav").exists() or not files or rng.random() > HUMMING_SHARE:
         return
     rate = (found := scan_audio(open_audio(files[0]))).source.sample_rate
@@ -168,10 +174,9 @@ def main() -> None:
         (args.out / name).mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(core_count()) as pool:
         list(pool.map(partial(write_speaker, args.out, held_out), speakers))
-        copies = [path for path in args.out.glob("*/*-sung") if not path.is_symlink()]  # a link is a user's own folder
-        list(pool.map(write_hum, copies))
         list(pool.map(partial(write_singer, args.out), singers))
         list(pool.map(partial(write_synthetic, args.out), range(SYNTHETIC_VOICES)))
+        list(pool.map(write_hum, [*args.out.glob("*/*-sung"), *args.out.glob("train/synthetic-*")]))
     print(f"{len(speakers) - len(held_out)} speakers are in {args.out / 'train'}, and {len(held_out)} held out.")
 
 

@@ -24,6 +24,8 @@ from melisma.training.svc.batches import Batch, Partners
 
 CLIPS, FRAMES_EACH = 4, 80  # of a reference
 GAP_FRAMES = 24  # between a crop and the frames of its reference
+# A sung clip has few syllables. So some references take each clip's frames from a short stretch, and lack many sounds.
+SPARSE_SHARE, STRETCH_FRAMES = 0.4, (25, 120)
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,14 @@ class ReferenceSampler:
         for crop in crops:
             rng, own = np.random.default_rng(crop.seed), self.voices[crop.clip.singer]
             lengths = np.array([len(_apart(crop)) if clip == crop.clip else clip.frames for clip in own])
+            stretch = int(rng.integers(*STRETCH_FRAMES)) if rng.random() < SPARSE_SHARE else None
             for clip in (own[index] for index in rng.choice(len(own), CLIPS, p=lengths / lengths.sum())):
                 # A song never shares its disguise with the reference, so neither does a crop.
                 version = int(clip == crop.clip and crop.version == 0) % clip.take.versions
-                frames = rng.choice(_apart(crop) if clip == crop.clip else clip.frames, FRAMES_EACH)
-                rows.append(read_rows(clip, frames, version))
+                frames = _apart(crop) if clip == crop.clip else np.arange(clip.frames)
+                if stretch and stretch < len(frames):
+                    frames = frames[rng.integers(len(frames) - stretch) :][:stretch]
+                rows.append(read_rows(clip, rng.choice(frames, FRAMES_EACH), version))
                 tops += [clip.take.summary.bandwidth_hz] * FRAMES_EACH
         features = widened(as_features(np.concatenate(rows).reshape(len(crops), -1)))
         bands = live_bands(crops[0].clip.take.mel, torch.tensor(tops).view(len(crops), -1, 1))

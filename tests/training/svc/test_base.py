@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,12 +20,15 @@ from melisma import Voice
 from melisma.audio.writing import write_audio
 from melisma.config import MelConfig
 from melisma.config.loader import load_config
+from melisma.data.clips import frame_row
+from melisma.data.crops import Crop
 from melisma.dsp.stretch import stretched
 from melisma.formats.diction import shipped_diction
 from melisma.formats.voice import BASE_FOLDER, load_bundle
 from melisma.io.tensors import load_tensors
 from melisma.training.factory import make_trainer
 from melisma.training.resolution import Resolution
+from melisma.training.svc import collator
 from melisma.training.svc.starting import choose_tuning_strength, tuning_minutes
 
 QUICK = ["train.max_steps=2", "train.batch_size=4", "preview.clips=0", "data.content_versions=1"]
@@ -76,6 +80,14 @@ def test_some_voices_get_a_hum_as_loud_as_their_singing_and_far_duller(recipe, t
     assert [each.std() for each in hums] == pytest.approx([recipe["LEVEL"]] * len(hums), rel=0.01)
 
 
+def test_no_hum_is_written_through_a_link_to_a_users_folder(recipe, tmp_path):
+    write_audio(tmp_path / "own/0.wav", [vowel(197.0, 1)], RATE)
+    for number in range(8):
+        (link := tmp_path / str(number)).symlink_to(tmp_path / "own")
+        recipe["write_hum"](link)
+    assert [path.name for path in (tmp_path / "own").iterdir()] == ["0.wav"]
+
+
 @pytest.mark.slow
 def test_a_base_is_validated_on_strangers_names_nobody_and_resumes(cli, base_settings, recordings, tiny, tmp_path):
     said = cli("train", *base_settings, "--out", tmp_path / "whole", "train.max_steps=4")
@@ -115,6 +127,22 @@ def test_the_dictions_recipe_leaves_the_base_as_it_is_and_gives_what_the_package
     assert 0 < (diction.output.weight - shipped_diction(MelConfig()).output.weight).abs().max() < 0.01
     own, shipped = (dict(load_bundle(folder).model.named_parameters()) for folder in (run, BASE_FOLDER))
     assert all(torch.allclose(own[name], shipped[name], atol=1e-7) for name in shipped if not name.endswith(".rows"))
+
+
+def test_some_references_are_a_few_short_stretches_and_none_comes_near_its_crop(monkeypatch):
+    def numbered_rows(clip, frames, version):
+        rows = np.zeros(len(frames), frame_row(128, 4))
+        rows["pitch"] = frames
+        return rows
+
+    monkeypatch.setattr(collator, "read_rows", numbered_rows)
+    take = SimpleNamespace(versions=1, mel=MelConfig(), summary=SimpleNamespace(bandwidth_hz=8000))
+    clip = SimpleNamespace(singer="ada", frames=1000, take=take)
+    frames = collator.ReferenceSampler([clip])([Crop(clip, 400, 560, seed) for seed in range(40)]).pitch
+    assert not ((frames > 380) & (frames < 580)).any()
+    tenths_of_seconds = torch.tensor([len((each // 9).unique()) for each in frames])
+    assert 8 < (tenths_of_seconds < 50).sum() < 24
+    assert (tenths_of_seconds > 75).sum() > 16
 
 
 def test_warped_content_stays_on_its_frames_and_leaves_the_target(voice):
