@@ -71,8 +71,9 @@ def test_rounded_vowels_stay_apart_from_their_neighbours(sing, pair, request):
     assert apart[1] > apart[0] / 2 > 1.5
 
 
-@pytest.mark.xfail(reason="the base model opens it to a vowel", strict=True)
-def test_a_hum_stays_a_hum(sing):
+def test_a_hum_stays_a_hum(sing, request):
+    is_synthetic = request.node.callspec.params["clip"] == "synthetic"
+    request.applymarker(pytest.mark.xfail(is_synthetic, reason="the base model opens it to a vowel", strict=True))
     hum = throat(glottis(vibrato(150)), [(250, 60), (1000, 600), (2200, 500)])
     low, high = np.transpose([band_levels_db(each, (20, 800, 8000)) for each in (hum, sing(hum))])
     assert (high - low).max() < -25

@@ -13,6 +13,7 @@ from melisma.config import MelConfig, MemoryConfig, SamplingConfig
 from melisma.dsp.blocks import true_runs
 from melisma.dsp.envelope import Envelope
 from melisma.dsp.mel import MelTransform, band_edges_hz
+from melisma.models.svc import generator
 from melisma.models.svc.generator import MelGenerator
 from melisma.modules.memory import EMPTY, SLOT_PERIOD, MemoryRead, padded, sampled, without_order
 from melisma.modules.reference import ReferenceFrames
@@ -116,6 +117,15 @@ def test_a_singer_without_a_memory_gets_the_prior_that_reads_none(model):
     batch, singer = random_batch([30]), model.singer(torch.eye(2)[:1]).pruned()
     unaided = model.encoder(replace(batch.inputs(model), singer=singer)).recalled.unaided
     torch.testing.assert_close(sung(model, singer, guidance=0), unaided.clamp(min=-11.5129), atol=1e-3, rtol=0)
+
+
+def test_no_guidance_moves_a_band_by_more_than_7_db(model, monkeypatch):
+    monkeypatch.setattr(generator, "FOCUS", 0)
+    singer = model.singer(torch.eye(2)[:1])
+    plain, little, much = (MelGenerator(model, SamplingConfig(steps=0, guidance=each)) for each in (0, 0.01, 3))
+    inputs = replace(random_batch([30]).inputs(model), singer=singer)
+    moves = [8.686 * (each._guided(inputs).prior - plain._guided(inputs).prior).abs().max() for each in (little, much)]
+    assert moves[1] < 7 < 14 < 300 * moves[0]
 
 
 def test_padding_changes_nothing(model):

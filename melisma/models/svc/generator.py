@@ -21,6 +21,7 @@ IN_A_ROOM = 0.8  # of the guidance is dropped
 # Words lie mostly below the first of these, where only a share of the guidance applies, and likeness above the second.
 WORDS_HZ, AMONG_WORDS = (1500.0, 3000.0), 0.3
 FINE_BANDS = 13  # a formant that is narrower is a fine one
+MOST_NATS = 0.8  # by which guidance moves a band. A rare sound's narrow peak would otherwise become a whistle.
 
 
 class MelGenerator(nn.Module):
@@ -62,7 +63,8 @@ class MelGenerator(nn.Module):
         if model.dryer:  # a sound that was heard in a room finds its slot less surely
             gained = gained * (1 - IN_A_ROOM * model.dryer.presence(inputs))
         fine = gained - F.avg_pool1d(gained, FINE_BANDS, 1, FINE_BANDS // 2, count_include_pad=False)
-        return replace(condition, prior=condition.prior + guidance * self.band_shares * (gained + fine))
+        change = guidance * self.band_shares * (gained + fine)
+        return replace(condition, prior=condition.prior + MOST_NATS * (change / MOST_NATS).tanh())
 
     def _set_apart(self, singer: SingerRecord) -> SingerRecord:
         """A singer whose memory is empty is moved away from the average one instead."""
