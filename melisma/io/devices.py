@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -103,14 +104,16 @@ def has_bfloat16(device: torch.device) -> bool:
 def map_tensors(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
     """A copy of any object, with `change` applied to the tensors in its attributes, containers and dataclasses."""
 
-    def mapped(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return change(value)
-        if isinstance(value, type) or not (value is batch or dataclasses.is_dataclass(value)):
-            return value
-        changed = copy.copy(value)
-        for name in [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]:
-            object.__setattr__(changed, name, tree_map(mapped, getattr(value, name)))
-        return changed
+    return tree_map(partial(_mapped, batch, change), batch)
 
-    return tree_map(mapped, batch)
+
+def _mapped(batch: Any, change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """Not a closure: one that calls itself would keep every batch alive until Python next collects cycles."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, type) or not (value is batch or dataclasses.is_dataclass(value)):
+        return value
+    changed = copy.copy(value)
+    for name in [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]:
+        object.__setattr__(changed, name, tree_map(partial(_mapped, batch, change), getattr(value, name)))
+    return changed

@@ -1,4 +1,7 @@
-"""Validation in batches, and the noise that a batch draws from its seeds."""
+"""Batches: how long they live, validation in them, and the noise that they draw from their seeds."""
+
+import gc
+import weakref
 
 import pytest
 import scipy.stats
@@ -18,6 +21,24 @@ def test_batches_score_what_single_clips_do(recordings, tiny, tmp_path):
     assert 1 < len(batches) < 8
     together = score_sets({"all": 8}, made.validate, made.group, lambda _: batches, made.validate_batch)
     assert together == pytest.approx(score_sets({"all": 8}, made.validate, made.group), rel=1e-4)
+
+
+def test_a_steps_batch_is_freed_without_the_cycle_collector(recordings, tiny, tmp_path, monkeypatch, request):
+    """It runs so seldom in a large corpus that gigabytes of batches would wait for it."""
+    folders = [f"data.recordings={recordings}", f"run.dir={tmp_path}"]
+    made, contents, alive = make_trainer(load_config(None, [*tiny, *folders, "train.max_steps=4"])), [], []
+    step = made.step
+
+    def watched(taken):
+        contents.append(weakref.ref(taken.batches[0].features.content))
+        alive.append(sum(each() is not None for each in contents))
+        return step(taken)
+
+    monkeypatch.setattr(made, "step", watched)
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    made.run()
+    assert alive == [1, 1, 1, 1]
 
 
 def test_hashed_noise_is_normal_and_independent():
