@@ -45,6 +45,7 @@ HUMMING_SHARE, HUM_SECONDS = 0.6, 2.5  # of the sung copies and the synthetic si
 HUM_HZ, HUM_ORDER, HUM_LEAK_DB = (280.0, 420.0), 4, (-45.0, -28.0)  # a low-pass filter, and what gets past it
 SINGER_COPIES = {"lower": -1.5, "higher": 1.5}  # semitones by which a real singer is played slower or faster
 SYNTHETIC_VOICES, SYNTHETIC_PHRASES = 48, 3
+HELD_SECONDS, HELD_TOPS_HZ = 4.0, ((2500.0, 4500.0), (4000.0, 12_000.0))  # a dull note and a brighter one
 PLAIN_VOICES = 12  # of those, which sing only the five vowels
 OTHER_VOWELS_HZ = np.array(
     [
@@ -152,6 +153,19 @@ def write_synthetic(out: Path, number: int) -> None:
     for index in range(SYNTHETIC_PHRASES):
         if not (path := out / f"train/synthetic-{number}/{index}.flac").exists():
             write_audio(path, [synthetic.sing(singer, int(rng.integers(10_000, 2**31)))], synthetic.SAMPLE_RATE)
+    for index, top_hz in enumerate(HELD_TOPS_HZ):
+        if not (path := out / f"train/synthetic-{number}/held-{index}.flac").exists():
+            note = held_note(singer, top_hz, np.random.default_rng([number, index]))
+            write_audio(path, [note], synthetic.SAMPLE_RATE)
+
+
+def held_note(singer: synthetic.SyntheticSinger, top_hz: tuple[float, float], rng: np.random.Generator) -> np.ndarray:
+    """One vowel with no vibrato and no breath. Without such notes, a model may take a dull, steady one for a hum."""
+    steady = np.ones(round(HELD_SECONDS * synthetic.SAMPLE_RATE / synthetic.CONTROL_HOP), int)
+    midi, vowel = singer.lowest_note + rng.uniform(0, 14), rng.integers(len(synthetic.VOWEL_FORMANTS_HZ))
+    audio = synthetic.perform(replace(singer, breath=0), midi * steady, vowel * steady, 1.0 * steady, rng)
+    low_pass = butter(8, rng.uniform(*top_hz), fs=synthetic.SAMPLE_RATE, output="sos")
+    return sosfilt(low_pass, audio).astype(np.float32)
 
 
 def main() -> None:

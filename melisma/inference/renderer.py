@@ -125,9 +125,8 @@ def _generate(
     generator: MelGenerator, source: Features, frames: Frames, target: Target, transform: MelTransform, time: Timeline
 ) -> Tensor:
     inputs = ModelInputs.of_clip(source, live_bands(transform.config, target.shaping.bandwidth_hz), target.singer)
-    inputs = replace(inputs, wetness=None if frames.wetness is None else frames.wetness[None], timeline=time)
     on_the_way = torch.Generator().manual_seed(derive(frames.position.seed, SeedUse.SAMPLING, frames.position.frame))
-    return generator(inputs, frames.noise[None], on_the_way)[0]
+    return generator(replace(inputs, timeline=time), frames.noise[None], on_the_way)[0]
 
 
 def _mend_words(diction: Diction, mel: Tensor, source: Features, frames: Frames, time: Timeline) -> Tensor:

@@ -9,12 +9,10 @@ from torch import Tensor, nn
 from melisma.config import DryerConfig
 from melisma.dsp.timeline import WHOLE, Timeline
 from melisma.modules.blocks import BlockList, GatedBlock, zeroed
-from melisma.modules.inputs import ModelInputs
 from melisma.modules.parts import CENTRE_LOUDNESS, LOUDNESS_SPREAD
 
 MOST_WETNESS = 4.0  # nats, which is 35 dB
 DRY_NATS = 0.05  # less is taken for none
-PRESENCE_FRAMES = 8.0  # the width of a Gaussian
 STEADY_FRAMES = 2.0  # the width of a Gaussian on the dry loudness, whose errors would otherwise roughen the voice
 
 
@@ -43,14 +41,6 @@ class Dryer(nn.Module):
         hidden = self.content(content) + self.loudness((loudness[..., None] - CENTRE_LOUDNESS) / LOUDNESS_SPREAD)
         hidden = self.blocks(hidden, torch.zeros_like(hidden[:, 0]), mask, time=time)
         return RoomEstimate(*self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().unbind(-1))
-
-    def presence(self, inputs: ModelInputs) -> Tensor:
-        """[B, T, 1] from 0 to 1: whether the content around each frame was heard in a room."""
-        features, mask, wetness = inputs.features, inputs.mask, inputs.wetness
-        if wetness is None:
-            wetness = self(features.content, features.loudness, mask, inputs.time("dryer")).wetness
-        held = wetness.gather(1, (mask[..., 0].long().cumsum(1) - 1).clamp(min=0))  # the last real frame, in padding
-        return inputs.time("presence").smoothed(sureness(held).T, PRESENCE_FRAMES).T[..., None]
 
 
 def dry_share(wetness: Tensor, loudness: Tensor, time: Timeline) -> Tensor:

@@ -62,7 +62,6 @@ class ModelInputs:
     bands: Tensor  # [B, 1, M] bool, true on bands within the recording's or the singer's bandwidth
     singer: SingerRecord
     lots: Tensor | None = None  # [B, T, C] random int16 for the content's dropout, in place of torch's generator
-    wetness: Tensor | None = None  # [B, T] a `RoomEstimate`'s, if that is known already
     timeline: Timeline | None = None  # a stream's
 
     @classmethod

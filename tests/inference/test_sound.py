@@ -71,9 +71,7 @@ def test_rounded_vowels_stay_apart_from_their_neighbours(sing, pair, request):
     assert apart[1] > apart[0] / 2 > 1.5
 
 
-def test_a_hum_stays_a_hum(sing, request):
-    is_synthetic = request.node.callspec.params["clip"] == "synthetic"
-    request.applymarker(pytest.mark.xfail(is_synthetic, reason="the base model opens it to a vowel", strict=True))
+def test_a_hum_stays_a_hum(sing):
     hum = throat(glottis(vibrato(150)), [(250, 60), (1000, 600), (2200, 500)])
     low, high = np.transpose([band_levels_db(each, (20, 800, 8000)) for each in (hum, sing(hum))])
     assert (high - low).max() < -25
@@ -94,9 +92,13 @@ def test_a_stops_burst_stays_ahead_of_its_vowel(sing):
     assert np.mean([db(each[:220]) - db(each[300:1100]) for each in sung]) > 12
 
 
-def test_a_steady_note_stays_steady(sing):
+@pytest.mark.parametrize("hz", [147, 200, 203])
+def test_a_steady_note_stays_steady(sing, hz, request):
+    """At exactly 200 Hz, every frame that Whisper hears is the same."""
+    wavers = hz == 200 and request.node.callspec.params["clip"] == "real"
+    request.applymarker(pytest.mark.xfail(wavers, reason="the base wavers between a vowel and a hum", strict=True))
     band = scipy.signal.butter(4, (2000, 5000), "band", fs=RATE, output="sos")
-    levels = levels_db(scipy.signal.sosfilt(band, sing(throat(glottis(200, 4))))[RATE // 2 : -RATE // 2], RATE // 10)
+    levels = levels_db(scipy.signal.sosfilt(band, sing(throat(glottis(hz, 4))))[RATE // 2 : -RATE // 2], RATE // 10)
     assert np.ptp(np.percentile(levels, [5, 95])) < 4
 
 

@@ -119,13 +119,13 @@ def test_a_singer_without_a_memory_gets_the_prior_that_reads_none(model):
     torch.testing.assert_close(sung(model, singer, guidance=0), unaided.clamp(min=-11.5129), atol=1e-3, rtol=0)
 
 
-def test_no_guidance_moves_a_band_by_more_than_7_db(model, monkeypatch):
+def test_no_guidance_moves_a_band_by_more_than_9_db(model, monkeypatch):
     monkeypatch.setattr(generator, "FOCUS", 0)
     singer = model.singer(torch.eye(2)[:1])
     plain, little, much = (MelGenerator(model, SamplingConfig(steps=0, guidance=each)) for each in (0, 0.01, 3))
     inputs = replace(random_batch([30]).inputs(model), singer=singer)
     moves = [8.686 * (each._guided(inputs).prior - plain._guided(inputs).prior).abs().max() for each in (little, much)]
-    assert moves[1] < 7 < 14 < 300 * moves[0]
+    assert moves[1] < 9 < 14 < 300 * moves[0]
 
 
 def test_padding_changes_nothing(model):

@@ -17,11 +17,10 @@ from melisma.modules.singers import SingerRecord
 FOCUS = 1.5  # by which each unit of guidance sharpens the reading of a memory
 # What a unit of guidance adds. The first alone keeps some of the source's voice, and the second alone is rough.
 GAINED, OFFERED = 0.55, 0.36
-IN_A_ROOM = 0.8  # of the guidance is dropped
 # Words lie mostly below the first of these, where only a share of the guidance applies, and likeness above the second.
 WORDS_HZ, AMONG_WORDS = (1500.0, 3000.0), 0.3
 FINE_BANDS = 13  # a formant that is narrower is a fine one
-MOST_NATS = 0.8  # by which guidance moves a band. A rare sound's narrow peak would otherwise become a whistle.
+MOST_NATS = 1.0  # by which guidance moves a band. A rare sound's narrow peak would otherwise become a whistle.
 
 
 class MelGenerator(nn.Module):
@@ -60,8 +59,6 @@ class MelGenerator(nn.Module):
         condition = model.encoder(replace(inputs, singer=self._set_apart(inputs.singer)), 1 + FOCUS * guidance)
         recalled = condition.recalled
         gained = (GAINED * recalled.gained + OFFERED * recalled.offered) * inputs.singer.remembered
-        if model.dryer:  # a sound that was heard in a room finds its slot less surely
-            gained = gained * (1 - IN_A_ROOM * model.dryer.presence(inputs))
         fine = gained - F.avg_pool1d(gained, FINE_BANDS, 1, FINE_BANDS // 2, count_include_pad=False)
         change = guidance * self.band_shares * (gained + fine)
         return replace(condition, prior=condition.prior + MOST_NATS * (change / MOST_NATS).tanh())

@@ -17,7 +17,6 @@ from melisma.dsp.mel import LOG_FLOOR, MelTransform
 from melisma.models.svc.discriminator import EnvelopeDiscriminator
 from melisma.models.svc.generator import MelGenerator
 from melisma.models.svc.model import SVCModel
-from melisma.modules.dryer import RoomEstimate
 from melisma.modules.losses import Loss, Losses
 from melisma.training.svc.batches import Batch
 from melisma.training.svc.mel_whisper import MelWhisper
@@ -40,11 +39,8 @@ class ConversionLosses:
         device = transform.window.device
         self.whisper = MelWhisper(config.whisper, transform.config, device) if config.content else None
 
-    def __call__(
-        self, model: SVCModel, batch: Batch, room: RoomEstimate | None, noise: Tensor, lots: Tensor | None
-    ) -> Losses:
-        wetness = None if room is None else room.wetness.detach()
-        converted = replace(batch.converted(self.transform).inputs(model), wetness=wetness, lots=lots)
+    def __call__(self, model: SVCModel, batch: Batch, noise: Tensor, lots: Tensor | None) -> Losses:
+        converted = replace(batch.converted(self.transform).inputs(model), lots=lots)
         with torch.set_grad_enabled(torch.is_grad_enabled() and bool(self.discriminator)):
             sung = MelGenerator(model, self.sampling)(converted, noise)
         own, losses = batch.features.mel.where(converted.bands, LOG_FLOOR), {}

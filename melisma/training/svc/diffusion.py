@@ -72,12 +72,10 @@ class DiffusionObjective(nn.Module):
         error = (self.model.diffusion(noisy, timesteps, condition) - self.scheduler.target(clean, noise)).square()
         losses = {self.scheduler.predicts: Loss(batch.frame_sum(importance * error))}
         losses |= scaling.losses(mel, condition, importance)
-        room = None
-        if (dryer := self.model.dryer) and (self.trains_dryer or self.conversion):
-            room = dryer(heard.content, heard.loudness, batch.mask)
-            losses |= _room_losses(room, heard, batch) if self.trains_dryer else {}
+        if (dryer := self.model.dryer) and self.trains_dryer:
+            losses |= _room_losses(dryer(heard.content, heard.loudness, batch.mask), heard, batch)
         if self.conversion:
-            losses |= self.conversion(self.model, batch, room, noise, dropout)
+            losses |= self.conversion(self.model, batch, noise, dropout)
         if self.manner and self.model.manner and self.training:
             losses["manner"] = self.manner(self.model.manner, batch)
         if self.rehearsal:

@@ -22,6 +22,7 @@ from melisma.config import MelConfig
 from melisma.config.loader import load_config
 from melisma.data.clips import frame_row
 from melisma.data.crops import Crop
+from melisma.data.synthetic import SINGERS
 from melisma.dsp.stretch import stretched
 from melisma.formats.diction import shipped_diction
 from melisma.formats.voice import BASE_FOLDER, load_bundle
@@ -78,6 +79,12 @@ def test_some_voices_get_a_hum_as_loud_as_their_singing_and_far_duller(recipe, t
     own, *theirs = (np.diff(band_levels_db(each, (20, 800, 8000))) for each in (sung, *hums))
     assert max(theirs) < own - 20
     assert [each.std() for each in hums] == pytest.approx([recipe["LEVEL"]] * len(hums), rel=0.01)
+
+
+def test_a_held_note_has_one_pitch_and_no_top(recipe):
+    note = recipe["held_note"](SINGERS["alto"], (3000, 3000), np.random.default_rng(0))
+    assert np.ptp(1200 * np.log2(praat_pitch(note)[10:-10])) < 2
+    assert np.diff(band_levels_db(note, (20, 5000, 20_000))) < -50
 
 
 def test_no_hum_is_written_through_a_link_to_a_users_folder(recipe, tmp_path):
