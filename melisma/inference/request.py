@@ -38,7 +38,7 @@ Reference = Clip | Sequence[Clip]
 Excited = Literal["singer", "source", "pulses"]
 
 SHARPEN, SHARPEN_WITHOUT_MEMORY = 0.8, 0.5  # more gains naturalness, and loses likeness
-REFERENCE_DICTION = 0.8  # a base loses fewer words than a trained voice or a stream, so it can keep more likeness
+REFERENCE_DICTION = 0.7  # a base loses fewer words than a trained voice or a stream, so it can keep more likeness
 COLOURS = 12  # the ripples across the spectrum in which one take's choice of sounds differs from another's
 MAX_SOURCE_SHIFT = 24.0  # semitones either way, past which the source has lost its lead over pulses
 
