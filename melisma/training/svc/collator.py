@@ -79,12 +79,13 @@ class ReferenceSampler:
         rows, tops = [], []
         for crop in crops:
             rng, own = np.random.default_rng(crop.seed), self.voices[crop.clip.singer]
-            lengths = np.array([len(_apart(crop)) if clip == crop.clip else clip.frames for clip in own])
+            usable = [_apart(crop) if clip == crop.clip else range(clip.frames) for clip in own]
+            lengths = np.array([len(frames) for frames in usable])
             stretch = int(rng.integers(*STRETCH_FRAMES)) if rng.random() < SPARSE_SHARE else None
-            for clip in (own[index] for index in rng.choice(len(own), CLIPS, p=lengths / lengths.sum())):
+            for index in rng.choice(len(own), CLIPS, p=lengths / lengths.sum()):
+                clip, frames = own[index], usable[index]
                 # A song never shares its disguise with the reference, so neither does a crop.
                 version = int(clip == crop.clip and crop.version == 0) % clip.take.versions
-                frames = _apart(crop) if clip == crop.clip else np.arange(clip.frames)
                 if stretch and stretch < len(frames):
                     frames = frames[rng.integers(len(frames) - stretch) :][:stretch]
                 rows.append(read_rows(clip, rng.choice(frames, FRAMES_EACH), version))
