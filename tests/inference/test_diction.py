@@ -19,7 +19,6 @@ from melisma.training.svc.mel_whisper import MelWhisper
 
 MEL, SONG = MelConfig(), phrase(3, 2)
 HZ = band_edges_hz(MEL)[1:-1]
-GAINS_LESS = pytest.mark.xfail(reason="it gains 9%, since it was taught on an earlier base", strict=True)
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +54,7 @@ def test_it_looks_only_back_and_leaves_the_bands_that_the_source_lacks(change):
 
 @needs_shared("speech")
 @needs_shared("singing")
-@pytest.mark.parametrize("live", [{}, pytest.param({"block_ms": 23}, marks=GAINS_LESS)], ids=["file", "live"])
+@pytest.mark.parametrize("live", [{}, {"block_ms": 23}], ids=["file", "live"])
 def test_a_whisper_that_did_not_teach_it_hears_more_of_the_words(base, live):
     audio, rate = soundfile.read(sorted((SHARED / "speech/test").rglob("*.flac"))[0], dtype="float32")
     audio, clip = soxr.resample(audio, rate, RATE), SHARED / "singing/train/goekhan/kimseye-01.flac"

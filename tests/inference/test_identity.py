@@ -39,9 +39,7 @@ def likeness_of_waveforms(sing, excitation):
     return np.corrcoef([sing(song, excitation=excitation) for song in songs])[0, 1]
 
 
-def test_the_shape_of_the_sources_pulses_does_not_reach_the_output(sing, request):
-    is_synthetic = request.node.callspec.params["sing"] == "synthetic"
-    request.applymarker(pytest.mark.xfail(is_synthetic, reason="the base gives the two unlike envelopes", strict=True))
+def test_the_shape_of_the_sources_pulses_does_not_reach_the_output(sing):
     assert likeness_of_waveforms(sing, None) > 0.8
 
 

@@ -63,8 +63,8 @@ def upper_formant_hz(audio):
 
 @pytest.mark.parametrize("pair", ["üi", "öe"])
 def test_rounded_vowels_stay_apart_from_their_neighbours(sing, pair, request):
-    is_real = request.node.callspec.params["clip"] == "real"
-    request.applymarker(pytest.mark.xfail(is_real, reason="a real singer's memory merges them", strict=True))
+    merges = pair == "üi" and request.node.callspec.params["clip"] == "real"
+    request.applymarker(pytest.mark.xfail(merges, reason="a real singer's memory merges them", strict=True))
     formants = [[*zip(VOWELS_HZ[each], (70, 110, 160), strict=True), (3600, 250)] for each in pair]
     song = np.concatenate([throat(glottis(vibrato(150, 1)), each) for each in formants])
     apart = [12 * np.log2(np.divide(*map(upper_formant_hz, np.split(each, 2)[::-1]))) for each in (song, sing(song))]
