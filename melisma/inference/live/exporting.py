@@ -17,16 +17,15 @@ def export_onnx(voice: Voice, options: dict[str, Any], folder: Path, overwrite: 
         raise MelismaError(f"This voice cannot be exported, since {reason}. Train one with the default features.")
     voice.model.load_state_dict(voice.model.shareable_weights())
 
-    def requests(**changes: Any) -> list[Request]:
-        return [voice.request(**options | changes | {"singer": name}) for name in voice.singers]
-
     def graph(singers: list[Request], excitation: str) -> StepGraph:
         compiled = voice.compiler.compile(singers[0], excitation)
         inputs = [compiled.singer(request) for request in singers]
         return StepGraph(compiled.graph, inputs, excitation, compiled.timing.block, compiled.timing.late)
 
-    steps = requests(block_ms=None, lookahead_ms=None)[0].sampling.steps  # a file's
-    live, song = requests(steps=options.get("steps") or 0), requests(**SONG_TIMING, steps=steps)
+    asked, steps = [voice.request(**options | {"singer": name}) for name in voice.singers], options.get("steps")
+    live = [request.changed({"steps": steps or 0}) for request in asked]
+    song_steps = voice.config.sampling.steps if steps is None else steps
+    song = [request.changed(SONG_TIMING | {"steps": song_steps}) for request in asked]
     default = min(live, key=lambda request: request.has_memory).excitation(0)
     excitations = dict.fromkeys([default, "singer", "source"])
     songs = [graph(song, excitation) for excitation in excitations]
