@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from os import PathLike
 from typing import Any, Literal
 
@@ -95,6 +95,10 @@ class Settings:
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         return Settings.of({**vars(self), **changes})
+
+    def for_stream(self) -> "Settings":
+        """With the default lookahead if none is given, which makes them live."""
+        return replace(self, lookahead_ms=self.lookahead_ms or LIVE_LOOKAHEAD_MS)
 
     @property
     def references(self) -> list[Any]:

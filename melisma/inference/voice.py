@@ -16,7 +16,7 @@ from melisma.audio.melody import Melody
 from melisma.audio.meta import AudioMeta, scan_and_keep
 from melisma.audio.reading import ArraySource, Source, open_audio
 from melisma.config import WEIGHTLESS, VocoderConfig
-from melisma.config.conversion import LIVE_LOOKAHEAD_MS, MIX_KEYS, SONG_KEYS, Settings
+from melisma.config.conversion import MIX_KEYS, SONG_KEYS, Settings
 from melisma.config.validation import build
 from melisma.data.singers import Manner, Singer
 from melisma.errors import AudioError, MelismaError
@@ -212,8 +212,7 @@ class Voice:
         rate = ArraySource(np.zeros(1), sample_rate, "the stream").sample_rate
         settings = Settings.of({"singer": singer, "shift": shift, **options}, without=(*MIX_KEYS, *SONG_KEYS))
         resolve = partial(self._resolve, synthesisers=self.compiler.synthesisers)
-        settings = replace(settings, lookahead_ms=settings.lookahead_ms or LIVE_LOOKAHEAD_MS)  # which makes them live
-        return Stream(self.compiler, resolve, resolve(settings), rate)
+        return Stream(self.compiler, resolve, resolve(settings.for_stream()), rate)
 
     @cached_property
     def compiler(self) -> "Compiler":

@@ -19,6 +19,8 @@ from melisma.modules.memory import CURVES, curves_of
 TOP_HZ = 8000.0  # above which Whisper, its teacher, hears nothing
 # Finer detail above this range tells of the throat and not of the word, and would bring the source's voice along.
 DETAIL_HZ, BROAD_MELS = (1750.0, 3250.0), 4.0
+# Voices an octave apart have formants about 15% apart. Compared as they are, the source's would pass for its words.
+FORMANTS_WITH_PITCH = 0.2  # the exponent, up to an octave either way
 PAST_FRAMES = 24  # a difference that has lasted so long may be one of timbre
 CENTRE_NATS, SPREAD_NATS = -3.0, 2.0  # of an envelope, less the loudness
 
@@ -28,6 +30,7 @@ class Diction(nn.Module):
 
     basis: Tensor  # [K, M] from the bands that it hears to the change in each of the mel's
     past_mean: Tensor  # [K, PAST_FRAMES]
+    formant_slope: Tensor  # [K] the bands by which a formant moves, for each nat of the pitch
 
     def __init__(self, config: DictionConfig, mel: MelConfig) -> None:
         super().__init__()
@@ -40,6 +43,9 @@ class Diction(nn.Module):
         self.register_buffer("basis", basis[:bands], persistent=False)
         past_mean = torch.full((bands, PAST_FRAMES), 1 / PAST_FRAMES, device="cpu")
         self.register_buffer("past_mean", past_mean, persistent=False)
+        edges = exact_edges_hz(mel)
+        slope = FORMANTS_WITH_PITCH * edges[1:-1] / ((edges[2:] - edges[:-2]) / 2)
+        self.register_buffer("formant_slope", torch.from_numpy(slope[:bands]).float(), persistent=False)
 
     def forward(self, sung: Tensor, features: Features, source_pitch: Tensor, time: Timeline = WHOLE) -> Tensor:
         """The change [B, T, M] to a converted log-mel. The `features` have the source's mel and the pitch as sung."""
@@ -47,10 +53,19 @@ class Diction(nn.Module):
         is_live = above_floor(both.amin(0))
         envelopes = self.envelope(both.where(is_live, LOG_FLOOR), pitches, features.voiced)
         own, source = ((envelopes - features.loudness[..., None] - CENTRE_NATS) * is_live)[..., : self.bands].unbind()
-        gap = source - own
+        gap = self._scale_formants(source, features.pitch / source_pitch, is_live) - own
         new_gap = gap - time.at("gap").convolved(gap, self.past_mean, torch.zeros_like(self.past_mean[:, 0]), 0)
         curves = curves_of(features.pitch, features.voiced, features.loudness)
         hidden = self.input(torch.cat([own / SPREAD_NATS, gap, new_gap, curves], -1))
         hidden = self.blocks(hidden, torch.zeros_like(hidden[:, 0]), torch.ones_like(hidden[..., :1]), time=time)
         offset, share, new_share = self.output(F.layer_norm(hidden, hidden.shape[-1:])).float().chunk(3, -1)
         return ((offset + share * gap + new_share * new_gap) @ self.basis).float() * is_live
+
+    def _scale_formants(self, envelope: Tensor, pitch_ratio: Tensor, is_live: Tensor) -> Tensor:
+        """[B, T, K] as a throat that suits the shifted pitch would have sung it. Empty bands move nowhere."""
+        moved = pitch_ratio.clamp(1 / 2, 2).log()[..., None] * self.formant_slope
+        places = (torch.arange(self.bands, device=moved.device) - moved).clamp(0, self.bands - 1)
+        below = places.long()
+        above = (below + 1).clamp(max=self.bands - 1)
+        scaled = envelope.gather(-1, below).lerp(envelope.gather(-1, above), places - below)
+        return scaled.where(is_live[..., : self.bands] & is_live.gather(-1, above), envelope)

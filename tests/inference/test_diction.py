@@ -86,3 +86,20 @@ def test_a_voice_with_another_mel_has_none(cli, recordings, tiny, tmp_path):
     assert len(voice.convert(SONG, RATE, "alto")) == len(SONG)
     with pytest.raises(MelismaError, match="needs the default mel"):
         voice.convert(SONG, RATE, "alto", diction=1)
+
+
+@pytest.mark.parametrize(("ratio", "scale"), [(2, 2**0.2), (0.5, 2**-0.2), (4, 2**0.2)])
+def test_after_a_shift_the_sources_formants_are_taken_where_the_new_throat_has_them(base, ratio, scale):
+    diction, features = shipped_diction(MEL), base.extractor(SONG).map(lambda value: value[None])
+    features = replace(features, voiced=torch.zeros_like(features.voiced))  # so that the pitch smooths no envelope
+    beats, flat = (torch.arange(features.mel.shape[1]) / 4).sin()[:, None], features.loudness[..., None] - 3 + 0 * HZ
+
+    def taken_hz(ratio):
+        formant = beats * (-((HZ - 1300) / 150).square()).exp()
+        moving, still = (
+            diction(flat, replace(features, mel=flat + gap), features.pitch / ratio) for gap in (formant, 0)
+        )
+        taken = (beats[:, 0] @ (moving - still)[0].detach()).clamp(min=0).square()
+        return float(HZ @ taken / taken.sum())
+
+    assert taken_hz(ratio) / taken_hz(1) == pytest.approx(scale, rel=0.05)

@@ -1,5 +1,6 @@
 """A voice's compiled steps, for programs that have only ONNX Runtime."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ def export_onnx(voice: Voice, options: dict[str, Any], folder: Path, overwrite: 
         inputs = [compiled.singer(request) for request in singers]
         return StepGraph(compiled.graph, inputs, excitation, compiled.timing.block, compiled.timing.late)
 
-    asked, steps = [voice.request(**options | {"singer": name}) for name in voice.singers], options.get("steps")
-    live = [request.changed({"steps": steps or 0}) for request in asked]
+    asked = [voice.request(**options | {"singer": name}) for name in voice.singers]
+    live = [replace(request, settings=request.settings.for_stream()) for request in asked]
+    steps = asked[0].settings.steps
     song_steps = voice.config.sampling.steps if steps is None else steps
     song = [request.changed(SONG_TIMING | {"steps": song_steps}) for request in asked]
     default = min(live, key=lambda request: request.has_memory).excitation(0)
